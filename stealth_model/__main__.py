@@ -1,0 +1,4 @@
+from stealth_model.cli.main import main
+
+if __name__ == "__main__":
+    main()

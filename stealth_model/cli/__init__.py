@@ -1,0 +1,1 @@
+"""The `stealth` command line."""
