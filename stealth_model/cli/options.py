@@ -1,0 +1,31 @@
+"""Options that several commands share. Each command gives the default, as in `= "auto"`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+EnvelopesArgument = Annotated[
+    Path, typer.Argument(metavar="ENVELOPES", help="A file of envelopes, or - for standard input.")
+]
+KeyOption = Annotated[Path, typer.Option("--key", help="The key file, raw key or keyring.")]
+ModelOption = Annotated[
+    str, typer.Option("--model", help="full, fast, byte, paper, a model folder or a hub id.")
+]
+ReferenceOption = Annotated[
+    str | None,
+    typer.Option(
+        "--reference",
+        help="A BERT-family WordPiece sentence encoder, by hub id or folder.",
+        show_default="all-MiniLM-L6-v2",
+    ),
+]
+LookupOption = Annotated[
+    Literal["scan", "table"],
+    typer.Option(
+        "--lookup",
+        help="With scan, no address in the encoder depends on the text; table is faster.",
+    ),
+]
+DeviceOption = Annotated[str, typer.Option("--device", help="auto, cpu, cuda, cuda:N or mps.")]
+DtypeOption = Annotated[str, typer.Option("--dtype", help="auto, float32, bfloat16 or float16.")]
