@@ -1,0 +1,102 @@
+"""Key-attentive attention (Eq. 4): the public function and its torch definition."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from stealth_kernels.backends import Backend, unsupported_dtype, use_triton
+from stealth_kernels.checks import INDEX_DTYPES, check_matches, check_tensor
+
+_AXES = ("batch", "heads", "tokens", "head_size")
+_KEY_AXES = ("batch", "heads", "head_size")
+
+
+def key_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    key_k: Tensor | None = None,
+    key_v: Tensor | None = None,
+    lengths: Tensor | None = None,
+    backend: Backend = "auto",
+) -> Tensor:
+    """Eq. 4: `softmax(q (k + key_k)^T / sqrt(head_size)) (v + key_v)`, non-causal.
+
+    `key_k` adds one constant to all the scores of a query, which the softmax cancels, so its
+    gradient is zero (not None, which would break DDP). A query's weights sum to one, so `key_v`
+    is a bias on the output. Neither is ever broadcast over `k` or `v`.
+
+    Args:
+        q, k, v: `[batch, heads, tokens, head_size]`, with any strides.
+        key_k, key_v: `[batch, heads, head_size]`, the encryption key's terms.
+        lengths: `[batch]` integers. Tokens past a length are ignored, even if they hold NaN.
+            Lengths are never read back, so one outside `0..tokens` acts as the nearer bound.
+        backend: `triton` skips padding, so its running time shows the lengths. `torch` runs the
+            same tensor operations whatever they are.
+
+    Returns:
+        `[batch, heads, tokens, head_size]` in the dtype of `q`, or of autocast. Rows past a
+        length are zero.
+    """
+    _check_inputs(q, k, v, key_k, key_v, lengths)
+    q, k, v = _in_one_dtype(q, k, v)
+    use_triton(backend, q, unsupported_dtype(q))
+    bias = _output_bias(q, key_k, key_v)
+    return _attend(q, k, v, bias, lengths)
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, lengths: Tensor | None) -> Tensor:
+    if lengths is None:
+        out = scaled_dot_product_attention(q, k, v)
+        return out if bias is None else out + bias[:, :, None]
+
+    positions = torch.arange(q.shape[2], device=q.device)
+    lengths = lengths[:, None, None, None]
+    real = positions[:, None] < lengths
+    # A mask alone would let padding through, since 0 * NaN is NaN.
+    q, k, v = (torch.where(real, x, 0) for x in (q, k, v))
+    # An empty sequence sees its first, zeroed, token: some backends give NaN for an empty softmax.
+    out = scaled_dot_product_attention(q, k, v, attn_mask=positions < lengths.clamp(min=1))
+    return torch.where(real, out if bias is None else out + bias[:, :, None], 0)
+
+
+def _output_bias(q: Tensor, key_k: Tensor | None, key_v: Tensor | None) -> Tensor | None:
+    """All that the key terms add to the output: `[batch, heads, head_size]`, or None."""
+    bias = None if key_v is None else key_v.to(q.dtype)
+    if key_k is None or not (key_k.requires_grad and torch.is_grad_enabled()):
+        return bias
+    # An empty sum is exactly zero whatever key_k holds, and keeps it in the graph.
+    zero = key_k[..., :0].sum(-1, keepdim=True).to(q.dtype)
+    return zero.expand_as(key_k) if bias is None else bias + zero
+
+
+def _in_one_dtype(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    device = q.device.type
+    if device != "meta" and torch.is_autocast_enabled(device) and q.dtype != torch.float64:
+        dtype = torch.get_autocast_dtype(device)
+        return q.to(dtype), k.to(dtype), v.to(dtype)
+    if not q.dtype == k.dtype == v.dtype:
+        raise TypeError(f"q, k and v must share a dtype, not {q.dtype}, {k.dtype} and {v.dtype}.")
+    return q, k, v
+
+
+def _check_inputs(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    key_k: Tensor | None,
+    key_v: Tensor | None,
+    lengths: Tensor | None,
+) -> None:
+    check_tensor("q", q, _AXES)
+    batch, heads, _, head_size = shape = q.shape
+    for name, tensor in (("k", k), ("v", v)):
+        check_tensor(name, tensor, _AXES)
+        check_matches(name, tensor, shape, "q", q)
+    for name, term in (("key_k", key_k), ("key_v", key_v)):
+        if term is not None:
+            check_tensor(name, term, _KEY_AXES)
+            check_matches(name, term, (batch, heads, head_size), "q", q)
+    if lengths is not None:
+        check_tensor("lengths", lengths, ("batch",), INDEX_DTYPES)
+        check_matches("lengths", lengths, (batch,), "q", q)

@@ -1,0 +1,51 @@
+"""Choose between a Triton kernel and its torch definition. Nothing here imports Triton."""
+
+import importlib.util
+import os
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+Backend = Literal["auto", "triton", "torch"]
+
+TRITON_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+OLDEST_TRITON = (3, 6)
+OLDEST_CAPABILITY = (8, 0)
+
+
+class BackendUnavailableError(RuntimeError):
+    """`backend="triton"` was asked for where the kernel cannot run."""
+
+
+def use_triton(backend: str, tensor: Tensor, unsupported: str | None = None) -> bool:
+    """Say whether a call on `tensor` runs its kernel; raise if a forced `triton` cannot.
+
+    `unsupported` is the caller's own reason, if it has one, why its kernel cannot take the input.
+    """
+    if backend == "auto":
+        return tensor.is_cuda and not (unsupported or triton_obstacle(tensor.device))
+    if backend == "torch":
+        return False
+    if backend != "triton":
+        raise ValueError(f"Unknown backend {backend!r}. Use 'auto', 'triton' or 'torch'.")
+    if reason := triton_obstacle(tensor.device) or unsupported:
+        raise BackendUnavailableError(f"Triton cannot run: {reason}. Use backend='torch'.")
+    return True
+
+
+def unsupported_dtype(*tensors: Tensor) -> str | None:
+    """The reason to give `use_triton` if a tensor's dtype has no kernel."""
+    for tensor in tensors:
+        if tensor.dtype not in TRITON_DTYPES:
+            return f"the kernels take float16, bfloat16 and float32, not {tensor.dtype}"
+    return None
+
+
+def triton_obstacle(device: torch.device) -> str | None:
+    """Why no kernel can run on `device`, or None if they can."""
+    if importlib.util.find_spec("triton") is None:
+        return "it is not installed"
+    if os.environ.get("TRITON_INTERPRET") != "1" and device.type != "cuda":
+        return f"the tensors are on {device}, not on a CUDA device"
+    return "the kernels are not built yet"
