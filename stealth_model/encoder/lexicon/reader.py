@@ -1,0 +1,205 @@
+"""Ciphertext and keystream in, word pieces out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from stealth_kernels.scan import shifted
+from stealth_model.encoder.lexicon import utf8
+from stealth_model.encoder.lexicon.lookups import Lookup, Steps, steps_for
+from stealth_model.encoder.lexicon.tables import LENGTH_BITS, SPACE, Layout, load_tables
+
+Buffer = bytes | bytearray | memoryview
+
+_PAD_BYTE = 0xFF
+_PASS_BYTES = 1 << 16  # texts are read in groups of about this size, which bounds memory
+_SMALLEST_BUCKET = 16
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """The pieces of a batch of texts, end to end, without [CLS] or [SEP]."""
+
+    ids: Tensor = field(repr=False)  # [sum(slots)]; spare slots hold 0
+    slots: list[int]  # public: a text's piece count, or that count's bucket if it is padded
+    counts: Tensor = field(repr=False)  # [batch] true counts, which padding keeps secret
+    valid: list[bool]  # whether a text is well-formed UTF-8; if not, it has no slots
+
+
+class Lexicon(nn.Module):
+    """A WordPiece tokenizer as tables. Under `scan`, only `slots` and `valid` leave the tensors."""
+
+    fold_keys: Tensor
+    fold_values: Tensor
+    match_keys: Tensor
+    match_values: Tensor
+
+    def __init__(self, layout: Layout, tables: dict[str, Tensor]) -> None:
+        super().__init__()
+        self.layout = layout
+        for name, table in tables.items():
+            self.register_buffer(name, table, persistent=False)
+
+    @classmethod
+    def from_tokenizer(cls, tokenizer_json: Path) -> Self:
+        return cls(*load_tables(Path(tokenizer_json)))
+
+    def read(
+        self,
+        ciphertexts: Sequence[Buffer],
+        keystreams: Sequence[Buffer],
+        padded: Sequence[bool],
+        lookup: Lookup,
+    ) -> Pieces:
+        """The pieces of each `ciphertext XOR keystream`, which may end in padding if `padded`."""
+        steps = steps_for(lookup)
+        sizes = [len(ciphertext) for ciphertext in ciphertexts]
+        if sizes != [len(keystream) for keystream in keystreams] or len(sizes) != len(padded):
+            raise ValueError("Each ciphertext needs a keystream of its length and a padding flag.")
+        parts = [
+            self._read_group(ciphertexts[group], keystreams[group], padded[group], steps)
+            for group in _groups(sizes)
+        ]
+        nothing = self.fold_values[:0]
+        return Pieces(
+            ids=torch.cat([nothing, *(part.ids for part in parts)]),
+            slots=[slots for part in parts for slots in part.slots],
+            counts=torch.cat([nothing, *(part.counts for part in parts)]),
+            valid=[valid for part in parts for valid in part.valid],
+        )
+
+    def read_public(self, texts: Sequence[str]) -> Pieces:
+        """The pieces of texts that are no secret. One with a lone surrogate is not valid."""
+        encoded = [text.encode(errors="surrogatepass") for text in texts]
+        keystreams = [bytes(len(text)) for text in encoded]
+        return self.read(encoded, keystreams, [False] * len(encoded), "table")
+
+    def _read_group(
+        self,
+        ciphertexts: Sequence[Buffer],
+        keystreams: Sequence[Buffer],
+        padded: Sequence[bool],
+        steps: Steps,
+    ) -> Pieces:
+        """Texts lie end to end, each followed by a space, and never leave their own stretch."""
+        device = self.fold_keys.device
+        longest = max(map(len, ciphertexts)) + 1
+        sizes = torch.tensor([len(ciphertext) + 1 for ciphertext in ciphertexts], device=device)
+        is_padded = torch.tensor(padded, dtype=torch.bool, device=device)
+        lasts = sizes.cumsum(0) - 1
+        firsts = lasts + 1 - sizes
+        owners = torch.repeat_interleave(sizes)
+        origins = firsts[owners]
+
+        octets = _widen(ciphertexts, b" ", device) ^ _widen(keystreams, b"\0", device)
+        labels, formed = utf8.decode(octets)
+        filler = (octets == _PAD_BYTE) & is_padded[owners]
+        at_end = torch.arange(len(octets), device=device) + 1 == lasts[owners]
+        formed = formed | (filler & (at_end | shifted(filler, -1)))
+        valid = _totals(~formed, lasts) == 0
+
+        symbols = steps.search(self.fold_keys, self.fold_values, labels[None]) * ~filler
+        symbols = steps.compact(symbols, origins, longest)
+        numbers = self._split(symbols, steps, longest) * valid[owners]
+        counts = _totals(numbers > 0, lasts)
+        numbers = steps.compact(numbers, origins, longest)
+
+        slots, valid_list = _disclose(torch.where(is_padded, _bucket(counts), counts), valid)
+        places = _first_places(torch.tensor(slots, device=device), firsts, lasts)
+        return Pieces((numbers[places] - 1).clamp(min=0), slots, counts, valid_list)
+
+    def _split(self, symbols: Tensor, steps: Steps, longest: int) -> Tensor:
+        """`id + 1` wherever a piece begins in `symbols` [positions], and 0 elsewhere."""
+        layout = self.layout
+        in_word = symbols > SPACE
+        letter = in_word & (symbols < layout.first_solo)
+        continues = letter & shifted(letter, 1)
+        matches = steps.search(self.match_keys, self.match_values, self._keys(symbols, continues))
+        strides = matches & ((1 << LENGTH_BITS) - 1)
+        reached = steps.walk(~continues, strides, min(longest, layout.longest_word))
+
+        # Between two words, a space counts as a word of its own. That keeps the stretches simple.
+        places = torch.arange(len(symbols), device=symbols.device)
+        word_start = _latest(~continues, places)
+        failed = (reached & (strides == 0)) | (places - word_start >= layout.longest_word)
+        word_end = _latest(~shifted(continues, -1).flip(0), places)
+        fails_later = (_latest(failed.flip(0), places) >= word_end).flip(0)
+        unknown = fails_later | (_latest(failed, places) >= word_start)
+        whole = ~continues * (layout.unknown_id + 1)
+        return torch.where(unknown, whole, (matches >> LENGTH_BITS) * reached) * in_word
+
+    def _keys(self, symbols: Tensor, continues: Tensor) -> Tensor:
+        """The symbols from each position on, packed like the match table: [words, positions]."""
+        layout = self.layout
+        word = symbols
+        for ahead in range(1, layout.symbols_per_word):
+            word = (word << layout.symbol_bits) | shifted(symbols, -ahead)
+        rest = [shifted(word, -n * layout.symbols_per_word) for n in range(1, len(self.match_keys))]
+        return torch.stack([word | (continues.long() << layout.word_bits), *rest])
+
+
+class PieceTable(nn.Module):
+    """A frozen embedding table whose rows can be fetched without showing which."""
+
+    weight: Tensor
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("weight", weight.detach().contiguous(), persistent=False)
+
+    def forward(self, ids: Tensor, lookup: Lookup) -> Tensor:
+        """`ids` [n] -> [n, width]"""
+        return steps_for(lookup).fetch(self.weight, ids)
+
+
+def _groups(sizes: list[int]) -> Iterator[slice]:
+    start = total = 0
+    for index, size in enumerate(sizes):
+        if total and total + size + 1 > _PASS_BYTES:
+            yield slice(start, index)
+            start, total = index, 0
+        total += size + 1
+    if total:
+        yield slice(start, len(sizes))
+
+
+def _widen(buffers: Sequence[Buffer], separator: bytes, device: torch.device) -> Tensor:
+    """Widening comes before cancelling, so the text never lies in memory as a byte string."""
+    joined = torch.frombuffer(bytearray(separator).join([*buffers, b""]), dtype=torch.uint8)
+    wide = joined.to(device, torch.int64)
+    joined.zero_()
+    return wide
+
+
+def _totals(flags: Tensor, lasts: Tensor) -> Tensor:
+    running = flags.cumsum(0)[lasts]
+    return running - shifted(running, 1)
+
+
+def _latest(flags: Tensor, places: Tensor) -> Tensor:
+    """The place of the last flag at or before each position, or -1."""
+    return ((places + 1) * flags).cummax(0).values - 1
+
+
+def _bucket(counts: Tensor) -> Tensor:
+    """Round up to a power of two, at least `_SMALLEST_BUCKET`. Zero stays zero."""
+    below = (counts - 1) | (_SMALLEST_BUCKET - 1)
+    for shift in 1, 2, 4, 8, 16:
+        below = below | (below >> shift)
+    return below + 1
+
+
+def _disclose(slots: Tensor, valid: Tensor) -> tuple[list[int], list[bool]]:
+    """The one place where anything derived from a text becomes a Python value."""
+    return slots.tolist(), valid.tolist()
+
+
+def _first_places(slots: Tensor, firsts: Tensor, lasts: Tensor) -> Tensor:
+    """The first `slots` places of each text. Spare slots share its last, which holds no piece."""
+    owners = torch.repeat_interleave(slots)
+    ranks = torch.arange(len(owners), device=slots.device) - (slots.cumsum(0) - slots)[owners]
+    return torch.minimum(firsts[owners] + ranks, lasts[owners])
