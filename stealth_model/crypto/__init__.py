@@ -1,0 +1,37 @@
+"""Schemes, keys, envelopes and keystreams. Importing this loads neither torch nor NumPy."""
+
+from stealth_model.crypto.ciphers import DAMAGED, Variant
+from stealth_model.crypto.encryption import encrypt
+from stealth_model.crypto.envelope import MAX_VARIANTS, BadEnvelope, Envelope
+from stealth_model.crypto.keys import AnyKey, Key, Keyring, RawKey, load_key, parse_key
+from stealth_model.crypto.padding import MAX_TEXT_BYTES, PAD_BYTE, padded_size
+from stealth_model.crypto.schemes import DEFAULT_SCHEME, SCHEMES, Scheme, get_scheme
+from stealth_model.crypto.streams import read_envelopes, write_envelopes
+from stealth_model.crypto.unlocking import Keyed, Unlocked, unlock
+
+__all__ = [
+    "DAMAGED",
+    "DEFAULT_SCHEME",
+    "MAX_TEXT_BYTES",
+    "MAX_VARIANTS",
+    "PAD_BYTE",
+    "SCHEMES",
+    "AnyKey",
+    "BadEnvelope",
+    "Envelope",
+    "Key",
+    "Keyed",
+    "Keyring",
+    "RawKey",
+    "Scheme",
+    "Unlocked",
+    "Variant",
+    "encrypt",
+    "get_scheme",
+    "load_key",
+    "padded_size",
+    "parse_key",
+    "read_envelopes",
+    "unlock",
+    "write_envelopes",
+]

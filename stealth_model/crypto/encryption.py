@@ -1,0 +1,83 @@
+"""Text to envelope."""
+
+import secrets
+
+from stealth_model.crypto import ciphers
+from stealth_model.crypto.derivation import Header
+from stealth_model.crypto.envelope import (
+    MAX_ID_CHARACTERS,
+    MAX_VARIANTS,
+    SALT_BYTES,
+    Envelope,
+    is_valid_id,
+)
+from stealth_model.crypto.keys import AnyKey, Key
+from stealth_model.crypto.padding import MAX_TEXT_BYTES, pad_to_bucket
+from stealth_model.crypto.schemes import DEFAULT_SCHEME, get_scheme
+from stealth_model.errors import StealthError, UsageError
+
+
+def encrypt(
+    text: str,
+    key: AnyKey,
+    *,
+    scheme: str = DEFAULT_SCHEME,
+    variants: int = 1,
+    pad: bool = False,
+    id: str | None = None,
+    max_bytes: int = MAX_TEXT_BYTES,
+) -> Envelope:
+    """Encrypt `text` `variants` times, each under a fresh key and nonce.
+
+    The `id` (random unless given) travels in the clear. So does the text's length, which `pad`
+    blurs to a power of two.
+    """
+    master = _check_settings(key, scheme, variants)
+    row_id = secrets.token_hex(8) if id is None else id
+    if not is_valid_id(row_id):
+        raise StealthError(
+            f"The id is not a text of at most {MAX_ID_CHARACTERS} characters. Choose another id."
+        )
+    data = _utf8(text, max_bytes)
+    if pad:
+        data = pad_to_bucket(data)
+    cipher = get_scheme(scheme)
+    header = Header(row_id, cipher, variants, bool(pad), secrets.token_bytes(SALT_BYTES))
+    sealed = tuple(
+        ciphers.seal(
+            cipher,
+            header.message_key(master, variant),
+            secrets.token_bytes(cipher.nonce_bytes),
+            data,
+            header.associated,
+        )
+        for variant in range(variants)
+    )
+    check = header.key_check(master) + header.header_check(master)
+    return Envelope(row_id, scheme, sealed, header.padded, header.salt, check)
+
+
+def _check_settings(key: AnyKey, scheme: str, variants: int) -> Key:
+    get_scheme(scheme)
+    if not 1 <= variants <= MAX_VARIANTS:
+        raise UsageError(f"There cannot be {variants} variants. Choose 1 to {MAX_VARIANTS}.")
+    if not isinstance(key, Key):
+        raise StealthError(
+            "Only a master key encrypts; raw keys open imported ciphertext. "
+            "Make one with `stealth keygen`."
+        )
+    return key
+
+
+def _utf8(text: str, max_bytes: int) -> bytes:
+    try:
+        data = text.encode()
+    except UnicodeEncodeError:
+        raise StealthError(
+            "The text holds half of a surrogate pair, which is not Unicode. Mend its source."
+        ) from None
+    if len(data) > max_bytes:
+        raise StealthError(
+            f"The text is over the limit of {max_bytes:,} bytes. Split it, or raise --max-bytes."
+        )
+    return data

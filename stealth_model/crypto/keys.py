@@ -1,0 +1,144 @@
+"""Master keys, raw keys from other tools, and the files that hold them."""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from Crypto.Cipher import DES3
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from stealth_model.crypto import _documents
+from stealth_model.crypto.schemes import describe_sizes, get_scheme
+from stealth_model.errors import StealthError
+from stealth_model.files import StrPath, atomic_write
+
+MASTER_KEY_BYTES = 32
+MAX_KEY_FILE_BYTES = 16 * 2**20
+
+_NOT_A_KEY = (
+    "This is not a key file, or it is damaged. Give the file that `stealth keygen` wrote "
+    "(`stealth keygen --from` converts another tool's key)."
+)
+
+
+class _KeyFile(ABC):
+    @abstractmethod
+    def to_json(self) -> str:
+        """The content of the key file, secret included."""
+
+    def save(self, path: StrPath) -> None:
+        """Write the key with mode 0600. An existing file is never overwritten."""
+        with atomic_write(path, overwrite=False, private=True) as file:
+            file.write(f"{self.to_json()}\n".encode())
+
+
+@dataclass(frozen=True)
+class Key(_KeyFile):
+    """A 256-bit master key. It encrypts nothing itself: every message key is derived from it."""
+
+    secret: bytes = field(repr=False)
+
+    def __post_init__(self) -> None:
+        if len(self.secret) != MASTER_KEY_BYTES:
+            raise StealthError("A master key has 32 bytes. Make one with `stealth keygen`.")
+
+    @classmethod
+    def generate(cls) -> "Key":
+        return cls(secrets.token_bytes(MASTER_KEY_BYTES))
+
+    def derive(self, salt: bytes, info: bytes, size: int) -> bytes:
+        """HKDF-SHA256. Every use must have an `info` of its own."""
+        return HKDF(SHA256(), size, salt, info).derive(self.secret)
+
+    def to_json(self) -> str:
+        return _documents.dump("stealth-key", {"secret": _documents.encode(self.secret)})
+
+
+@dataclass(frozen=True)
+class RawKey(_KeyFile):
+    """The key of another tool's ciphertext. It opens one scheme, and never encrypts."""
+
+    scheme: str
+    secret: bytes = field(repr=False)
+
+    def __post_init__(self) -> None:
+        sizes = get_scheme(self.scheme).key_sizes
+        if len(self.secret) not in sizes:
+            raise StealthError(
+                f"A key for {self.scheme} has {describe_sizes(sizes)} bytes, not "
+                f"{len(self.secret)}. Check the scheme and the key's encoding."
+            )
+        if self.scheme.startswith("3des") and is_single_des(self.secret):
+            raise StealthError("This 3DES key repeats a part, which is single DES. Use another.")
+
+    def to_json(self) -> str:
+        return _documents.dump("stealth-raw-key", _raw_fields(self))
+
+
+@dataclass(frozen=True)
+class Keyring(_KeyFile):
+    """Raw keys by key id. Each imported envelope names the one that opens it."""
+
+    keys: Mapping[str, RawKey] = field(repr=False)
+
+    def __post_init__(self) -> None:
+        if not self.keys:
+            raise StealthError("The keyring is empty. Give at least one key id and its key.")
+
+    def to_json(self) -> str:
+        keys = {key_id: _raw_fields(key) for key_id, key in self.keys.items()}
+        return _documents.dump("stealth-keyring", {"keys": keys})
+
+
+AnyKey = Key | RawKey | Keyring
+
+
+def is_single_des(secret: bytes) -> bool:
+    try:
+        DES3.adjust_key_parity(secret)
+    except ValueError:
+        return True
+    return False
+
+
+def parse_key(content: bytes | str) -> AnyKey:
+    """Read the content of a key file."""
+    document = _documents.parse(content) if len(content) <= MAX_KEY_FILE_BYTES else None
+    kind = document.get("format") if document else None
+    if document is None or kind not in ("stealth-key", "stealth-raw-key", "stealth-keyring"):
+        raise StealthError(_NOT_A_KEY)
+    _documents.check_version(document, "key file")
+    try:
+        if kind == "stealth-key":
+            return Key(_documents.decode(document["secret"]))
+        if kind == "stealth-raw-key":
+            return _raw_key(document)
+        return Keyring({key_id: _raw_key(key) for key_id, key in document["keys"].items()})
+    except (AttributeError, KeyError, TypeError, ValueError, StealthError):
+        raise StealthError(_NOT_A_KEY) from None
+
+
+def load_key(path: StrPath) -> AnyKey:
+    try:
+        with Path(path).open("rb") as file:
+            return parse_key(file.read(MAX_KEY_FILE_BYTES + 1))
+    except OSError as error:
+        # The name is left out: a key given in place of its file's name must not reach a log.
+        raise StealthError(
+            f"Cannot read the key file: {error.strerror}. "
+            "Check its path, or make one with `stealth keygen`."
+        ) from None
+    except StealthError as error:
+        raise StealthError(f"{path}: {error}") from None
+
+
+def _raw_fields(key: RawKey) -> dict[str, str]:
+    return {"scheme": key.scheme, "secret": _documents.encode(key.secret)}
+
+
+def _raw_key(fields: dict[str, Any]) -> RawKey:
+    return RawKey(fields["scheme"], _documents.decode(fields["secret"]))

@@ -1,0 +1,39 @@
+"""Files of envelopes, a line each, read and written without holding them all."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+from stealth_model.crypto.envelope import BadEnvelope, Envelope, parse_envelope
+from stealth_model.data.sources import Source, bounded_lines, open_source, open_text
+from stealth_model.files import StrPath, atomic_write
+
+MAX_LINE_CHARACTERS = 32 * 2**20
+
+
+def read_envelopes(source: Source) -> Iterator[Envelope | BadEnvelope]:
+    """Yield one item for each line that is not blank. `source` is a path, "-" or a stream."""
+    with open_source(source) as (stream, _), open_text(stream, errors="replace") as text:
+        for number, line in enumerate(bounded_lines(text, MAX_LINE_CHARACTERS), start=1):
+            if line is None:
+                yield BadEnvelope(None, f"Line {number} is over 32 MiB. Encrypt a shorter text.")
+            elif line := line.lstrip("\ufeff").strip():  # joined files can have a BOM each
+                envelope = parse_envelope(line)
+                if isinstance(envelope, BadEnvelope) and envelope.id is None:
+                    envelope = BadEnvelope(None, f"Line {number}: {envelope.error}")
+                yield envelope
+
+
+def write_envelopes(path: StrPath, envelopes: Iterable[Envelope | BadEnvelope]) -> None:
+    """Write the file whole or not at all. "-" is standard output."""
+    if str(path) == "-":
+        _write_lines(sys.stdout.buffer, envelopes)
+        sys.stdout.buffer.flush()
+        return
+    with atomic_write(path) as file:
+        _write_lines(file, envelopes)
+
+
+def _write_lines(file: BinaryIO, envelopes: Iterable[Envelope | BadEnvelope]) -> None:
+    for envelope in envelopes:
+        file.write(f"{envelope.to_json()}\n".encode())

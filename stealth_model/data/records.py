@@ -1,0 +1,18 @@
+"""One row of a corpus or a message file."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """`id` is the id column's value, or else the row's number from 1. `fields` are the rest."""
+
+    id: str
+    text: str = field(repr=False)
+    fields: dict[str, str] = field(default_factory=dict, repr=False)
+
+
+def spreadsheet_safe(cell: str) -> str:
+    """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
+    risky = cell.startswith(("\t", "\r", "\n")) or cell.lstrip().startswith(tuple("=+-@"))
+    return f"'{cell}" if risky else cell
