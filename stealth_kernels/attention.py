@@ -1,12 +1,16 @@
 """Key-attentive attention (Eq. 4): the public function and its torch definition."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from stealth_kernels.backends import Backend, unsupported_dtype, use_triton
+from stealth_kernels.backends import Backend, triton_is_interpreted, unsupported_dtype, use_triton
 from stealth_kernels.checks import INDEX_DTYPES, check_matches, check_tensor
 
+_LARGEST_HEAD = 128
+_INTEGER_OF_SIZE = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _AXES = ("batch", "heads", "tokens", "head_size")
 _KEY_AXES = ("batch", "heads", "head_size")
 
@@ -40,9 +44,20 @@ def key_attention(
     """
     _check_inputs(q, k, v, key_k, key_v, lengths)
     q, k, v = _in_one_dtype(q, k, v)
-    use_triton(backend, q, unsupported_dtype(q))
     bias = _output_bias(q, key_k, key_v)
+    if use_triton(backend, q, _unsupported(q, backend)):
+        from stealth_kernels import attention_ops
+
+        return attention_ops.attend(q, k, v, bias, lengths)
     return _attend(q, k, v, bias, lengths)
+
+
+def _unsupported(q: Tensor, backend: Backend) -> str | None:
+    if not 0 < q.shape[3] <= _LARGEST_HEAD:
+        return f"the kernel takes head sizes of 1 to {_LARGEST_HEAD}, not {q.shape[3]}"
+    if backend == "triton" and q.dtype == torch.bfloat16 and triton_is_interpreted():
+        return "its interpreter cannot multiply bfloat16 matrices"
+    return unsupported_dtype(q)
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, lengths: Tensor | None) -> Tensor:
@@ -52,12 +67,29 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, lengths: Tenso
 
     positions = torch.arange(q.shape[2], device=q.device)
     lengths = lengths[:, None, None, None]
-    real = positions[:, None] < lengths
+    real = (positions[:, None] < lengths).to(_INTEGER_OF_SIZE[q.element_size()]).neg()
     # A mask alone would let padding through, since 0 * NaN is NaN.
-    q, k, v = (torch.where(real, x, 0) for x in (q, k, v))
+    q, k, v = (_KeepBits.apply(x, real) for x in (q, k, v))
     # An empty sequence sees its first, zeroed, token: some backends give NaN for an empty softmax.
     out = scaled_dot_product_attention(q, k, v, attn_mask=positions < lengths.clamp(min=1))
-    return torch.where(real, out if bias is None else out + bias[:, :, None], 0)
+    return _KeepBits.apply(out if bias is None else out + bias[:, :, None], real)
+
+
+class _KeepBits(torch.autograd.Function):
+    """`values` where the integer `mask` is -1, and zero where it is 0.
+
+    On a CPU this is several times as fast as `torch.where`, and has no branch on the mask.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, mask: Tensor) -> Tensor:
+        ctx.save_for_backward(mask)
+        # Detached, because autograd forbids in-place changes to a view that a Function returns.
+        return (values.view(mask.dtype) & mask).view(values.dtype).detach()
+
+    @staticmethod
+    def backward(ctx: Any, d_kept: Tensor) -> tuple[Tensor, None]:
+        return _KeepBits.apply(d_kept, *ctx.saved_tensors), None
 
 
 def _output_bias(q: Tensor, key_k: Tensor | None, key_v: Tensor | None) -> Tensor | None:
@@ -72,7 +104,7 @@ def _output_bias(q: Tensor, key_k: Tensor | None, key_v: Tensor | None) -> Tenso
 
 def _in_one_dtype(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     device = q.device.type
-    if device != "meta" and torch.is_autocast_enabled(device) and q.dtype != torch.float64:
+    if torch.is_autocast_enabled(device) and q.dtype != torch.float64:
         dtype = torch.get_autocast_dtype(device)
         return q.to(dtype), k.to(dtype), v.to(dtype)
     if not q.dtype == k.dtype == v.dtype:

@@ -1,7 +1,6 @@
-"""Choose between a Triton kernel and its torch definition. Nothing here imports Triton."""
+"""Choose between a Triton kernel and its torch definition. The CPU path never imports Triton."""
 
 import importlib.util
-import os
 from typing import Literal
 
 import torch
@@ -9,9 +8,8 @@ from torch import Tensor
 
 Backend = Literal["auto", "triton", "torch"]
 
-TRITON_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
-OLDEST_TRITON = (3, 6)
-OLDEST_CAPABILITY = (8, 0)
+_TRITON_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+_TRITON_INSTALLED = importlib.util.find_spec("triton") is not None
 
 
 class BackendUnavailableError(RuntimeError):
@@ -37,15 +35,24 @@ def use_triton(backend: str, tensor: Tensor, unsupported: str | None = None) -> 
 def unsupported_dtype(*tensors: Tensor) -> str | None:
     """The reason to give `use_triton` if a tensor's dtype has no kernel."""
     for tensor in tensors:
-        if tensor.dtype not in TRITON_DTYPES:
+        if tensor.dtype not in _TRITON_DTYPES:
             return f"the kernels take float16, bfloat16 and float32, not {tensor.dtype}"
     return None
 
 
 def triton_obstacle(device: torch.device) -> str | None:
     """Why no kernel can run on `device`, or None if they can."""
-    if importlib.util.find_spec("triton") is None:
+    if not _TRITON_INSTALLED:
         return "it is not installed"
-    if os.environ.get("TRITON_INTERPRET") != "1" and device.type != "cuda":
-        return f"the tensors are on {device}, not on a CUDA device"
-    return "the kernels are not built yet"
+    from stealth_kernels import runtime
+
+    return runtime.obstacle(device)
+
+
+def triton_is_interpreted() -> bool:
+    """Whether kernels run in Triton's interpreter: right answers, at no useful speed."""
+    if not _TRITON_INSTALLED:
+        return False
+    from stealth_kernels import runtime
+
+    return runtime.INTERPRETED

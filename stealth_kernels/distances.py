@@ -23,7 +23,10 @@ def cosine_distances(a: Tensor, b: Tensor, backend: Backend = "auto") -> Tensor:
     check_tensor("a", a, ("rows", "width"))
     check_tensor("b", b, ("columns", "width"))
     check_matches("b", b, (b.shape[0], a.shape[1]), "a", a)
-    use_triton(backend, a, unsupported_dtype(a, b))
+    if use_triton(backend, a, unsupported_dtype(a, b)):
+        from stealth_kernels import distances_ops
+
+        return distances_ops.forward(a, b)
     with torch.autocast(a.device.type, enabled=False):
         a, b = unit_rows(a, b)
         return 1 - a @ b.T

@@ -8,6 +8,9 @@ from torch import Tensor
 from stealth_kernels.backends import Backend, unsupported_dtype, use_triton
 from stealth_kernels.checks import check_matches, check_tensor
 from stealth_kernels.distances import unit_rows
+from stealth_kernels.sie_blocks import BlockwiseSie
+
+_LARGEST_WHOLE_BATCH = 512
 
 
 def sie_pairwise(
@@ -18,7 +21,8 @@ def sie_pairwise(
     Args:
         z: `[batch, width]`, the encoder's embeddings.
         g: `[batch, any width]`, the reference's. It is a fixed target, and gets no gradient.
-        concentration: Eq. 12's beta.
+        concentration: Eq. 12's beta. Its median is that of `g`'s distances off the diagonal:
+            the lower of the two middle values, as in `torch.median`.
 
     Returns:
         Two float32 scalars, also under autocast (float64 if either input is). A batch of fewer
@@ -29,14 +33,29 @@ def sie_pairwise(
     check_matches("g", g, (z.shape[0], g.shape[1]), "z", z)
     if not 0 <= concentration < math.inf:
         raise ValueError(f"concentration must be finite and at least 0, not {concentration}.")
-    use_triton(backend, z, unsupported_dtype(z, g))
-    with torch.autocast(z.device.type, enabled=False):
-        z, g = unit_rows(z, g.detach())
-        batch = z.shape[0]
-        if batch < 2:
-            return z[:0].sum(), z[:0].sum()
-        rows, columns = torch.triu_indices(batch, batch, 1, device=z.device)
-        reference = 1 - g @ g.T
-        weights = torch.exp(-concentration * (reference - reference[rows, columns].median()).abs())
-        errors = (1 - z @ z.T - reference).fill_diagonal_(0).square() / (batch * (batch - 1))
-        return errors.sum(), (weights * errors).sum()
+    fused = use_triton(backend, z, unsupported_dtype(z, g))
+    batch, g = z.shape[0], g.detach()
+    if fused and batch > 1:
+        from stealth_kernels import sie_ops
+
+        losses, _ = sie_ops.forward(z, g, concentration)
+    else:
+        with torch.autocast(z.device.type, enabled=False):
+            z, g = unit_rows(z, g)
+            evaluate = _from_matrices if batch <= _LARGEST_WHOLE_BATCH else BlockwiseSie.apply
+            losses = evaluate(z, g, concentration)
+    topological, alignment = losses.unbind()
+    # Copies, because autograd forbids `+=` on views of one tensor.
+    return topological.clone(), alignment.clone()
+
+
+def _from_matrices(z: Tensor, g: Tensor, concentration: float) -> Tensor:
+    """Both losses as one `[2]` tensor, from the unit rows `z` and `g`."""
+    batch = z.shape[0]
+    if batch < 2:
+        return z[:0].sum().expand(2)
+    rows, columns = torch.triu_indices(batch, batch, 1, device=z.device)
+    reference = 1 - g @ g.T
+    weights = torch.exp(-concentration * (reference - reference[rows, columns].median()).abs())
+    squares = (1 - z @ z.T - reference).triu(1).square()
+    return torch.stack([squares.sum(), (weights * squares).sum()]) / rows.shape[0]

@@ -1,0 +1,84 @@
+"""Tiles, launchers and the torch custom op for the cosine distance kernels."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stealth_kernels import distances_kernels as kernels
+from stealth_kernels import runtime
+from stealth_kernels.distances import NORM_FLOOR, unit_rows
+
+# By architecture, for every kernel that makes distance tiles. Chosen from the compiler's reports,
+# not from timings: none spills, and that for sm_80 fits the 99 KB of the smallest later GPU.
+TILES = {
+    80: {"ROWS": 128, "COLUMNS": 64, "DEPTH": 32, "num_warps": 8, "num_stages": 3},
+    90: {"ROWS": 128, "COLUMNS": 64, "DEPTH": 64, "num_warps": 8, "num_stages": 3},
+}
+# Every tile above divides these, so split rows are loaded without masks.
+_ROW_MULTIPLE = 128
+_WIDTH_MULTIPLE = 64
+_ROWS_SPLIT_AT_ONCE = 32
+
+
+def tile_for(tensor: Tensor) -> dict[str, int]:
+    return TILES[runtime.architecture(tensor.device)]
+
+
+def split_unit_rows(matrix: Tensor) -> Tensor:
+    """`[count, width]` as unit rows in two float16 halves: `[padded count, 2, padded width]`."""
+    count, true_width = matrix.shape
+    rows = runtime.ceil_div(count, _ROW_MULTIPLE) * _ROW_MULTIPLE
+    width = runtime.ceil_div(true_width, _WIDTH_MULTIPLE) * _WIDTH_MULTIPLE
+    units = matrix.new_empty(rows, 2, width, dtype=torch.float16)
+    runtime.launch(
+        kernels.split_unit_rows,
+        rows // _ROWS_SPLIT_AT_ONCE,
+        *(matrix, units, *matrix.stride(), count, true_width, width, NORM_FLOOR),
+        ROWS=_ROWS_SPLIT_AT_ONCE,
+        DEPTH=_WIDTH_MULTIPLE,
+    )
+    return units
+
+
+def through_normalisation(d_units: Tensor, matrix: Tensor) -> Tensor:
+    """Turn the float32 gradient of a matrix's unit rows into that of the matrix."""
+    norms = torch.linalg.vector_norm(matrix, dim=1, keepdim=True, dtype=torch.float32)
+    norms = norms.clamp(min=NORM_FLOOR)
+    units = matrix / norms
+    radial = (d_units * units).sum(1, keepdim=True)
+    return ((d_units - radial * units) / norms).to(matrix.dtype)
+
+
+@torch.library.custom_op("stealth::cosine_distances", mutates_args=())
+def forward(a: Tensor, b: Tensor) -> Tensor:
+    out = _output(a, b)
+    tile = tile_for(a)
+    programs = runtime.ceil_div(len(a), tile["ROWS"]) * runtime.ceil_div(len(b), tile["COLUMNS"])
+    a, b = split_unit_rows(a), split_unit_rows(b)
+    runtime.launch(kernels.distance_matrix, programs, a, b, out, a.shape[2], *out.shape, **tile)
+    return out
+
+
+@forward.register_fake
+def _output(a: Tensor, b: Tensor) -> Tensor:
+    return a.new_empty(a.shape[0], b.shape[0], dtype=torch.float32)
+
+
+def _save(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs)
+
+
+def _differentiate(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    """Two plain products of a matrix that exists already: there is nothing to fuse."""
+    a, b = ctx.saved_tensors
+    needs_a, needs_b = ctx.needs_input_grad
+    with torch.autocast(a.device.type, enabled=False):
+        unit_a, unit_b = unit_rows(a, b)
+        return (
+            through_normalisation(-(d_out @ unit_b), a) if needs_a else None,
+            through_normalisation(-(d_out.T @ unit_a), b) if needs_b else None,
+        )
+
+
+forward.register_autograd(_differentiate, setup_context=_save)
