@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from stealth_kernels import scan
+from stealth_kernels.scan_networks import precedes
 from stealth_model.errors import UsageError
 
 Lookup = Literal["scan", "table"]
@@ -41,7 +42,7 @@ def _search(keys: Tensor, values: Tensor, queries: Tensor) -> Tensor:
     low = torch.searchsorted(keys[0], queries[0][tied]) - 1
     for _ in range(int((high - low).max()).bit_length() if len(tied) else 0):
         middle = (low + high + 1) >> 1
-        above = scan.precedes(rests, keys[1:, middle]) & (middle > low)
+        above = precedes(rests, keys[1:, middle]) & (middle > low)
         low, high = torch.where(above, low, middle), torch.where(above, middle - 1, high)
     found[tied] = low
     return values[found]

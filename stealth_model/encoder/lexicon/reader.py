@@ -108,9 +108,9 @@ class Lexicon(nn.Module):
         counts = _totals(numbers > 0, lasts)
         numbers = steps.compact(numbers, origins, longest)
 
-        slots, valid_list = _disclose(torch.where(is_padded, _bucket(counts), counts), valid)
+        slots, valid_list = _disclose(counts + (_bucket(counts) - counts) * is_padded, valid)
         places = _first_places(torch.tensor(slots, device=device), firsts, lasts)
-        return Pieces((numbers[places] - 1).clamp(min=0), slots, counts, valid_list)
+        return Pieces((numbers - (numbers > 0).long())[places], slots, counts, valid_list)
 
     def _split(self, symbols: Tensor, steps: Steps, longest: int) -> Tensor:
         """`id + 1` wherever a piece begins in `symbols` [positions], and 0 elsewhere."""
@@ -120,17 +120,11 @@ class Lexicon(nn.Module):
         continues = letter & shifted(letter, 1)
         matches = steps.search(self.match_keys, self.match_values, self._keys(symbols, continues))
         strides = matches & ((1 << LENGTH_BITS) - 1)
-        reached = steps.walk(~continues, strides, min(longest, layout.longest_word))
-
-        # Between two words, a space counts as a word of its own. That keeps the stretches simple.
-        places = torch.arange(len(symbols), device=symbols.device)
-        word_start = _latest(~continues, places)
-        failed = (reached & (strides == 0)) | (places - word_start >= layout.longest_word)
-        word_end = _latest(~shifted(continues, -1).flip(0), places)
-        fails_later = (_latest(failed.flip(0), places) >= word_end).flip(0)
-        unknown = fails_later | (_latest(failed, places) >= word_start)
-        whole = ~continues * (layout.unknown_id + 1)
-        return torch.where(unknown, whole, (matches >> LENGTH_BITS) * reached) * in_word
+        reach = min(longest, layout.longest_word)
+        reached = steps.walk(~continues, strides, reach)
+        unknown = _spoil_words(reached & (strides == 0), continues, reach)
+        whole_words = (~continues & unknown) * (layout.unknown_id + 1)
+        return (whole_words + (matches >> LENGTH_BITS) * (reached & ~unknown)) * in_word
 
     def _keys(self, symbols: Tensor, continues: Tensor) -> Tensor:
         """The symbols from each position on, packed like the match table: [words, positions]."""
@@ -180,9 +174,16 @@ def _totals(flags: Tensor, lasts: Tensor) -> Tensor:
     return running - shifted(running, 1)
 
 
-def _latest(flags: Tensor, places: Tensor) -> Tensor:
-    """The place of the last flag at or before each position, or -1."""
-    return ((places + 1) * flags).cummax(0).values - 1
+def _spoil_words(stuck: Tensor, continues: Tensor, limit: int) -> Tensor:
+    """Mark every position of each word that has a `stuck` one, or more than `limit` of them."""
+    links = [continues]  # links[n]: the position 2**n back is in the same word
+    for level in range(limit.bit_length() - 1):
+        links.append(links[-1] & shifted(links[-1], 1 << level))
+    spoiled = stuck | (links[-1] & shifted(links[-1], limit - (1 << (len(links) - 1))))
+    for level, link in enumerate(links):
+        forwards, backwards = shifted(spoiled, 1 << level), shifted(spoiled & link, -(1 << level))
+        spoiled = spoiled | (forwards & link) | backwards
+    return spoiled
 
 
 def _bucket(counts: Tensor) -> Tensor:
