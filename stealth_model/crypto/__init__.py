@@ -1,8 +1,10 @@
 """Schemes, keys, envelopes and keystreams. Importing this loads neither torch nor NumPy."""
 
 from stealth_model.crypto.ciphers import DAMAGED, Variant
-from stealth_model.crypto.encryption import encrypt
+from stealth_model.crypto.encryption import encrypt, encrypt_records
 from stealth_model.crypto.envelope import MAX_VARIANTS, BadEnvelope, Envelope
+from stealth_model.crypto.foreign_keys import read_keyring, read_raw_key
+from stealth_model.crypto.importing import ImportSettings, import_envelopes
 from stealth_model.crypto.keys import AnyKey, Key, Keyring, RawKey, load_key, parse_key
 from stealth_model.crypto.padding import MAX_TEXT_BYTES, PAD_BYTE, padded_size
 from stealth_model.crypto.schemes import DEFAULT_SCHEME, SCHEMES, Scheme, get_scheme
@@ -19,6 +21,7 @@ __all__ = [
     "AnyKey",
     "BadEnvelope",
     "Envelope",
+    "ImportSettings",
     "Key",
     "Keyed",
     "Keyring",
@@ -27,11 +30,15 @@ __all__ = [
     "Unlocked",
     "Variant",
     "encrypt",
+    "encrypt_records",
     "get_scheme",
+    "import_envelopes",
     "load_key",
     "padded_size",
     "parse_key",
     "read_envelopes",
+    "read_keyring",
+    "read_raw_key",
     "unlock",
     "write_envelopes",
 ]

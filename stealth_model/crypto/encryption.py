@@ -1,6 +1,7 @@
 """Text to envelope."""
 
 import secrets
+from collections.abc import Iterable, Iterator
 
 from stealth_model.crypto import ciphers
 from stealth_model.crypto.derivation import Header
@@ -8,13 +9,18 @@ from stealth_model.crypto.envelope import (
     MAX_ID_CHARACTERS,
     MAX_VARIANTS,
     SALT_BYTES,
+    BadEnvelope,
     Envelope,
     is_valid_id,
 )
 from stealth_model.crypto.keys import AnyKey, Key
 from stealth_model.crypto.padding import MAX_TEXT_BYTES, pad_to_bucket
 from stealth_model.crypto.schemes import DEFAULT_SCHEME, get_scheme
+from stealth_model.data.records import Record
 from stealth_model.errors import StealthError, UsageError
+
+# CCM cannot encrypt 16 MiB, and an envelope's line must stay short enough to be read back.
+_MAX_ENVELOPE_BYTES = 8 * 2**20
 
 
 def encrypt(
@@ -41,6 +47,8 @@ def encrypt(
     data = _utf8(text, max_bytes)
     if pad:
         data = pad_to_bucket(data)
+    if len(data) * variants > _MAX_ENVELOPE_BYTES:
+        raise StealthError("An envelope holds at most 8 MiB in all its variants. Split the text.")
     cipher = get_scheme(scheme)
     header = Header(row_id, cipher, variants, bool(pad), secrets.token_bytes(SALT_BYTES))
     sealed = tuple(
@@ -55,6 +63,32 @@ def encrypt(
     )
     check = header.key_check(master) + header.header_check(master)
     return Envelope(row_id, scheme, sealed, header.padded, header.salt, check)
+
+
+def encrypt_records(
+    records: Iterable[Record],
+    key: AnyKey,
+    *,
+    scheme: str = DEFAULT_SCHEME,
+    variants: int = 1,
+    pad: bool = False,
+    max_bytes: int = MAX_TEXT_BYTES,
+) -> Iterator[Envelope | BadEnvelope]:
+    """One item a record, under its id. A record that is refused keeps its place, with the cause."""
+    _check_settings(key, scheme, variants)
+    for record in records:
+        try:
+            yield encrypt(
+                record.text,
+                key,
+                scheme=scheme,
+                variants=variants,
+                pad=pad,
+                id=record.id,
+                max_bytes=max_bytes,
+            )
+        except StealthError as error:
+            yield BadEnvelope(record.id if is_valid_id(record.id) else None, str(error))
 
 
 def _check_settings(key: AnyKey, scheme: str, variants: int) -> Key:

@@ -19,6 +19,7 @@ from stealth_model.files import StrPath, atomic_write
 MASTER_KEY_BYTES = 32
 MAX_KEY_FILE_BYTES = 16 * 2**20
 
+_KINDS = ("stealth-key", "stealth-raw-key", "stealth-keyring")
 _NOT_A_KEY = (
     "This is not a key file, or it is damaged. Give the file that `stealth keygen` wrote "
     "(`stealth keygen --from` converts another tool's key)."
@@ -32,8 +33,11 @@ class _KeyFile(ABC):
 
     def save(self, path: StrPath) -> None:
         """Write the key with mode 0600. An existing file is never overwritten."""
+        content = f"{self.to_json()}\n".encode()
+        if len(content) > MAX_KEY_FILE_BYTES:
+            raise StealthError("A key file has at most 16 MiB. Split the keyring.")
         with atomic_write(path, overwrite=False, private=True) as file:
-            file.write(f"{self.to_json()}\n".encode())
+            file.write(content)
 
 
 @dataclass(frozen=True)
@@ -107,9 +111,11 @@ def is_single_des(secret: bytes) -> bool:
 
 def parse_key(content: bytes | str) -> AnyKey:
     """Read the content of a key file."""
-    document = _documents.parse(content) if len(content) <= MAX_KEY_FILE_BYTES else None
+    if len(content) > MAX_KEY_FILE_BYTES:
+        raise StealthError("A key file has at most 16 MiB. Check the path, or split the keyring.")
+    document = _documents.parse(content)
     kind = document.get("format") if document else None
-    if document is None or kind not in ("stealth-key", "stealth-raw-key", "stealth-keyring"):
+    if document is None or kind not in _KINDS:
         raise StealthError(_NOT_A_KEY)
     _documents.check_version(document, "key file")
     try:
@@ -134,6 +140,18 @@ def load_key(path: StrPath) -> AnyKey:
         ) from None
     except StealthError as error:
         raise StealthError(f"{path}: {error}") from None
+
+
+def is_key_file(path: StrPath) -> bool:
+    """True even of a key file that is damaged, or too new to load."""
+    try:
+        if not Path(path).is_file():
+            return False
+        with Path(path).open("rb") as file:
+            head = file.read(256)
+    except OSError:
+        return False
+    return any(f'"{kind}"'.encode() in head for kind in _KINDS)
 
 
 def _raw_fields(key: RawKey) -> dict[str, str]:

@@ -10,7 +10,7 @@ DEFAULT_SCHEME = "aes-gcm"
 
 @dataclass(frozen=True)
 class Scheme:
-    """`*_bytes` are the sizes that `encrypt` writes; `*_sizes` are those that an import may have."""
+    """`*_bytes` are the sizes that `encrypt` writes; `*_sizes`, those that an import may have."""
 
     name: str
     family: str

@@ -5,19 +5,20 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 from stealth_model.crypto.envelope import BadEnvelope, Envelope, parse_envelope
-from stealth_model.data.sources import Source, bounded_lines, open_source, open_text
+from stealth_model.crypto.keys import is_key_file
+from stealth_model.data.decoding import salvaged_lines
+from stealth_model.data.sources import Source, open_source
+from stealth_model.errors import StealthError
 from stealth_model.files import StrPath, atomic_write
-
-MAX_LINE_CHARACTERS = 32 * 2**20
 
 
 def read_envelopes(source: Source) -> Iterator[Envelope | BadEnvelope]:
     """Yield one item for each line that is not blank. `source` is a path, "-" or a stream."""
-    with open_source(source) as (stream, _), open_text(stream, errors="replace") as text:
-        for number, line in enumerate(bounded_lines(text, MAX_LINE_CHARACTERS), start=1):
+    with open_source(source) as (stream, name):
+        for number, line in enumerate(salvaged_lines(stream, name), start=1):
             if line is None:
                 yield BadEnvelope(None, f"Line {number} is over 32 MiB. Encrypt a shorter text.")
-            elif line := line.lstrip("\ufeff").strip():  # joined files can have a BOM each
+            elif line.strip():
                 envelope = parse_envelope(line)
                 if isinstance(envelope, BadEnvelope) and envelope.id is None:
                     envelope = BadEnvelope(None, f"Line {number}: {envelope.error}")
@@ -30,6 +31,8 @@ def write_envelopes(path: StrPath, envelopes: Iterable[Envelope | BadEnvelope]) 
         _write_lines(sys.stdout.buffer, envelopes)
         sys.stdout.buffer.flush()
         return
+    if is_key_file(path):
+        raise StealthError(f"{path} is a key file and is never overwritten. Choose another name.")
     with atomic_write(path) as file:
         _write_lines(file, envelopes)
 

@@ -4,9 +4,12 @@ from stealth_model.data.corpora import load_records
 from stealth_model.data.icd10 import BUILTIN_CORPORA, icd10_release
 from stealth_model.data.reading import column_names, read_records
 from stealth_model.data.records import Record, spreadsheet_safe
+from stealth_model.data.registry import DATA_SETS, DataSet
 
 __all__ = [
     "BUILTIN_CORPORA",
+    "DATA_SETS",
+    "DataSet",
     "Record",
     "column_names",
     "icd10_release",

@@ -1,14 +1,58 @@
-"""Records by name."""
+"""Texts from wherever a command's FILE argument points."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 
+from stealth_model.data.hub import hub_table, parse_address
 from stealth_model.data.icd10 import BUILTIN_CORPORA, icd10_records
-from stealth_model.data.reading import read_records
+from stealth_model.data.reading import open_table, read_records
 from stealth_model.data.records import Record
+from stealth_model.data.registry import DATA_SETS
 from stealth_model.data.sources import Source
+from stealth_model.data.tables import Table
+from stealth_model.errors import StealthError, UsageError
 
 
-def load_records(source: Source, *, column: str | None = None) -> Iterator[Record]:
-    if str(source) in BUILTIN_CORPORA:
-        return icd10_records(str(source))
-    return read_records(source, column=column)
+def load_records(
+    source: Source, *, column: str | None = None, id_column: str | None = None
+) -> Iterator[Record]:
+    """The records that have a text, from any of these sources:
+
+    - a file, as for `read_records`;
+    - a built-in corpus: "icd10", "icd10-billable" or "icd10-categories";
+    - "hub:owner/name[/config][:split]";
+    - a name in `DATA_SETS`, or "NAME=FILE" for one's own copy of that data set.
+    """
+    return (record for record in _records(source, column, id_column) if record.text.strip())
+
+
+def _records(source: Source, column: str | None, id_column: str | None) -> Iterator[Record]:
+    address = str(source)
+    name, _, own_copy = address.partition("=")
+    if address in BUILTIN_CORPORA:
+        if column not in (None, "text"):
+            raise UsageError(f"{address} has a text column of its own. Leave --column out.")
+        yield from icd10_records(address)
+    elif address.startswith("hub:"):
+        yield from hub_table(*parse_address(address[4:])).records(column, id_column)
+    elif name not in DATA_SETS or Path(address).is_file():
+        yield from read_records(source, column=column, id_column=id_column)
+    else:
+        data_set = DATA_SETS[name]
+        columns = data_set.columns if column is None else (column,)
+        if own_copy:
+            with open_table(own_copy, wanted=columns[0]) as table:
+                yield from _joined(table, columns, id_column)
+        elif data_set.hub_id:
+            table = hub_table(data_set.hub_id, data_set.config, data_set.split)
+            yield from _joined(table, columns, id_column)
+        else:
+            raise StealthError(f"{name} {data_set.needs}. Give your own copy as {name}=FILE.")
+
+
+def _joined(table: Table, columns: tuple[str, ...], id_column: str | None) -> Iterator[Record]:
+    first, *others = map(table.require, columns)
+    for record in table.records(first, id_column):
+        parts = [record.text, *(record.fields.pop(name, "") for name in others)]
+        yield replace(record, text=" ".join(filter(None, parts)))

@@ -1,0 +1,59 @@
+"""`stealth encrypt`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stealth_model.cli.envelope_output import (
+    IdColumnOption,
+    OutOption,
+    SchemeOption,
+    note_caution,
+    write_and_report,
+)
+from stealth_model.crypto import (
+    DEFAULT_SCHEME,
+    MAX_TEXT_BYTES,
+    MAX_VARIANTS,
+    encrypt_records,
+    load_key,
+)
+from stealth_model.data import read_records
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(encrypt)
+
+
+def encrypt(
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE", help="TXT, CSV, TSV, JSON Lines, Parquet, .xlsx, or - for a pipe."
+        ),
+    ],
+    key: Annotated[Path, typer.Option(help="The master key file.")],
+    out: OutOption,
+    scheme: SchemeOption = DEFAULT_SCHEME,
+    column: Annotated[
+        str | None, typer.Option(help="The column of texts.", show_default="text")
+    ] = None,
+    id_column: IdColumnOption = None,
+    variants: Annotated[
+        int, typer.Option(min=1, max=MAX_VARIANTS, help="Encryptions of each text (K).")
+    ] = 1,
+    pad: Annotated[
+        bool, typer.Option("--pad", help="Hide each text's length within a power of two.")
+    ] = False,
+    max_bytes: Annotated[
+        int, typer.Option(min=1, help="Refuse a text of more UTF-8 bytes.")
+    ] = MAX_TEXT_BYTES,
+) -> None:
+    """Encrypt each row's text into an envelope, which keeps the row's id."""
+    note_caution(scheme)
+    records = read_records(file, column=column, id_column=id_column)
+    rows = encrypt_records(
+        records, load_key(key), scheme=scheme, variants=variants, pad=pad, max_bytes=max_bytes
+    )
+    write_and_report(file, out, rows)

@@ -1,0 +1,86 @@
+"""`stealth import`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from stealth_model.cli.envelope_output import (
+    IdColumnOption,
+    OutOption,
+    SchemeOption,
+    note_caution,
+    write_and_report,
+)
+from stealth_model.crypto import ImportSettings, import_envelopes
+
+
+def register(app: typer.Typer) -> None:
+    app.command("import")(import_)
+
+
+def import_(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A table of ciphertext, or - for a pipe.")
+    ],
+    scheme: SchemeOption,
+    out: OutOption,
+    encoding: Annotated[
+        Literal["auto", "hex", "base64"], typer.Option(help="How the bytes are written.")
+    ] = "auto",
+    column: Annotated[
+        str | None, typer.Option(help="The column of ciphertext.", show_default="ciphertext")
+    ] = None,
+    id_column: IdColumnOption = None,
+    nonce_column: Annotated[
+        str | None, typer.Option(help="The column of nonces.", show_default="nonce or iv")
+    ] = None,
+    tag_column: Annotated[
+        str | None, typer.Option(help="The column of tags.", show_default="tag or mac")
+    ] = None,
+    aad_column: Annotated[
+        str | None, typer.Option(help="The column of associated data.", show_default="aad")
+    ] = None,
+    aad_encoding: Annotated[
+        Literal["text", "hex", "base64"] | None,
+        typer.Option(help="How that column is written.", show_default="as --encoding"),
+    ] = None,
+    key_id_column: Annotated[
+        str | None,
+        typer.Option(help="The column that names a keyring's key.", show_default="key_id"),
+    ] = None,
+    layout: Annotated[
+        str | None,
+        typer.Option(
+            help="The order of the parts that are joined in the ciphertext's column.",
+            show_default="nonce+ciphertext+tag, less those that have a column",
+        ),
+    ] = None,
+    nonce_bytes: Annotated[
+        int | None, typer.Option(min=0, help="A joined nonce's size.", show_default="the scheme's")
+    ] = None,
+    tag_bytes: Annotated[
+        int | None, typer.Option(min=0, help="A joined tag's size.", show_default="16")
+    ] = None,
+    aad_bytes: Annotated[
+        int | None, typer.Option(min=0, help="The size of joined associated data.")
+    ] = None,
+) -> None:
+    """Wrap another tool's ciphertext in envelopes. No key is needed until they are read."""
+    note_caution(scheme)
+    settings = ImportSettings(
+        scheme=scheme,
+        encoding=encoding,
+        column=column,
+        id_column=id_column,
+        nonce_column=nonce_column,
+        tag_column=tag_column,
+        aad_column=aad_column,
+        aad_encoding=aad_encoding,
+        key_id_column=key_id_column,
+        layout=layout,
+        nonce_bytes=nonce_bytes,
+        tag_bytes=tag_bytes,
+        aad_bytes=aad_bytes,
+    )
+    write_and_report(file, out, import_envelopes(file, settings))

@@ -1,0 +1,64 @@
+"""What `encrypt` and `import` share: their options, and writing envelopes with a summary."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stealth_model.cli.console import note, progress_bar
+from stealth_model.crypto import SCHEMES, BadEnvelope, Envelope, get_scheme, write_envelopes
+from stealth_model.errors import StealthError, UsageError
+
+SchemeOption = Annotated[str, typer.Option("--scheme", help=f"One of {', '.join(SCHEMES)}.")]
+OutOption = Annotated[
+    Path, typer.Option("--out", help="The envelope file to write, or - for standard output.")
+]
+IdColumnOption = Annotated[
+    str | None,
+    typer.Option(
+        "--id-column",
+        help="The column of row ids, which are not encrypted.",
+        show_default="id, or else the row number",
+    ),
+]
+
+_REFUSALS_SHOWN = 5
+
+
+def note_caution(scheme: str) -> None:
+    if caution := get_scheme(scheme).caution:
+        note(f"warning: {caution}")
+
+
+def write_and_report(source: Path, out: Path, rows: Iterator[Envelope | BadEnvelope]) -> None:
+    """Write every row, then exit with status 1 if any was refused."""
+    if out.is_file() and source.is_file() and out.samefile(source):
+        raise UsageError(f"--out would replace the input, {source}. Choose another name.")
+    if (first := next(rows, None)) is None:
+        raise StealthError(f"{source} has no rows. Give a file with at least one.")
+    counts: Counter[str] = Counter()
+    refusals: list[str] = []
+
+    def counted() -> Iterator[Envelope | BadEnvelope]:
+        with progress_bar("Writing envelopes") as progress:
+            for number, row in enumerate(chain([first], rows), start=1):
+                counts["refused" if isinstance(row, BadEnvelope) else "written"] += 1
+                if isinstance(row, BadEnvelope) and len(refusals) < _REFUSALS_SHOWN:
+                    refusals.append(f"Row {number}: {row.error}")
+                progress(number, None)
+                yield row
+        # A wrong setting refuses every row. That must not replace an earlier result.
+        if not counts["written"]:
+            raise StealthError(f"{refusals[0]} Every row was refused.")
+
+    write_envelopes(out, counted())
+    for refusal in refusals:
+        note(f"error: {refusal}")
+    summary = f"Envelopes written to {out}: {counts['written']:,}."
+    if counts["refused"]:
+        note(f"{summary} Rows refused, each kept as an error line: {counts['refused']:,}.")
+        raise typer.Exit(1)
+    note(summary)

@@ -1,0 +1,91 @@
+"""Rows under named columns, whatever the file's format, and the choice of text and id columns."""
+
+import datetime
+import json
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from stealth_model.data.records import Record
+from stealth_model.errors import StealthError
+
+SAMPLE_ROWS = 64
+"""How far a reader looks ahead to find the columns."""
+
+TEXT_NAMES = {"text", "description", "message", "sentence", "body", "content", "note", "notes"}
+TEXT_NAMES |= {"comment", "question", "query", "diagnosis", "term"}
+HEADER_NAMES = TEXT_NAMES | {"id", "code", "label", "name", "title", "ciphertext", "key_id"}
+
+
+def fold(name: str) -> str:
+    """Column names match whatever their case and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def as_text(value: object) -> str:
+    """A typed cell as a person would have written it."""
+    if value is None or value != value:
+        return ""
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    return value.hex() if isinstance(value, bytes) else str(value)
+
+
+@dataclass
+class Table:
+    name: str
+    columns: list[str]
+    rows: Iterator[dict[str, str]]
+    sure_of_header: bool = True
+    """False if the first row may be data. Its cells may then be private, and are never shown."""
+
+    def find(self, column: str) -> str | None:
+        """The column's name as the file spells it."""
+        matches = [name for name in self.columns if name == column]
+        matches = matches or [name for name in self.columns if fold(name) == fold(column)]
+        if len(matches) > 1:
+            raise StealthError(f"{self.name} has two columns named {column!r}. Rename one.")
+        return matches[0] if matches else None
+
+    def find_any(self, columns: Iterable[str]) -> str | None:
+        return next(filter(None, map(self.find, columns)), None)
+
+    def require(self, column: str) -> str:
+        if (found := self.find(column)) is None:
+            raise StealthError(f"{self.name} has no column {column!r}. {self._choices()}")
+        return found
+
+    def records(self, column: str | None, id_column: str | None) -> Iterator[Record]:
+        if not self.columns:
+            return
+        id_name = self.find("id") if id_column is None else self.require(id_column)
+        text_name = self._text_column(id_name) if column is None else self.require(column)
+        for number, row in enumerate(self.rows, start=1):
+            # A bare number in place of a missing id could be another row's id.
+            row_id = str(number) if id_name is None else row.get(id_name) or f"row-{number}"
+            others = {key: cell for key, cell in row.items() if key not in (id_name, text_name)}
+            yield Record(row_id, row.get(text_name, ""), others)
+
+    def _text_column(self, id_name: str | None) -> str:
+        others = [name for name in self.columns if name != id_name]
+        likely = [name for name in others if fold(name) in TEXT_NAMES]
+        if found := self.find("text"):
+            return found
+        if len(likely) == 1:
+            return likely[0]
+        if len(others) == 1 and self.sure_of_header and fold(others[0]) not in ("code", "label"):
+            return others[0]
+        raise StealthError(
+            f"{self.name} has no column 'text', so name the one to read with --column. "
+            + self._choices()
+        )
+
+    def _choices(self) -> str:
+        if not self.sure_of_header:
+            return "If its first row does not name the columns, add one that does."
+        shown = ", ".join(repr(name[:40]) for name in self.columns[:20])
+        return f"Its columns are {shown}{', ...' if len(self.columns) > 20 else ''}."
