@@ -17,7 +17,7 @@ ReferenceOption = Annotated[
     typer.Option(
         "--reference",
         help="A BERT-family WordPiece sentence encoder, by hub id or folder.",
-        show_default="all-MiniLM-L6-v2",
+        show_default="sentence-transformers/all-MiniLM-L6-v2",
     ),
 ]
 LookupOption = Annotated[
@@ -27,5 +27,8 @@ LookupOption = Annotated[
         help="With scan, no address in the encoder depends on the text; table is faster.",
     ),
 ]
-DeviceOption = Annotated[str, typer.Option("--device", help="auto, cpu, cuda, cuda:N or mps.")]
+DeviceOption = Annotated[str, typer.Option("--device", help="auto, cpu, cuda or cuda:N.")]
 DtypeOption = Annotated[str, typer.Option("--dtype", help="auto, float32, bfloat16 or float16.")]
+MaxBytesOption = Annotated[
+    int, typer.Option("--max-bytes", min=1, help="Refuse a message with more UTF-8 bytes.")
+]

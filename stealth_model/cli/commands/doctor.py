@@ -1,0 +1,29 @@
+"""`stealth doctor`"""
+
+import json
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(doctor)
+
+
+def doctor(
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Report on CUDA, Triton, FAISS and the caches, with fixes."""
+    from stealth_model.doctor import diagnose
+
+    findings = diagnose()
+    if as_json:
+        print(json.dumps({"rows": [asdict(finding) for finding in findings]}))
+    else:
+        for finding in findings:
+            print(f"{finding.name:<13}{finding.state:<9}{finding.detail}")
+            if finding.fix:
+                print(f"{'':<22}{finding.fix}")
+    if any(finding.state == "problem" for finding in findings):
+        raise typer.Exit(1)

@@ -1,0 +1,94 @@
+"""`stealth index`"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from stealth_model.cli import options
+from stealth_model.cli.console import note, progress_bar
+from stealth_model.errors import StealthError, UsageError
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(index)
+
+
+def index(
+    out: Annotated[Path, typer.Option(help="The index folder.")],
+    corpus: Annotated[
+        str | None,
+        typer.Argument(help="A file, - for standard input, icd10 or icd10-billable."),
+    ] = None,
+    column: Annotated[str | None, typer.Option(help="The column that holds the text.")] = None,
+    group_by: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Rows with the same value here are one candidate."),
+    ] = None,
+    kind: Annotated[
+        Literal["auto", "flat", "hnsw", "hnsw-pq", "ivf-pq"] | None,
+        typer.Option(help="The search structure.", show_default="auto, by size"),
+    ] = None,
+    add: Annotated[bool, typer.Option("--add", help="Add CORPUS to the existing index.")] = False,
+    remove: Annotated[
+        list[str] | None,
+        typer.Option(metavar="VALUE", help="Remove rows from the existing index. Repeatable."),
+    ] = None,
+    remove_by: Annotated[
+        str, typer.Option(metavar="COLUMN", help="What --remove names: id, text or a column.")
+    ] = "id",
+    reference: options.ReferenceOption = None,
+    device: options.DeviceOption = "auto",
+    dtype: options.DtypeOption = "auto",
+) -> None:
+    """Embed a public corpus into a folder, or update one. A killed run resumes."""
+    if corpus is None and (add or not (remove or kind or group_by)):
+        raise UsageError("Name a corpus: a file, - for standard input, icd10 or icd10-billable.")
+    if corpus is not None and remove and not add:
+        raise UsageError("--remove changes an existing index. Leave out the corpus, or give --add.")
+
+    from stealth_model.data import BUILTIN_CORPORA
+    from stealth_model.encoder import resolve_runtime
+    from stealth_model.retrieval import Index, builtin_index, open_index
+
+    note(f"Running on {resolve_runtime(device, dtype)}.")
+    cached = (
+        corpus in BUILTIN_CORPORA and not (reference or column) and dtype in ("auto", "float32")
+    )
+    with progress_bar("Indexing") as progress:
+        if corpus is not None and not add and not cached:
+            built = Index.build(
+                corpus,
+                out=out,
+                column=column,
+                group_by=group_by,
+                kind=kind or "auto",
+                reference=reference,
+                device=device,
+                dtype=dtype,
+                progress=progress,
+            )
+        else:
+            if corpus is None or add:
+                built = open_index(out, reference=reference, device=device)
+            else:
+                built = builtin_index(corpus, progress, device=device)
+            if remove:
+                removed = built.remove(remove, column=remove_by)
+                if not removed:
+                    raise StealthError(f"No row has that {remove_by}. Check it, and --remove-by.")
+                note(f"Removing {removed:,} rows.")
+            built.save(
+                out,
+                adding=corpus if corpus and add else (),
+                column=column,
+                group_by=group_by,
+                kind=kind,
+                device=device,
+                dtype=dtype,
+                progress=progress,
+            )
+    if built.skipped:
+        note(f"Left out {built.skipped:,} rows whose text is empty or has no word pieces.")
+    source = f" of {built.settings.source}" if built.settings.source else ""
+    note(f"{out} holds a {built.kind} index{source} with {len(built):,} rows; {built.backend}.")

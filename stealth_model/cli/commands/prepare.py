@@ -1,0 +1,35 @@
+"""`stealth prepare`"""
+
+from typing import Annotated
+
+import typer
+
+from stealth_model.cli import options
+from stealth_model.cli.console import note, progress_bar
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(prepare)
+
+
+def prepare(
+    corpus: Annotated[
+        list[str] | None,
+        typer.Option(help="A built-in corpus to index. Repeatable.", show_default="icd10"),
+    ] = None,
+    model: options.ModelOption = "full",
+    reference: options.ReferenceOption = None,
+    device: options.DeviceOption = "auto",
+) -> None:
+    """Fetch the models and build the built-in index, so that nothing later needs the network."""
+    from stealth_model.encoder import resolve_runtime
+    from stealth_model.pipeline.preparing import fetch_models
+    from stealth_model.retrieval import builtin_index
+
+    note(f"Running on {resolve_runtime(device, 'float32')}.")
+    for name in fetch_models(model, reference):
+        note(f"{name} is ready.")
+    for name in corpus or ["icd10"]:
+        with progress_bar(f"Indexing {name}") as progress:
+            index = builtin_index(name, progress, device=device)
+        note(f"The index of {index.settings.source} is ready: {len(index):,} rows.")

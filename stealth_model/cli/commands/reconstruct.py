@@ -1,0 +1,86 @@
+"""`stealth reconstruct`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stealth_model.cli import messages, options
+from stealth_model.cli.console import note, progress_bar
+from stealth_model.crypto import MAX_TEXT_BYTES, load_key
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(reconstruct)
+
+
+def reconstruct(
+    envelopes: options.EnvelopesArgument,
+    key: options.KeyOption,
+    index: Annotated[str, typer.Option(help="An index folder, or a built-in corpus: icd10.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(help="A .csv or .jsonl file to write instead. A killed run resumes."),
+    ] = None,
+    top_k: Annotated[int, typer.Option(help="Candidates for each envelope.")] = 5,
+    threshold: Annotated[
+        float | None, typer.Option(help="The least cosine of a match.", show_default="the model's")
+    ] = None,
+    codes_only: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Report only the status and this corpus column."),
+    ] = None,
+    model: options.ModelOption = "full",
+    reference: options.ReferenceOption = None,
+    lookup: options.LookupOption = "scan",
+    device: options.DeviceOption = "auto",
+    dtype: options.DtypeOption = "auto",
+    max_bytes: options.MaxBytesOption = MAX_TEXT_BYTES,
+) -> None:
+    """Find each envelope's nearest corpus entry. Prints a JSON line an envelope, in order."""
+
+    secret, stream = load_key(key), messages.open_envelopes(envelopes)
+
+    from stealth_model.pipeline import Reconstructor, write_results
+    from stealth_model.pipeline.formats import JsonLines, format_for
+    from stealth_model.pipeline.reconstructor import check_settings
+    from stealth_model.pipeline.results import Tally
+    from stealth_model.retrieval import open_index
+
+    check_settings(top_k, threshold)
+    if out:
+        messages.refuse_to_overwrite(out, envelopes, key)
+    output = format_for(out) if out else JsonLines
+    with progress_bar("Indexing") as progress:
+        corpus = open_index(index, reference=reference, device=device, progress=progress)
+    layout = output(corpus.columns, codes_only)
+    reconstructor = Reconstructor(
+        corpus, model, lookup=lookup, device=device, dtype=dtype, max_bytes=max_bytes
+    )
+    note(f"Model {model} ({lookup}) on {reconstructor.encoder.runtime}; {corpus.backend}.")
+
+    with messages.envelope_progress("Reconstructing", envelopes) as progress:
+        if out:
+            tally = write_results(
+                reconstructor,
+                stream,
+                secret,
+                out,
+                top_k=top_k,
+                threshold=threshold,
+                codes_only=codes_only,
+                progress=progress,
+            )
+        else:
+            tally = Tally()
+            for result in reconstructor.reconstruct(
+                stream, secret, top_k=top_k, threshold=threshold
+            ):
+                sys.stdout.write(layout.line(result).decode())
+                tally.add(result.status, result.error)
+                progress(tally.total, None)
+    counts = ", ".join(f"{count:,} {status}" for status, count in tally.counts.items())
+    resumed = f" ({tally.resumed:,} from an earlier run)" if tally.resumed else ""
+    note(f"{counts}{resumed}." + (f" Wrote {out} and its manifest." if out else ""))
+    messages.raise_for_failures(tally.counts["error"], tally.total, tally.first_error)

@@ -1,0 +1,133 @@
+"""Jobs that stream any number of envelopes into a file, in constant memory."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import torch
+
+from stealth_model.crypto import AnyKey, BadEnvelope, Envelope
+from stealth_model.encoder import Encoder
+from stealth_model.errors import StealthError
+from stealth_model.files import StrPath, atomic_write, write_text
+from stealth_model.pipeline.embedding import Embedded, Envelopes, batches
+from stealth_model.pipeline.formats import format_for
+from stealth_model.pipeline.reconstructor import DEFAULT_TOP_K, Reconstructor, check_settings
+from stealth_model.pipeline.results import Tally
+from stealth_model.progress import Progress
+from stealth_model.retrieval.checkpoints import resumable
+from stealth_model.retrieval.storage import versions
+
+MANIFEST_FORMAT = "stealth-results"
+MANIFEST_VERSION = 1
+
+
+def write_results(
+    reconstructor: Reconstructor,
+    envelopes: Envelopes,
+    key: AnyKey,
+    out: StrPath,
+    *,
+    top_k: int = DEFAULT_TOP_K,
+    threshold: float | None = None,
+    codes_only: str | None = None,
+    progress: Progress | None = None,
+) -> Tally:
+    """Write a CSV or JSON Lines file with a row an envelope, and `<out>.manifest.json` beside it.
+
+    Until it is whole, the work lies in `<out>.unfinished`, from where the same call resumes.
+    """
+    out = Path(out)
+    if out.is_dir():
+        raise StealthError(f"{out} is a folder. Give the name of a file to write.")
+    check_settings(top_k, threshold)
+    layout = format_for(out)(reconstructor.index.columns, codes_only)
+    settings = {"top_k": top_k, "codes_only": codes_only} | _describe(reconstructor, threshold)
+    # The key is part of the job, or a run with the right key would reuse a wrong key's errors.
+    job = json.dumps([settings, versions(), type(layout).__name__, key.to_json()]).encode()
+
+    def answer(batch: list[Envelope | BadEnvelope]) -> bytes:
+        results = list(reconstructor.reconstruct(batch, key, top_k=top_k, threshold=threshold))
+        outcomes = json.dumps([(result.status, result.error) for result in results]).encode()
+        return outcomes + b"\n" + b"".join(map(layout.line, results))
+
+    tally = Tally()
+    read, written = hashlib.sha256(), hashlib.sha256(layout.header())
+    with resumable(out.with_name(f"{out.name}.unfinished"), job) as checkpoints:
+        draft = checkpoints.folder / "results"  # so that a kill leaves nothing elsewhere
+        with atomic_write(draft, private=True) as file:
+            file.write(layout.header())
+            for batch in batches(envelopes):
+                lines = [f"{envelope.to_json()}\n".encode() for envelope in batch]
+                chunk = checkpoints.compute(lines, partial(answer, batch))
+                outcomes, _, rows = chunk.partition(b"\n")
+                file.write(rows)
+                read.update(b"".join(lines))
+                written.update(rows)
+                for status, error in json.loads(outcomes):
+                    tally.add(status, error)
+                if progress:
+                    progress(tally.total, None)
+        draft.replace(out)
+        tally.resumed = checkpoints.reused
+        manifest = {
+            "format": MANIFEST_FORMAT,
+            "version": MANIFEST_VERSION,
+            "envelopes": tally.total,
+            "resumed": tally.resumed,
+            "counts": tally.counts,
+            "sha256": {"envelopes": read.hexdigest(), "results": written.hexdigest()},
+            "settings": settings,
+            "versions": versions(),
+        }
+        write_text(f"{out}.manifest.json", json.dumps(manifest, indent=2) + "\n")
+    return tally
+
+
+def write_embeddings(rows: Iterable[Embedded], dim: int, out: StrPath) -> None:
+    """Write a float32 `.npy` array [envelopes, dim]. An envelope that failed has a row of NaN."""
+    count = 0
+    with atomic_write(out, private=True) as file:
+        _write_npy_header(file, (count, dim))
+        for row in rows:
+            vector = np.full(dim, np.nan) if row.vector is None else row.vector
+            file.write(vector.astype("<f4").tobytes())
+            count += 1
+        file.seek(0)
+        _write_npy_header(file, (count, dim))
+
+
+def _write_npy_header(file: BinaryIO, shape: tuple[int, int]) -> None:
+    """NumPy leaves room in the header for the first dimension to grow."""
+    header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, header)
+
+
+def _describe(reconstructor: Reconstructor, threshold: float | None) -> dict[str, Any]:
+    """Everything that a result depends on, besides the envelope and the key."""
+    encoder, index = reconstructor.encoder, reconstructor.index
+    return {
+        "model": encoder.config.preset,
+        "weights": _weights_hash(encoder),
+        "space": index.space.fingerprint,
+        "index": index.fingerprint,
+        "corpus": index.settings.source,
+        "corpus_rows": len(index),
+        "search": index.backend,
+        "runtime": str(encoder.runtime),
+        "lookup": reconstructor.lookup,
+        "threshold": encoder.config.match_threshold if threshold is None else threshold,
+        "related_threshold": encoder.config.related_threshold,
+        "max_bytes": reconstructor.max_bytes,
+    }
+
+
+def _weights_hash(encoder: Encoder) -> str:
+    digest = hashlib.sha256()
+    for tensor in encoder.state_dict().values():
+        digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()

@@ -1,0 +1,61 @@
+"""From a corpus to batches of vectors."""
+
+import os
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from stealth_model.data import Record, load_records
+from stealth_model.encoder import DEFAULT_REFERENCE, Space
+from stealth_model.errors import UsageError
+from stealth_model.files import StrPath
+from stealth_model.progress import Progress
+from stealth_model.retrieval.checkpoints import Checkpoints, chunks
+from stealth_model.retrieval.storage import Batch
+
+Corpus = StrPath | Iterable[Record] | Iterable[str]
+"""A file or the name of a data set, or else the records or texts themselves."""
+
+CHUNK_ROWS = 512
+
+
+def as_records(corpus: Corpus, column: str | None = None, first_id: int = 1) -> Iterator[Record]:
+    if isinstance(corpus, str | os.PathLike):
+        yield from load_records(corpus, column=column)
+        return
+    for number, row in enumerate(corpus, first_id):
+        if not isinstance(row, Record | str):
+            raise UsageError(f"A corpus holds texts or records, not {type(row).__name__}.")
+        yield row if isinstance(row, Record) else Record(str(number), row)
+
+
+def space_for(reference: str | None, sample: list[Record]) -> Space:
+    """Only the default reference has a shipped projection. Another's is fitted on `sample`."""
+    if reference is None or reference == DEFAULT_REFERENCE:
+        return Space.default()
+    return Space.fit(reference, [record.text for record in sample])
+
+
+def embed_records(
+    records: Iterable[Record],
+    space: Space,
+    *,
+    device: str,
+    dtype: str,
+    checkpoints: Checkpoints | None = None,
+    progress: Progress | None = None,
+) -> Iterator[Batch]:
+    def embed(texts: list[str]) -> np.ndarray:
+        def work() -> bytes:
+            return space.embed(texts, device=device, dtype=dtype).astype("<f4").tobytes()
+
+        inputs = (text.encode(errors="surrogatepass") for text in texts)
+        content = checkpoints.compute(inputs, work) if checkpoints else work()
+        return np.frombuffer(content, "<f4").reshape(len(texts), space.dim)
+
+    done = 0
+    for chunk in chunks(records, CHUNK_ROWS):
+        yield embed([record.text for record in chunk]), chunk
+        done += len(chunk)
+        if progress:
+            progress(done, None)

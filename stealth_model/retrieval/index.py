@@ -1,0 +1,352 @@
+"""A corpus, its vectors and their embedding space."""
+
+import copy
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, count, islice
+from pathlib import Path
+
+import numpy as np
+
+from stealth_model.data import BUILTIN_CORPORA, Record, icd10_release
+from stealth_model.encoder import Space, resolve_runtime
+from stealth_model.errors import StealthError, UsageError
+from stealth_model.files import StrPath
+from stealth_model.progress import Progress
+from stealth_model.retrieval import storage, structures
+from stealth_model.retrieval.checkpoints import chunks, resumable
+from stealth_model.retrieval.embedding import Corpus, as_records, embed_records, space_for
+from stealth_model.retrieval.manifest import Manifest, Settings
+from stealth_model.retrieval.search import Searcher, keep_best
+from stealth_model.retrieval.segment import Segment, columns_of
+from stealth_model.retrieval.structures import Kind
+
+_COPIED_ROWS = 8192
+_SAMPLE_ROWS = 4096
+_UNFINISHED = ".unfinished"
+
+
+@dataclass(frozen=True)
+class Hit:
+    record: Record
+    score: float
+    position: int
+
+
+class Index:
+    """Searches by cosine. `add` and `remove` change only this object, until it is saved.
+
+    A row's position counts from 0 in corpus order, and moves only when the index is saved.
+    """
+
+    def __init__(self, base: Segment, space: Space, settings: Settings) -> None:
+        """Use `build`, `from_vectors` or `load`."""
+        storage.check_corpus(len(base), base.columns, settings.group_by)
+        self.space = space
+        self.settings = settings
+        self._base = base
+        self._added = Segment.in_memory([], space.dim)
+        self._removed: frozenset[int] = frozenset()
+        self._origin: tuple[Path, Manifest] | None = None
+
+    @classmethod
+    def build(
+        cls,
+        corpus: Corpus,
+        *,
+        out: StrPath | None = None,
+        column: str | None = None,
+        group_by: str | None = None,
+        kind: Kind = "auto",
+        space: Space | None = None,
+        reference: str | None = None,
+        device: str = "auto",
+        dtype: str = "auto",
+        progress: Progress | None = None,
+    ) -> "Index":
+        """Embed a file, a built-in corpus, records or texts.
+
+        With `out` the corpus streams into that folder, and a build that was killed resumes.
+        Without it nothing is written. Rows with the same `group_by` value are aliases of one entry.
+        """
+        structures.check_kind(kind)
+        if space and reference:
+            raise UsageError("A space already has a reference. Give only one of the two.")
+        settings = _settings_for(corpus, kind, group_by)
+        records = as_records(corpus, column)
+        head = list(islice(records, _SAMPLE_ROWS))
+        storage.check_corpus(len(head), columns_of(head), settings.group_by)
+        space, records = space or space_for(reference, head), chain(head, records)
+        if out is None:
+            batches = embed_records(records, space, device=device, dtype=dtype, progress=progress)
+            return cls(Segment.in_memory(batches, space.dim, kind, _gpu(device)), space, settings)
+        with storage.writing(Path(out)):
+            _write(Path(out), None, records, space, settings, device, dtype, progress)
+            return cls.load(out, space=space, device=device)
+
+    @classmethod
+    def from_vectors(
+        cls,
+        vectors: np.ndarray,
+        records: Iterable[Record] | Iterable[str],
+        space: Space,
+        *,
+        group_by: str | None = None,
+        kind: Kind = "auto",
+    ) -> "Index":
+        """An index in memory, of `vectors` [rows, dim] that already lie in `space`."""
+        structures.check_kind(kind)
+        vectors, rows = _unit_rows(vectors, space.dim), list(as_records(records))
+        if len(vectors) != len(rows):
+            raise StealthError(f"{len(vectors)} vectors for {len(rows)} records. Give one each.")
+        base = Segment.in_memory([(vectors, rows)], space.dim, kind)
+        return cls(base, space, Settings(kind, group_by))
+
+    @classmethod
+    def load(cls, folder: StrPath, *, space: Space | None = None, device: str = "auto") -> "Index":
+        """Open a saved index. Vectors and rows stay on disk. A given `space` must be its own."""
+        stored = storage.read_index(Path(folder), space)
+        manifest = stored.manifest
+        searcher = Searcher(stored.vectors, manifest.structure, stored.structure, gpu=_gpu(device))
+        base = Segment(searcher, stored.rows, manifest.columns, manifest.skipped)
+        index = cls(base, stored.space, manifest.settings)
+        index._origin = Path(folder).resolve(), manifest
+        return index
+
+    def save(
+        self,
+        folder: StrPath,
+        *,
+        adding: Corpus = (),
+        column: str | None = None,
+        group_by: str | None = None,
+        kind: Kind | None = None,
+        device: str = "auto",
+        dtype: str = "auto",
+        progress: Progress | None = None,
+    ) -> None:
+        """Replace the index in `folder` in one step, and read from there from now on.
+
+        No row is embedded again. `adding` streams more rows in as `add` would, but resumably.
+        """
+        folder, old = Path(folder), self.settings
+        settings = Settings(kind or old.kind, group_by or old.group_by, old.source)
+        structures.check_kind(settings.kind)
+        with storage.writing(folder):
+            origin = self._origin
+            if origin and origin[0] == folder.resolve() and Manifest.read(folder) != origin[1]:
+                raise StealthError(
+                    f"The index in {folder} has changed since it was opened. Open it again."
+                )
+            more = self._new_rows(adding, column)
+            _write(folder, self, more, self.space, settings, device, dtype, progress)
+            vars(self).update(vars(Index.load(folder, space=self.space, device=device)))
+
+    def copy(self) -> "Index":
+        """A copy to add to or remove from. It shares all storage, so it costs nothing."""
+        return copy.copy(self)
+
+    def add(
+        self,
+        corpus: Corpus,
+        *,
+        column: str | None = None,
+        device: str = "auto",
+        dtype: str = "auto",
+        progress: Progress | None = None,
+    ) -> list[str]:
+        """Embed more rows and return their ids. A row that is already there is left out.
+
+        If another row has its id, a new row gets that id with `~2`, `~3` and so on.
+        """
+        records = self._new_rows(corpus, column)
+        new = embed_records(records, self.space, device=device, dtype=dtype, progress=progress)
+        held = [self._added.rows[position] for position in range(len(self._added))]
+        added = Segment.in_memory([(self._added.vectors, held), *new], self.space.dim)
+        self._added = added
+        return [added.rows[position].id for position in range(len(held), len(added))]
+
+    def remove(self, values: str | Iterable[str], *, column: str = "id") -> int:
+        """Remove the rows whose id, text or other `column` is one of `values`. Returns how many."""
+        choices = ["id", "text", *self.columns]
+        if column not in choices:
+            raise StealthError(
+                f"The index has no column {column!r}. Choose from: {', '.join(choices)}."
+            )
+        wanted = {values} if isinstance(values, str) else set(values)
+        found = {place for place in self._positions() if _cell(self[place], column) in wanted}
+        if len(found) == len(self):
+            raise StealthError("That would leave the index empty. Build a new one instead.")
+        self._removed |= found
+        return len(found)
+
+    def search(self, vectors: np.ndarray, k: int) -> list[list[Hit]]:
+        """The `k` nearest entries to each of `vectors` [queries, dim], best first.
+
+        Of an entry's aliases only the nearest is returned. A NaN or zero query gets no hits.
+        """
+        queries = _unit_rows(vectors, self.space.dim)
+        hits: list[list[Hit]] = [[] for _ in queries]
+        pending = np.flatnonzero(np.isfinite(queries).all(1))
+        depth = k if self.settings.group_by is None else 3 * k
+        while True:
+            for query, *found in zip(pending, *self.nearest(queries[pending], depth), strict=True):
+                hits[query] = self._distinct(*found, k=k)
+            pending = pending[[len(hits[query]) < k for query in pending]]
+            if depth >= len(self) or not len(pending):
+                return hits
+            depth *= 4
+
+    def nearest(self, vectors: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Cosines and positions [queries, min(k, len(self))], aliases and all; -inf, -1 if none."""
+        if k < 1:
+            raise UsageError("The number of candidates must be at least 1.")
+        queries = _unit_rows(vectors, self.space.dim)
+        usable = np.isfinite(queries).all(1, keepdims=True)
+        queries = np.where(usable, queries, np.float32(self.space.dim**-0.5))
+        scores, positions = self._base.searcher.nearest(queries, k + len(self._removed))
+        if len(self._added):
+            more_scores, more = self._added.searcher.nearest(queries, k + len(self._removed))
+            scores = np.hstack([scores, more_scores])
+            positions = np.hstack([positions, more + len(self._base)])
+        kept = usable & ~np.isin(positions, list(self._removed))
+        scores, positions = np.where(kept, scores, -np.inf), np.where(kept, positions, -1)
+        return keep_best(scores, positions, min(k, len(self)))
+
+    def vectors(self, positions: Sequence[int] | np.ndarray | None = None) -> np.ndarray:
+        """A copy [rows, dim] of the vectors at `positions`, or of all of them in corpus order."""
+        places = np.asarray(list(self._positions()) if positions is None else positions, np.int64)
+        in_base = places < len(self._base)
+        vectors = np.empty((len(places), self.space.dim), np.float32)
+        vectors[in_base] = self._base.vectors[places[in_base]]
+        vectors[~in_base] = self._added.vectors[places[~in_base] - len(self._base)]
+        return vectors
+
+    @property
+    def columns(self) -> list[str]:
+        """The corpus's columns besides the id and the text."""
+        return list(dict.fromkeys(self._base.columns + self._added.columns))
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash that changes whenever the answers could."""
+        if self._origin and not self._removed and not len(self._added):
+            return self._origin[1].fingerprint
+        digest = hashlib.sha256(f"{self.space.fingerprint} {self.kind} {self.settings}".encode())
+        for position in self._positions():
+            digest.update(storage.row_line(self[position]) + self.vectors([position]).tobytes())
+        return digest.hexdigest()
+
+    @property
+    def kind(self) -> Kind:
+        return self._base.searcher.kind
+
+    @property
+    def backend(self) -> str:
+        return self._base.searcher.backend
+
+    @property
+    def skipped(self) -> int:
+        """Rows that the latest build and `add` left out because their text has no pieces."""
+        return self._base.skipped + self._added.skipped
+
+    def __len__(self) -> int:
+        return len(self._base) + len(self._added) - len(self._removed)
+
+    def __getitem__(self, position: int) -> Record:
+        if position < 0 or position in self._removed:
+            raise IndexError(position)
+        if position < len(self._base):
+            return self._base.rows[position]
+        return self._added.rows[position - len(self._base)]
+
+    def __iter__(self) -> Iterator[Record]:
+        return (self[position] for position in self._positions())
+
+    def __repr__(self) -> str:
+        return f"<Index of {len(self):,} rows, {self.kind}>"
+
+    def _positions(self) -> Iterator[int]:
+        everything = range(len(self._base) + len(self._added))
+        return (position for position in everything if position not in self._removed)
+
+    def _distinct(self, scores: np.ndarray, positions: np.ndarray, k: int) -> list[Hit]:
+        entries: dict[str | int, Hit] = {}
+        for score, position in zip(scores.tolist(), positions.tolist(), strict=True):
+            if position < 0 or len(entries) == k:
+                break
+            record = self[position]
+            group = self.settings.group_by and record.fields.get(self.settings.group_by)
+            entries.setdefault(group or position, Hit(record, score, position))
+        return list(entries.values())
+
+    def _new_rows(self, corpus: Corpus, column: str | None) -> Iterator[Record]:
+        for record in as_records(corpus, column, len(self._base) + len(self._added) + 1):
+            for free in chain([record.id], (f"{record.id}~{number}" for number in count(2))):
+                holders = self._rows_with_id(free)
+                if not holders:
+                    yield replace(record, id=free)
+                if not holders or replace(record, id=free) in holders:
+                    break
+
+    def _rows_with_id(self, row_id: str) -> list[Record]:
+        added = [len(self._base) + place for place in self._added.positions_by_id.get(row_id, [])]
+        positions = self._base.positions_by_id.get(row_id, []) + added
+        return [self[position] for position in positions if position not in self._removed]
+
+
+def _write(
+    folder: Path,
+    held: Index | None,
+    records: Iterable[Record],
+    space: Space,
+    settings: Settings,
+    device: str,
+    dtype: str,
+    progress: Progress | None,
+) -> None:
+    """Write the rows of `held`, and then embed and write `records`."""
+    copied: Iterable[storage.Batch] = ()
+    start = None
+    if held is not None:
+        parts = chunks(held._positions(), _COPIED_ROWS)
+        copied = ((held.vectors(part), [held[place] for place in part]) for part in parts)
+        searcher = held._base.searcher
+        # Removal renumbers the rows, and HNSW cannot drop one, so the structure is built again.
+        if searcher.structure is not None and not held._removed:
+            start = searcher.kind, structures.clone(searcher.structure)
+    job = f"{space.fingerprint} {resolve_runtime(device, dtype).dtype}".encode()
+    with resumable(folder / _UNFINISHED, job) as checkpoints:
+        new = embed_records(
+            records, space, device=device, dtype=dtype, checkpoints=checkpoints, progress=progress
+        )
+        batches = chain(copied, new)
+        storage.write_index(folder, batches, space, settings, start=start, progress=progress)
+
+
+def _settings_for(corpus: Corpus, kind: Kind, group_by: str | None) -> Settings:
+    if isinstance(corpus, str) and corpus in BUILTIN_CORPORA:
+        return Settings(kind, group_by or "code", f"{corpus} ({icd10_release()})")
+    source = Path(corpus).name if isinstance(corpus, str | os.PathLike) else None
+    return Settings(kind, group_by, source)
+
+
+def _unit_rows(vectors: np.ndarray, dim: int) -> np.ndarray:
+    vectors = np.ascontiguousarray(vectors, np.float32)
+    if vectors.ndim != 2 or vectors.shape[1] != dim:
+        raise StealthError(
+            f"Vectors of shape {vectors.shape} are not in the index's embedding space. "
+            f"Give rows of {dim} numbers."
+        )
+    with np.errstate(invalid="ignore"):
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def _cell(record: Record, column: str) -> str | None:
+    return {**record.fields, "id": record.id, "text": record.text}.get(column)
+
+
+def _gpu(device: str) -> bool:
+    return resolve_runtime(device).device.type == "cuda"

@@ -1,0 +1,125 @@
+"""Nearest rows of one block of vectors. Whatever finds the shortlist, scores are exact cosines."""
+
+from functools import cached_property
+
+import numpy as np
+
+from stealth_model.retrieval.backend import faiss_gpu_count, faiss_obstacle, load_faiss
+from stealth_model.retrieval.structures import Kind, Structure, shortlist
+
+_QUERIES_AT_ONCE = 256
+_ROWS_AT_ONCE = 32_768  # with the line above, a 32 MiB table of scores
+_SPARE = 8  # rounding in a matrix product can swap rows that are nearly tied
+_FAISS_QUERIES = 4  # FAISS scans 3x as fast as NumPy for one query, and 3x as slowly for many
+_GPU_MOST_NEIGHBOURS = 2048
+_STRIPE = 32
+
+
+class Searcher:
+    def __init__(
+        self,
+        vectors: np.ndarray,
+        kind: Kind = "flat",
+        structure: Structure | None = None,
+        *,
+        gpu: bool = False,
+    ) -> None:
+        """`vectors` [rows, dim] are unit float32 rows, in memory or mapped from disk."""
+        self.vectors = vectors
+        self.kind = kind
+        self.structure = structure
+        self._wants_gpu = gpu
+        self._has_faiss = faiss_obstacle() is None
+
+    @property
+    def backend(self) -> str:
+        """What does the search, and why, if that is not the best that there could be."""
+        if self._on_gpu is not None:
+            return "exact search by FAISS on the GPU"
+        if not self._has_faiss:
+            return f"exact search by NumPy on the CPU ({faiss_obstacle()})"
+        search = "exact" if self.structure is None else self.kind
+        if not self._wants_gpu:
+            return f"{search} search on the CPU"
+        why = "the vectors do not fit on the GPU" if faiss_gpu_count() else "FAISS sees no GPU"
+        return f"{search} search on the CPU ({why})"
+
+    def nearest(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Scores and positions, each [queries, min(k, rows)]; -inf and -1 where none was found."""
+        k = min(k, len(self.vectors))
+        scores = np.empty((len(queries), k), np.float32)
+        positions = np.empty((len(queries), k), np.int64)
+        for start in range(0, len(queries), _QUERIES_AT_ONCE):
+            part = slice(start, start + _QUERIES_AT_ONCE)
+            found = self._shortlist(queries[part], min(k + _SPARE, len(self.vectors)))
+            scores[part], positions[part] = keep_best(self._score(queries[part], found), found, k)
+        return scores, positions
+
+    def _shortlist(self, queries: np.ndarray, k: int) -> np.ndarray:
+        if self._on_gpu is not None and k <= _GPU_MOST_NEIGHBOURS:
+            return self._on_gpu.search(queries, k)[1]
+        # A structure reaches only part of the corpus, so it cannot serve a request for much of it.
+        if self.structure is not None and k * 16 <= len(self.vectors):
+            return shortlist(self.structure, queries, k)
+        if self._has_faiss and len(queries) <= _FAISS_QUERIES:
+            faiss = load_faiss()
+            return faiss.knn(queries, self.vectors, k, faiss.METRIC_INNER_PRODUCT)[1]
+        return _scan(queries, self.vectors, k)
+
+    def _score(self, queries: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """One dot product a pair, so that a score does not depend on the rest of its batch."""
+        pairs = zip(queries, positions, strict=True)
+        scores = np.stack(
+            [np.einsum("kd,d->k", self.vectors[rows], query) for query, rows in pairs]
+        )
+        return np.where(positions < 0, -np.inf, scores.clip(-1, 1))
+
+    @cached_property
+    def _on_gpu(self) -> Structure | None:
+        """All vectors on the GPU, whatever the kind: a million take 1 GiB, and lose no recall."""
+        if not (self._wants_gpu and faiss_gpu_count()):
+            return None
+        faiss = load_faiss()
+        try:
+            flat = faiss.GpuIndexFlatIP(faiss.StandardGpuResources(), self.vectors.shape[1])
+            flat.add(self.vectors)
+        except RuntimeError:  # how FAISS reports that it ran out of GPU memory
+            return None
+        return flat
+
+
+def keep_best(scores: np.ndarray, positions: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The `k` highest scores in each row, best first. The earlier position wins a tie."""
+    order = np.lexsort((positions, -scores))[:, :k]
+    return np.take_along_axis(scores, order, 1), np.take_along_axis(positions, order, 1)
+
+
+def _scan(queries: np.ndarray, vectors: np.ndarray, k: int) -> np.ndarray:
+    scores = np.empty((len(queries), 0), np.float32)
+    positions = np.empty((len(queries), 0), np.int64)
+    for start in range(0, len(vectors), _ROWS_AT_ONCE):
+        block = queries @ vectors[start : start + _ROWS_AT_ONCE].T
+        columns = _top_columns(block, k)
+        scores, positions = keep_best(
+            np.hstack([scores, np.take_along_axis(block, columns, 1)]),
+            np.hstack([positions, columns + start]),
+            k,
+        )
+    return positions
+
+
+def _top_columns(scores: np.ndarray, k: int) -> np.ndarray:
+    """The columns of each row's `k` highest scores, in no order.
+
+    They lie in the `k` stripes with the highest maxima, and maxima cost far less than a partition.
+    """
+    rows, width = scores.shape
+    stripes = width // _STRIPE
+    if stripes <= k:
+        return np.argpartition(scores, -min(k, width))[:, -k:]
+    maxima = scores[:, : stripes * _STRIPE].reshape(rows, _STRIPE, stripes).max(1)
+    best = np.argpartition(maxima, -k)[:, -k:, None] + stripes * np.arange(_STRIPE)
+    leftover = np.tile(np.arange(stripes * _STRIPE, width), (rows, 1))
+    columns = np.hstack([best.reshape(rows, -1), leftover])
+    chosen = np.argpartition(np.take_along_axis(scores, columns, 1), -k)[:, -k:]
+    return np.take_along_axis(columns, chosen, 1)
