@@ -1,0 +1,58 @@
+"""The embedding half of decrypt-then-embed: sentence-transformers on plaintext strings."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from stealth_model.encoder.runtime import resolve_runtime
+from stealth_model.encoder.space import Space
+
+
+class PlaintextEmbedder:
+    """`g` as sentence-transformers computes it, with `space`'s windows and projection."""
+
+    def __init__(self, space: Space, *, device: str = "auto", dtype: str = "auto") -> None:
+        from sentence_transformers import SentenceTransformer
+        from transformers.utils.logging import disable_progress_bar
+
+        disable_progress_bar()
+        runtime = resolve_runtime(device, dtype)
+        self.space = space
+        self.model = SentenceTransformer(str(space.reference.folder), device=str(runtime.device))
+        self.model.to(runtime.dtype).eval()
+        self.model.tokenizer.split_special_tokens = True  # a literal "[SEP]" is just text
+
+    def embed(self, texts: Sequence[str], batch_size: int = 32) -> np.ndarray:
+        """`[texts, dim]` unit rows."""
+        window = self.space.reference.window
+        vectors = torch.empty(len(texts), len(self.space.projection))
+        short = []
+        for index, text in enumerate(texts):
+            ids = self._pieces(text) if len(text.encode()) > window else []
+            if len(ids) > window:
+                parts = [ids[start : start + window] for start in range(0, len(ids), window)]
+                vectors[index] = torch.stack([len(p) * self._window(p) for p in parts]).sum(0)
+            else:
+                short.append(index)
+        if short:
+            encoded = self.model.encode(
+                [texts[index] for index in short],
+                batch_size=batch_size,
+                convert_to_tensor=True,
+                show_progress_bar=False,
+            )
+            vectors[short] = encoded.float().cpu()
+        return self.space.project(vectors).numpy()
+
+    def _pieces(self, text: str) -> list[int]:
+        return self.model.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+
+    @torch.no_grad()
+    def _window(self, pieces: list[int]) -> Tensor:
+        opening, closing = self.space.reference.marker_ids
+        ids = torch.tensor([[opening, *pieces, closing]], device=self.model.device)
+        output = self.model({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
+        return F.normalize(output["sentence_embedding"][0].float(), dim=0).cpu()

@@ -1,0 +1,141 @@
+"""The encoder `f`: backbone, multi-key aggregation (Eq. 5) and projection (Eq. 6)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Self, get_args
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from stealth_model.crypto import DAMAGED, Keyed, Unlocked
+from stealth_model.crypto.ciphers import xor
+from stealth_model.encoder.backbone import Backbone, chunks
+from stealth_model.encoder.config import EncoderConfig
+from stealth_model.encoder.lexicon import Lookup, Pieces
+from stealth_model.encoder.pooling import VariantAggregation
+from stealth_model.encoder.readers import Tokens
+from stealth_model.encoder.runtime import Runtime
+from stealth_model.encoder.space import Space
+from stealth_model.errors import StealthError, UsageError
+
+NOTHING_TO_READ = "The text is empty or has nothing that the model reads. Send a text with words."
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """The network's outputs. All rows have unit length."""
+
+    messages: Tensor
+    """`[messages, dim]`"""
+    variants: Tensor
+    """`[sequences, dim]` each variant on its own."""
+    states: Tensor | None
+    """`[tokens, width]` the last layer's output, not normalised, if it was asked for."""
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    vectors: np.ndarray = field(repr=False)
+    """`[messages, dim]` unit rows, and NaN for each message in `errors`."""
+    errors: dict[int, str]
+    pieces: Pieces | None
+    """One sequence a message, from the lexicon presets."""
+
+
+class Encoder(nn.Module):
+    """Ciphertext and keystream in, a unit vector of `space` out. Presets differ only in config."""
+
+    def __init__(self, config: EncoderConfig, space: Space) -> None:
+        super().__init__()
+        self.config = config
+        self.space = space
+        self.runtime = Runtime(torch.device("cpu"), torch.float32)
+        lexicon = config.reader == "lexicon"
+        self.backbone = Backbone(config, space.reference if lexicon else None)
+        # All variants cancel to the same pieces, so the lexicon presets read only the first.
+        self.aggregation = None if lexicon else VariantAggregation(config.width)
+        self.projection = nn.Linear(self.backbone.output_width, space.dim)
+        if lexicon:
+            state = {"weight": space.projection.T, "bias": torch.zeros(space.dim)}
+            self.projection.load_state_dict(state)
+
+    def use(self, runtime: Runtime) -> Self:
+        """Move to `runtime` for inference. Only the transformer runs in its precision."""
+        self.runtime = runtime
+        self.to(runtime.device).backbone.transformer.to(runtime.dtype)
+        return self.eval()
+
+    def count_parameters(self) -> int:
+        """Not counting frozen tables, which come from the reference."""
+        return sum(parameter.numel() for parameter in self.parameters())
+
+    def read(self, messages: Sequence[Unlocked], lookup: Lookup) -> Tokens:
+        """The network's input. Unlike `embed`, this refuses no message."""
+        limit = 1 if self.aggregation is None else None
+        per_message = [message.variants[:limit] for message in messages]
+        variants = [variant for some in per_message for variant in some]
+        padded = [m.padded for m, some in zip(messages, per_message, strict=True) for _ in some]
+        key_encoder = self.backbone.key_encoder
+        return Tokens(
+            pieces=self.backbone.reader.read(variants, padded, lookup),
+            per_message=[len(some) for some in per_message],
+            padded=any(padded),
+            key_bits=None if key_encoder is None else key_encoder.read(variants),
+        )
+
+    def forward(self, tokens: Tokens, lookup: Lookup, *, keep_states: bool = False) -> Encoded:
+        pooled = self.backbone(tokens, lookup, keep_states=keep_states)
+        with torch.autocast(pooled.sequences.device.type, enabled=False):
+            messages = variants = self._project(pooled.sequences)
+            if self.aggregation is not None:
+                messages = self._project(self.aggregation(pooled.sequences, tokens.per_message))
+        return Encoded(messages, variants, pooled.states)
+
+    @torch.no_grad()
+    def embed(self, messages: Sequence[Unlocked], lookup: Lookup = "scan") -> Embeddings:
+        """Embed any number of messages. One that cannot be read gets an error, not a vector."""
+        if lookup not in get_args(Lookup):
+            raise UsageError(f"Unknown lookup {lookup!r}. Use scan or table.")
+        vectors = np.full((len(messages), self.space.dim), np.nan, np.float32)
+        errors: dict[int, str] = {}
+        pieces = []
+        for chunk in chunks([sum(len(v.wire) for v in m.variants) for m in messages]):
+            tokens = self.read(messages[chunk], lookup)
+            pieces.append(tokens.pieces)
+            vectors[chunk] = self(tokens, lookup).messages.cpu().numpy()
+            starts = accumulate(tokens.per_message[:-1], initial=0)
+            for index, start in enumerate(starts, chunk.start):
+                first, *others = messages[index].variants
+                agree = all(_same_text(first, other) for other in others)
+                if not (agree and tokens.pieces.valid[start]):
+                    errors[index] = DAMAGED
+                elif not tokens.pieces.slots[start]:
+                    errors[index] = NOTHING_TO_READ
+        if np.isnan(np.delete(vectors, [*errors], 0)).any():
+            raise StealthError("The model's output is not finite. Use --dtype float32.")
+        vectors[[*errors]] = np.nan
+        return Embeddings(vectors, errors, _join(pieces) if self.aggregation is None else None)
+
+    def _project(self, vectors: Tensor) -> Tensor:
+        return F.normalize(self.projection(vectors), dim=1)
+
+
+def _same_text(one: Keyed, other: Keyed) -> bool:
+    """Two texts are equal just when their ciphertexts differ as their keystreams do."""
+    return len(one.ciphertext) == len(other.ciphertext) and (
+        xor(one.ciphertext, other.ciphertext) == xor(one.keystream, other.keystream)
+    )
+
+
+def _join(parts: list[Pieces]) -> Pieces | None:
+    if not parts:
+        return None
+    return Pieces(
+        ids=torch.cat([part.ids for part in parts]),
+        slots=[slots for part in parts for slots in part.slots],
+        counts=torch.cat([part.counts for part in parts]),
+        valid=[valid for part in parts for valid in part.valid],
+    )

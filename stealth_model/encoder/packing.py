@@ -1,0 +1,120 @@
+"""Cut sequences into windows, and lay windows end to end so that no work is spent on padding.
+
+Every shape and index here comes from `slots`, which are public. The true counts are secret for
+padded envelopes, so they are only ever compared and multiplied.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Window(NamedTuple):
+    size: int
+    """Rows that it takes in a batch: its slots, its markers and any rounding."""
+    sequence: int
+    offset: int
+    """Of its first token within its sequence."""
+    start: int
+    """Of its first token within all the sequences, end to end."""
+    slots: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a packed `[rows, width]` tensor divides into windows."""
+
+    groups: list[tuple[int, int]]
+    """(windows, size) for each run of equal-sized windows."""
+    lengths: Tensor | None
+    """`[windows]` rows in use, or None where all are."""
+    secret: bool = False
+    """Whether `lengths` must not show, which rules out kernels that skip padding."""
+
+    def split_rows(self, packed: Tensor) -> list[Tensor]:
+        """`[rows, ...]` -> one `[windows, size, ...]` view a group."""
+        parts = packed.split([windows * size for windows, size in self.groups])
+        return [part.unflatten(0, group) for part, group in zip(parts, self.groups, strict=True)]
+
+    def split_windows(self, values: Tensor | None) -> Sequence[Tensor | None]:
+        """`[windows, ...]` -> one view a group."""
+        if values is None:
+            return [None] * len(self.groups)
+        return values.split([windows for windows, _ in self.groups])
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Windows packed for one pass through the transformer."""
+
+    layout: Layout
+    sequences: Tensor
+    """`[windows]` the sequence that each belongs to."""
+    counts: Tensor
+    """`[windows]` its tokens, without markers. Secret when padded."""
+    positions: Tensor
+    """`[rows]` each row's place in its window. Place 0 is the opening marker."""
+    sources: Tensor
+    """`[rows]` the token that each row takes, or a neighbour for rows that take none."""
+    holds_token: Tensor
+    """`[rows]` whether the row is one of its window's slots."""
+    closes: Tensor
+    """`[rows]` whether the row follows its window's last token. Secret when padded."""
+
+
+def batches(
+    slots: Sequence[int],
+    counts: Tensor,
+    *,
+    padded: bool,
+    window: int,
+    markers: int,
+    multiple: int,
+    max_rows: int,
+) -> Iterator[Batch]:
+    """Pack all windows of all sequences, shortest first, about `max_rows` at a time.
+
+    Rounding sizes up to a `multiple` trades a little padding for fewer attention calls.
+    """
+    windows, start = [], 0
+    for sequence, total in enumerate(slots):
+        for offset in range(0, total, window):
+            taken = min(window, total - offset)
+            size = min(-(-(taken + markers) // multiple) * multiple, window + markers)
+            windows.append(Window(size, sequence, offset, start + offset, taken))
+        start += total
+
+    chosen: list[Window] = []
+    rows = 0
+    for candidate in sorted(windows):
+        if chosen and rows + candidate.size > max_rows:
+            yield _pack(chosen, counts, markers, padded)
+            chosen, rows = [], 0
+        chosen.append(candidate)
+        rows += candidate.size
+    if chosen:
+        yield _pack(chosen, counts, markers, padded)
+
+
+def _pack(windows: list[Window], counts: Tensor, markers: int, padded: bool) -> Batch:
+    device = counts.device
+    sizes, sequences, offsets, starts, slots = torch.tensor(windows, device=device).unbind(1)
+    rows = sum(window.size for window in windows)
+    owners = torch.repeat_interleave(sizes, output_size=rows)
+    positions = torch.arange(rows, device=device) - (sizes.cumsum(0) - sizes)[owners]
+    in_use = torch.minimum((counts[sequences] - offsets).clamp(min=0), slots)
+    groups = [(len(list(run)), size) for size, run in groupby(window.size for window in windows)]
+    masked = padded or any(window.size > window.slots + markers for window in windows)
+    return Batch(
+        layout=Layout(groups, in_use + markers if masked else None, secret=padded),
+        sequences=sequences,
+        counts=in_use,
+        positions=positions,
+        sources=starts[owners] + torch.minimum(positions, slots[owners]).clamp(min=1) - 1,
+        holds_token=(positions >= 1) & (positions <= slots[owners]),
+        closes=positions == in_use[owners] + 1,
+    )

@@ -1,0 +1,145 @@
+"""Readers turn variants into tokens, and tokens into the transformer's input rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from stealth_model.crypto import PAD_BYTE, Keyed
+from stealth_model.encoder.config import EncoderConfig
+from stealth_model.encoder.lexicon import Lexicon, Lookup, Pieces, PieceTable, utf8
+from stealth_model.encoder.lexicon.reader import _widen as widen
+from stealth_model.encoder.packing import Batch
+from stealth_model.encoder.reference import Reference
+from stealth_model.errors import StealthError
+
+BYTE_VALUES = 256
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """What the network is given: one sequence of pieces or bytes for each variant read."""
+
+    pieces: Pieces
+    per_message: list[int]
+    """How many sequences each message has."""
+    padded: bool = False
+    key_bits: Tensor | None = field(default=None, repr=False)
+    """`[sequences, key_bits]`"""
+
+
+class LexiconReader(nn.Module):
+    """The reference's word pieces, with its embeddings frozen."""
+
+    markers = 2
+    positions: Tensor
+    marker_rows: Tensor
+
+    def __init__(self, reference: Reference) -> None:
+        super().__init__()
+        weights = reference.weights
+        marker_rows = weights["pieces"][list(reference.marker_ids)]
+        self.lexicon = Lexicon.from_tokenizer(reference.tokenizer_file)
+        self.table = PieceTable(weights["pieces"])
+        # Every piece of a single sentence has the first token type.
+        token_type = weights["token_types"][0] if "token_types" in weights else 0
+        self.register_buffer("positions", weights["positions"] + token_type, persistent=False)
+        self.register_buffer("marker_rows", marker_rows, persistent=False)
+
+    def read(self, variants: Sequence[Keyed], padded: Sequence[bool], lookup: Lookup) -> Pieces:
+        ciphertexts = [variant.ciphertext for variant in variants]
+        keystreams = [variant.keystream for variant in variants]
+        return self.lexicon.read(ciphertexts, keystreams, padded, lookup)
+
+    def fetch(self, ids: Tensor, lookup: Lookup) -> Tensor:
+        return self.table(ids, lookup)
+
+    def place(self, rows: Tensor, batch: Batch) -> Tensor:
+        """Token rows `[tokens, width]` -> the batch's `[rows, width]`, with [CLS] and [SEP]."""
+        opening, closing = self.marker_rows
+        rows = torch.where(batch.closes[:, None], closing, rows.index_select(0, batch.sources))
+        rows = torch.where(batch.positions[:, None] == 0, opening, rows)
+        return rows + self.positions.index_select(0, batch.positions)
+
+
+class ByteReader(nn.Module):
+    """Bytes with the keystream cancelled, which is what lets the paper's network learn."""
+
+    markers = 1
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        scale = config.width**-0.5
+        self.bytes = nn.Parameter(torch.empty(BYTE_VALUES, config.width))
+        nn.init.xavier_uniform_(self.bytes)  # Eq. 2
+        self.positions = nn.Parameter(scale * torch.randn(config.window + 1, config.width))
+        self.opening = nn.Parameter(scale * torch.randn(config.width))
+
+    def read(self, variants: Sequence[Keyed], padded: Sequence[bool], lookup: Lookup) -> Pieces:
+        device = self.bytes.device
+        slots = [len(variant.ciphertext) for variant in variants]
+        sizes = torch.tensor(slots, device=device)
+        octets = widen([variant.ciphertext for variant in variants], b" ", device)
+        octets = octets ^ widen([variant.keystream for variant in variants], b"\0", device)
+
+        # A space follows each text, so that no character can span two of them.
+        owners = torch.repeat_interleave(sizes + 1)
+        is_space = owners != F.pad(owners[1:], (0, 1), value=-1)
+        filler = (octets == PAD_BYTE) & torch.tensor(padded, device=device)[owners]
+        trailing = filler & (filler | is_space).roll(-1)
+        faults = ~(utf8.decode(octets)[1] | trailing)
+        none = torch.zeros_like(sizes)
+        counts = sizes - none.index_add(0, owners, filler.long())
+        valid = none.index_add(0, owners, faults.long()) == 0
+        return Pieces(octets[~is_space], slots, counts, valid.tolist())
+
+    def fetch(self, ids: Tensor, lookup: Lookup) -> Tensor:
+        if lookup == "table":
+            return F.embedding(ids, self.bytes)
+        one_hot = ids[:, None] == torch.arange(BYTE_VALUES, device=ids.device)
+        return one_hot.to(self.bytes.dtype) @ self.bytes
+
+    def place(self, rows: Tensor, batch: Batch) -> Tensor:
+        """Token rows `[tokens, width]` -> the batch's `[rows, width]`, with the CLS token."""
+        rows = rows.index_select(0, batch.sources)
+        rows = torch.where(batch.positions[:, None] == 0, self.opening, rows)
+        return rows + self.positions.index_select(0, batch.positions)
+
+
+class WireReader(ByteReader):
+    """Nonce, ciphertext and tag as they were sent: the paper's input. It uses no keystream."""
+
+    def read(self, variants: Sequence[Keyed], padded: Sequence[bool], lookup: Lookup) -> Pieces:
+        device = self.bytes.device
+        wires = [variant.wire if variant.ciphertext else b"" for variant in variants]
+        slots = [len(wire) for wire in wires]
+        octets = torch.tensor(list(b"".join(wires)), dtype=torch.int64, device=device)
+        return Pieces(octets, slots, torch.tensor(slots, device=device), [True] * len(wires))
+
+
+class KeyEncoder(nn.Module):
+    """Eq. 3: a message key's bits -> one vector that every layer's key terms are made from."""
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.key_bytes = config.key_bits // 8
+        self.hidden = nn.Linear(config.key_bits, config.width // 2)
+        self.out = nn.Linear(config.width // 2, config.width)
+
+    def read(self, variants: Sequence[Keyed]) -> Tensor:
+        """-> `[variants, key_bits]`. A shorter key is followed by zeros."""
+        longest = max(len(variant.key) for variant in variants)
+        if longest > self.key_bytes:
+            raise StealthError(
+                f"This model reads keys of up to {8 * self.key_bytes} bits, not {8 * longest}. "
+                "Use another scheme or model, or train with a larger model.key_bits."
+            )
+        keys = bytearray().join(variant.key.ljust(self.key_bytes, b"\0") for variant in variants)
+        octets = torch.frombuffer(keys, dtype=torch.uint8).view(len(variants), -1, 1)
+        bits = (octets >> torch.arange(7, -1, -1, dtype=torch.uint8)) & 1
+        return bits.flatten(1).to(self.hidden.weight)
+
+    def forward(self, bits: Tensor) -> Tensor:
+        return F.relu(self.out(F.relu(self.hidden(bits))))

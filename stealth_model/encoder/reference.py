@@ -1,0 +1,201 @@
+"""A BERT-family sentence encoder's files, translated to this package's terms."""
+
+import hashlib
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, cast
+
+import torch
+from torch import Tensor, nn
+
+from stealth_model.encoder.hub import model_folder, read_json, read_tensors
+from stealth_model.errors import StealthError
+from stealth_model.files import write_text
+from stealth_model.locations import cache_dir
+
+Pooling = Literal["mean", "cls", "max"]
+
+DEFAULT_REFERENCE = "sentence-transformers/all-MiniLM-L6-v2"
+FAMILIES = ("bert", "distilbert", "electra", "mpnet")
+
+_POOLING_FLAGS = {"mean_tokens": "mean", "cls_token": "cls", "max_tokens": "max"}
+_RENAMES = [
+    (rf"^({'|'.join(FAMILIES)})\.", ""),
+    (r"\.gamma$", ".weight"),
+    (r"\.beta$", ".bias"),
+    (r"^embeddings\.word_embeddings\.weight", "pieces"),
+    (r"^embeddings\.position_embeddings\.weight", "positions"),
+    (r"^embeddings\.token_type_embeddings\.weight", "token_types"),
+    (r"^embeddings\.LayerNorm", "norm"),
+    (r"^encoder\.relative_attention_bias\.weight", "distance_bias.table"),
+    (r"^(encoder|transformer)\.layer", "layers"),
+    (r"attention\.(self\.|attn\.)?(q|k|v)(uery|ey|alue|_lin)?\.", r"\2."),
+    (r"attention\.(output\.dense|out_lin|attn\.o)", "attention_out"),
+    (r"attention\.(output\.)?LayerNorm|sa_layer_norm", "attention_norm"),
+    (r"intermediate\.dense|ffn\.lin1", "up"),
+    (r"output\.dense|ffn\.lin2", "down"),
+    (r"output\.LayerNorm|output_layer_norm", "feedforward_norm"),
+]
+
+
+class Reference:
+    """The plaintext encoder that defines `g`, named by folder or hub id."""
+
+    def __init__(self, name: str = DEFAULT_REFERENCE) -> None:
+        self.folder = model_folder(name)
+        self.name = str(self.folder.resolve()) if Path(name).is_dir() else name
+        config = read_json(self.folder / "config.json")
+        self.family: str = config.get("model_type", "unknown")
+        if self.family not in FAMILIES:
+            raise self._unsupported(f"its architecture is {self.family}")
+        if config.get("hidden_act", config.get("activation")) != "gelu":
+            raise self._unsupported("its activation is not GELU")
+        if config.get("position_embedding_type", "absolute") != "absolute":
+            raise self._unsupported("its positions are not absolute")
+        if not (self.folder / "model.safetensors").is_file():
+            raise self._unsupported("it has no model.safetensors, and pickles are never loaded")
+
+        self.layers: int = config.get("num_hidden_layers") or config["n_layers"]
+        self.width: int = config.get("hidden_size") or config["dim"]
+        self.heads: int = config.get("num_attention_heads") or config["n_heads"]
+        self.feedforward: int = config.get("intermediate_size") or config["hidden_dim"]
+        self.norm_eps: float = config.get("layer_norm_eps", 1e-12)
+        if config.get("embedding_size", self.width) != self.width:
+            raise self._unsupported("its embeddings are narrower than its layers")
+
+        # MPNet numbers positions from 2.
+        self._first_position = 2 if self.family == "mpnet" else 0
+        self._tokenizer_config = self._optional_json("tokenizer_config.json", {})
+        longest = self._optional_json("sentence_bert_config.json", {}).get("max_seq_length")
+        longest = longest or self._tokenizer_config.get("model_max_length", float("inf"))
+        longest = min(longest, config["max_position_embeddings"] - self._first_position)
+        self.window: int = int(longest) - 2  # less [CLS] and [SEP]
+
+        self._modules: dict[str, list[Path]] = {}
+        for module in self._optional_json("modules.json", []):
+            kind = module["type"].rpartition(".")[2]
+            if kind not in ("Transformer", "Pooling", "Dense", "Normalize"):
+                raise self._unsupported(f"it has a {kind} module")
+            self._modules.setdefault(kind, []).append(self.folder / module["path"])
+        self.pooling = self._read_pooling()
+
+    @cached_property
+    def tokenizer_file(self) -> Path:
+        """Its tokenizer.json. Older models have only a vocabulary, from which one is made."""
+        if (self.folder / "tokenizer.json").is_file():
+            return self.folder / "tokenizer.json"
+        if not (self.folder / "vocab.txt").is_file():
+            raise self._unsupported("it has neither tokenizer.json nor vocab.txt")
+
+        from tokenizers import BertWordPieceTokenizer
+
+        content = BertWordPieceTokenizer(
+            str(self.folder / "vocab.txt"),
+            lowercase=self._tokenizer_config.get("do_lower_case", True),
+            strip_accents=self._tokenizer_config.get("strip_accents"),
+            handle_chinese_chars=self._tokenizer_config.get("tokenize_chinese_chars", True),
+        ).to_str()
+        path = cache_dir() / "tokenizers" / f"{hashlib.sha256(content.encode()).hexdigest()}.json"
+        write_text(path, content)
+        return path
+
+    @cached_property
+    def vocabulary(self) -> dict[str, int]:
+        model = read_json(self.tokenizer_file)["model"]
+        if model.get("type", "WordPiece") != "WordPiece":
+            raise self._unsupported(f"its tokenizer is {model['type']}")
+        return model["vocab"]
+
+    @property
+    def marker_ids(self) -> tuple[int, int]:
+        """The pieces that open and close a window."""
+        opening, closing = ("<s>", "</s>") if self.family == "mpnet" else ("[CLS]", "[SEP]")
+        if opening not in self.vocabulary or closing not in self.vocabulary:
+            raise self._unsupported(f"its vocabulary lacks {opening} or {closing}")
+        return self.vocabulary[opening], self.vocabulary[closing]
+
+    @cached_property
+    def weights(self) -> dict[str, Tensor]:
+        """Its tensors in fp32, under `Transformer`'s names, with Q, K and V fused."""
+        weights = {}
+        for name, tensor in read_tensors(self.folder / "model.safetensors").items():
+            for pattern, replacement in _RENAMES:
+                name = re.sub(pattern, replacement, name)
+            if tensor.is_floating_point():
+                weights[name] = tensor.float()
+        try:
+            for layer in range(self.layers):
+                for kind in ("weight", "bias"):
+                    parts = [weights.pop(f"layers.{layer}.{part}.{kind}") for part in "qkv"]
+                    weights[f"layers.{layer}.qkv.{kind}"] = torch.cat(parts)
+            weights["positions"] = weights["positions"][self._first_position :]
+        except KeyError as missing:
+            raise self._unsupported(f"its weights lack {missing}") from None
+        return weights
+
+    def transformer_state(self, layers: tuple[int, ...]) -> dict[str, Tensor]:
+        """A state dict for a `Transformer` made of the chosen layers."""
+        if not set(layers) <= set(range(self.layers)):
+            raise StealthError(f"{self.name} has layers 0 to {self.layers - 1}. Choose from those.")
+        shared = ("norm.", "distance_bias.")
+        state = {name: tensor for name, tensor in self.weights.items() if name.startswith(shared)}
+        for new, old in enumerate(layers):
+            prefix = f"layers.{old}."
+            for name, tensor in self.weights.items():
+                if name.startswith(prefix):
+                    state[f"layers.{new}.{name.removeprefix(prefix)}"] = tensor
+        return state
+
+    def head(self) -> nn.Sequential:
+        """The dense layers that some sentence encoders apply after pooling. Most have none."""
+        head = nn.Sequential()
+        for folder in self._modules.get("Dense", []):
+            config = read_json(folder / "config.json")
+            activation = config["activation_function"].rpartition(".")[2]
+            if activation not in ("Tanh", "Identity"):
+                raise self._unsupported(f"its dense layer uses {activation}")
+            linear = nn.Linear(config["in_features"], config["out_features"], config["bias"])
+            state = read_tensors(folder / "model.safetensors")
+            linear.load_state_dict({name.removeprefix("linear."): state[name] for name in state})
+            head.extend([linear, nn.Tanh() if activation == "Tanh" else nn.Identity()])
+        return head
+
+    @cached_property
+    def output_width(self) -> int:
+        dense = self._modules.get("Dense")
+        return read_json(dense[-1] / "config.json")["out_features"] if dense else self.width
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of all that decides its embeddings. Saving the model again leaves it the same."""
+        digest = hashlib.sha256(f"{self.pooling} {self.heads} {self.window}".encode())
+        digest.update("\n".join(sorted(self.vocabulary, key=self.vocabulary.__getitem__)).encode())
+        for name, tensor in sorted({**self.weights, **self.head().state_dict()}.items()):
+            if not name.startswith("pooler."):  # unused, and dropped by some tools
+                digest.update(name.encode())
+                digest.update(tensor.contiguous().numpy().data)
+        return digest.hexdigest()
+
+    def _read_pooling(self) -> Pooling:
+        if "Pooling" not in self._modules:
+            return "mean"  # what sentence-transformers gives a bare model
+        config = read_json(self._modules["Pooling"][0] / "config.json")
+        modes = config.get("pooling_mode") or [
+            _POOLING_FLAGS.get(flag.removeprefix("pooling_mode_"), flag)
+            for flag, chosen in config.items()
+            if flag.startswith("pooling_mode_") and chosen
+        ]
+        mode = modes if isinstance(modes, str) else "+".join(modes)
+        if mode not in _POOLING_FLAGS.values():
+            raise self._unsupported(f"its pooling is {mode}")
+        return cast(Pooling, mode)
+
+    def _optional_json(self, name: str, default: Any) -> Any:
+        return read_json(self.folder / name) if (self.folder / name).is_file() else default
+
+    def _unsupported(self, cause: str) -> StealthError:
+        return StealthError(
+            f"{self.name} cannot be the reference: {cause}. "
+            f"Use a BERT-family WordPiece sentence encoder, such as {DEFAULT_REFERENCE}."
+        )

@@ -1,0 +1,44 @@
+"""Choose a device and a precision."""
+
+from dataclasses import dataclass
+
+import torch
+
+from stealth_model.errors import StealthError, UsageError
+
+_DTYPES = {
+    "float32": torch.float32,
+    "float16": torch.float16,
+    "bfloat16": torch.bfloat16,
+    "fp32": torch.float32,
+    "fp16": torch.float16,
+    "bf16": torch.bfloat16,
+}
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    dtype: torch.dtype
+
+    def __str__(self) -> str:
+        card = f" ({torch.cuda.get_device_name(self.device)})" if self.device.type == "cuda" else ""
+        return f"device {self.device}{card}, dtype {str(self.dtype).removeprefix('torch.')}"
+
+
+def resolve_runtime(device: str = "auto", dtype: str = "auto") -> Runtime:
+    """`auto` is float16 on CUDA where there is a GPU, and otherwise float32 on the CPU."""
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, number = device.partition(":")
+    if kind not in ("cpu", "cuda") or (":" in device and not number.isdecimal()):
+        raise UsageError(f"Unknown device {device!r}. Use auto, cpu, cuda or cuda:N.")
+    if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
+        raise StealthError(
+            f"Device {device} is not available. Use --device cpu, or see `stealth doctor`."
+        )
+    if dtype == "auto":
+        dtype = "float16" if kind == "cuda" else "float32"
+    if dtype not in _DTYPES:
+        raise UsageError(f"Unknown dtype {dtype!r}. Use auto, float32, float16 or bfloat16.")
+    return Runtime(torch.device(device), _DTYPES[dtype])

@@ -1,0 +1,120 @@
+"""The key-attentive transformer (Eq. 4), on packed rows."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from stealth_kernels import key_attention
+from stealth_kernels.backends import Backend
+from stealth_model.encoder.config import EncoderConfig
+from stealth_model.encoder.packing import Layout
+
+
+class DistanceBias(nn.Module):
+    """MPNet's learned attention bias: one value a head for each bucket of signed distance."""
+
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        self.table = nn.Parameter(torch.zeros(32, heads))
+
+    def forward(self, size: int) -> Tensor:
+        """-> `[heads, size, size]`. Distances under 8 are exact; the rest are log-spaced to 128."""
+        places = torch.arange(size, device=self.table.device)
+        ahead = places[None, :] - places[:, None]
+        distance = ahead.abs()
+        far = 8 + (torch.log(distance.clamp(min=8) / 8) / math.log(128 / 8) * 8).long()
+        buckets = 16 * (ahead > 0) + torch.where(distance < 8, distance, far.clamp(max=15))
+        return self.table[buckets].permute(2, 0, 1)
+
+
+class Layer(nn.Module):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.heads = config.heads
+        self.pre_norm = config.pre_norm
+        self.qkv = nn.Linear(config.width, 3 * config.width)
+        self.key_terms = (
+            nn.Linear(config.width, 2 * config.width, bias=False) if config.key_bits else None
+        )
+        self.attention_out = nn.Linear(config.width, config.width)
+        self.attention_norm = nn.LayerNorm(config.width, config.norm_eps)
+        self.up = nn.Linear(config.width, config.feedforward)
+        self.down = nn.Linear(config.feedforward, config.width)
+        self.feedforward_norm = nn.LayerNorm(config.width, config.norm_eps)
+
+    def forward(
+        self, hidden: Tensor, layout: Layout, keys: Tensor | None, bias: Tensor | None
+    ) -> Tensor:
+        if self.pre_norm:
+            hidden = hidden + self._attend(self.attention_norm(hidden), layout, keys, bias)
+            return hidden + self._feed_forward(self.feedforward_norm(hidden))
+        hidden = self.attention_norm(hidden + self._attend(hidden, layout, keys, bias))
+        return self.feedforward_norm(hidden + self._feed_forward(hidden))
+
+    def _feed_forward(self, hidden: Tensor) -> Tensor:
+        return self.down(F.gelu(self.up(hidden)))
+
+    def _attend(
+        self, hidden: Tensor, layout: Layout, keys: Tensor | None, bias: Tensor | None
+    ) -> Tensor:
+        terms = None
+        if self.key_terms is not None:
+            terms = self.key_terms(keys).unflatten(1, (2, self.heads, -1))
+        groups = zip(
+            layout.split_rows(self.qkv(hidden).unflatten(1, (3, self.heads, -1))),
+            layout.split_windows(terms),
+            layout.split_windows(layout.lengths),
+            strict=True,
+        )
+        mixed = []
+        for qkv, term, lengths in groups:
+            q, k, v = (part.transpose(1, 2) for part in qkv.unbind(2))
+            if bias is None:
+                key_k, key_v = (None, None) if term is None else term.unbind(1)
+                backend: Backend = "torch" if layout.secret else "auto"
+                heads = key_attention(q, k, v, key_k, key_v, lengths, backend)
+            else:
+                heads = _biased_attention(q, k, v, bias, lengths)
+            mixed.append(heads.transpose(1, 2).reshape(-1, hidden.shape[1]))
+        return self.attention_out(torch.cat(mixed))
+
+
+class Transformer(nn.Module):
+    def __init__(self, config: EncoderConfig, distance_bias: bool = False) -> None:
+        super().__init__()
+        self.pre_norm = config.pre_norm
+        self.checkpointing = False
+        self.distance_bias = DistanceBias(config.heads) if distance_bias else None
+        self.layers = nn.ModuleList(Layer(config) for _ in range(config.layers))
+        # BERT normalises what enters the stack; a pre-norm stack normalises what leaves it.
+        self.norm = nn.LayerNorm(config.width, config.norm_eps)
+
+    def forward(self, hidden: Tensor, layout: Layout, keys: Tensor | None = None) -> Tensor:
+        """hidden `[rows, width]`, keys `[windows, width]` (Eq. 3's output) -> `[rows, width]`."""
+        dtype = self.norm.weight.dtype
+        hidden = hidden.to(dtype) if self.pre_norm else self.norm(hidden.to(dtype))
+        keys = None if keys is None else keys.to(dtype)
+        bias = None
+        if self.distance_bias is not None:
+            bias = self.distance_bias(max(size for _, size in layout.groups))
+        for layer in self.layers:
+            if self.checkpointing and torch.is_grad_enabled():
+                hidden = checkpoint(layer, hidden, layout, keys, bias, use_reentrant=False)
+            else:
+                hidden = layer(hidden, layout, keys, bias)
+        return self.norm(hidden) if self.pre_norm else hidden
+
+
+def _biased_attention(
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor, lengths: Tensor | None
+) -> Tensor:
+    """The fused kernel takes no bias on the scores, so MPNet references use torch's attention."""
+    size = q.shape[2]
+    bias = bias[None, :, :size, :size].to(q.dtype)
+    if lengths is not None:
+        unused = torch.arange(size, device=q.device) >= lengths[:, None]
+        bias = torch.where(unused[:, None, None, :], -math.inf, bias)
+    return F.scaled_dot_product_attention(q, k, v, attn_mask=bias)
