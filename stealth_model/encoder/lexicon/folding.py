@@ -4,16 +4,18 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 from tokenizers.normalizers import NFD, BertNormalizer
 from tokenizers.pre_tokenizers import BertPreTokenizer
 
 _FENCE = "0"  # folds to itself, nothing else folds to it, and no mark is reordered across it
-_CHUNK = 0x2000
+_CHUNKS = 256
 
 
 @dataclass(frozen=True)
 class Folding:
-    changed: dict[str, str]  # only the characters that do not fold to themselves
+    dropped: frozenset[str]
+    changed: dict[str, str]  # the other characters that do not fold to themselves, except for
     ideographs: dict[str, str]  # those that fold to one character between two spaces
     spaces: frozenset[str]
     punctuation: frozenset[str]
@@ -24,24 +26,30 @@ def probe_folding(
     clean_text: bool, handle_chinese_chars: bool, strip_accents: bool, lowercase: bool
 ) -> Folding:
     normaliser = BertNormalizer(clean_text, handle_chinese_chars, strip_accents, lowercase)
-    splitter = BertPreTokenizer()
-    changed, ideographs = {}, {}
-    spaces: set[str] = set()
-    punctuation: set[str] = set()
-    for characters in _every_character():
-        fenced = _FENCE.join(["", *characters, ""])
+    dropped, changed, ideographs = set(), {}, {}
+    for fenced in _every_character():
         folded = normaliser.normalize_str(fenced)
         if folded != fenced:
-            for character, result in zip(characters, folded.split(_FENCE)[1:-1], strict=True):
-                if len(result) == 3 and result[0] == result[2] == " ":
+            for character, result in zip(fenced[1::2], folded.split(_FENCE)[1:-1], strict=True):
+                if not result:
+                    dropped.add(character)
+                elif len(result) == 3 and result[0] == result[2] == " ":
                     ideographs[character] = result[1]
                 elif result != character:
                     changed[character] = result
-        words = [word for word, _ in splitter.pre_tokenize_str(fenced)]
+    return Folding(frozenset(dropped), changed, ideographs, *_spaces_and_punctuation())
+
+
+@functools.cache
+def _spaces_and_punctuation() -> tuple[frozenset[str], frozenset[str]]:
+    spaces: set[str] = set()
+    punctuation: set[str] = set()
+    for fenced in _every_character():
+        words = [word for word, _ in BertPreTokenizer().pre_tokenize_str(fenced)]
         if words != [fenced]:
-            spaces |= set(characters).difference(*words)
+            spaces |= set(fenced).difference(*words)
             punctuation |= {word for word in words if len(word) == 1} - {_FENCE}
-    return Folding(changed, ideographs, frozenset(spaces), frozenset(punctuation))
+    return frozenset(spaces), frozenset(punctuation)
 
 
 def reorderable(characters: set[str]) -> bool:
@@ -56,7 +64,10 @@ def reorderable(characters: set[str]) -> bool:
     return any(order(first + second) != first + second for first in marks for second in marks)
 
 
-def _every_character() -> Iterator[list[str]]:
-    for start, stop in (0, 0xD800), (0xE000, 0x110000):
-        for low in range(start, stop, _CHUNK):
-            yield [c for c in map(chr, range(low, min(low + _CHUNK, stop))) if c != _FENCE]
+def _every_character() -> Iterator[str]:
+    """All of Unicode in chunks, with a fence on each side of every character."""
+    points = np.r_[: ord(_FENCE), ord(_FENCE) + 1 : 0xD800, 0xE000:0x110000]
+    for chunk in np.array_split(points, _CHUNKS):
+        fenced = np.full(2 * len(chunk) + 1, ord(_FENCE), dtype="<u4")
+        fenced[1::2] = chunk
+        yield fenced.tobytes().decode("utf-32-le")

@@ -95,7 +95,7 @@ class Lexicon(nn.Module):
         owners = torch.repeat_interleave(sizes)
         origins = firsts[owners]
 
-        octets = _widen(ciphertexts, b" ", device) ^ _widen(keystreams, b"\0", device)
+        octets = widen(ciphertexts, b" ", device) ^ widen(keystreams, b"\0", device)
         labels, formed = utf8.decode(octets)
         filler = (octets == _PAD_BYTE) & is_padded[owners]
         at_end = torch.arange(len(octets), device=device) + 1 == lasts[owners]
@@ -161,12 +161,18 @@ def _groups(sizes: list[int]) -> Iterator[slice]:
         yield slice(start, len(sizes))
 
 
-def _widen(buffers: Sequence[Buffer], separator: bytes, device: torch.device) -> Tensor:
-    """Widening comes before cancelling, so the text never lies in memory as a byte string."""
+def widen(buffers: Sequence[Buffer], separator: bytes, device: torch.device) -> Tensor:
+    """All the bytes as int64, with `separator` after each buffer.
+
+    Widening comes before cancelling, so the text never lies in memory as a byte string.
+    """
     joined = torch.frombuffer(bytearray(separator).join([*buffers, b""]), dtype=torch.uint8)
     wide = joined.to(device, torch.int64)
     joined.zero_()
     return wide
+
+
+_widen = widen
 
 
 def _totals(flags: Tensor, lasts: Tensor) -> Tensor:

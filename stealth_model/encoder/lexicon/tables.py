@@ -109,7 +109,7 @@ def _build(spec: dict[str, Any]) -> tuple[Layout, dict[str, Tensor]]:
     )
     vocabulary: dict[str, int] = model["vocab"]
     known = set("".join(vocabulary)) - folding.spaces
-    if strips and reorderable({c for c in known if folding.changed.get(c) != ""}):
+    if strips and reorderable(known - folding.dropped):
         raise StealthError(f"The vocabulary has spacing marks that get reordered. {_ADVICE}")
 
     ideographs = set(folding.ideographs.values())
@@ -127,9 +127,9 @@ def _build(spec: dict[str, Any]) -> tuple[Layout, dict[str, Tensor]]:
 
     symbols = letters | dict.fromkeys(folding.spaces, SPACE)
     symbols |= {c: solos.get(c, first_solo) for c in folding.punctuation}
-    folds = {c: [symbol] for c, symbol in symbols.items()}
-    folds |= {c: [symbols.get(f, STRANGER) for f in to] for c, to in folding.changed.items()}
-    folds |= {c: [solos.get(to, first_solo)] for c, to in folding.ideographs.items()}
+    firsts = symbols | dict.fromkeys(folding.dropped, NOTHING)
+    firsts |= {c: solos.get(to, first_solo) for c, to in folding.ideographs.items()}
+    folds = {c: [symbols.get(f, STRANGER) for f in to] for c, to in folding.changed.items()}
 
     entries = {(False, (symbol,)): vocabulary[c] for c, symbol in solos.items()}
     prefix = model["continuing_subword_prefix"]
@@ -138,18 +138,21 @@ def _build(spec: dict[str, Any]) -> tuple[Layout, dict[str, Tensor]]:
         for continues, text in readings[: 1 + piece.startswith(prefix)]:
             if 0 < len(text) <= layout.longest_word and plain.issuperset(text):
                 entries[continues, tuple(letters[c] for c in text)] = piece_id
-    return layout, _fold_table(folds) | _match_table(entries, layout)
+    return layout, _fold_table(firsts, folds) | _match_table(entries, layout)
 
 
-def _fold_table(folds: dict[str, list[int]]) -> dict[str, Tensor]:
-    """The nth byte of a character carries the nth symbol that it folds to."""
-    dense = np.full((4, 1 << POINT_BITS), NOTHING, dtype=np.int32)
+def _fold_table(firsts: dict[str, int], folds: dict[str, list[int]]) -> dict[str, Tensor]:
+    """The nth byte of a character carries the nth symbol that it folds to.
+
+    `folds` overrides `firsts`, which has the characters that need only their first byte.
+    """
+    dense = np.zeros((4, 1 << POINT_BITS), dtype=np.int32)
     dense[0] = STRANGER
+    dense[0, list(map(ord, firsts))] = list(firsts.values())
     for character, symbols in folds.items():
         if len(symbols) > len(character.encode()):
             raise StealthError(f"The tokenizer expands U+{ord(character):04X} too far. {_ADVICE}")
-        for place, symbol in enumerate(symbols or [NOTHING]):
-            dense[place, ord(character)] = symbol
+        dense[: len(symbols), ord(character)] = symbols
     flat = dense.ravel()
     keys = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
     return {"fold_keys": torch.tensor(keys)[None], "fold_values": torch.tensor(flat[keys]).long()}
