@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from stealth_model.crypto import PAD_BYTE, Keyed
 from stealth_model.encoder.config import EncoderConfig
 from stealth_model.encoder.lexicon import Lexicon, Lookup, Pieces, PieceTable, utf8
-from stealth_model.encoder.lexicon.reader import _widen as widen
+from stealth_model.encoder.lexicon.reader import widen
 from stealth_model.encoder.packing import Batch
 from stealth_model.encoder.reference import Reference
 from stealth_model.errors import StealthError

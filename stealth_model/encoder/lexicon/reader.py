@@ -172,9 +172,6 @@ def widen(buffers: Sequence[Buffer], separator: bytes, device: torch.device) -> 
     return wide
 
 
-_widen = widen
-
-
 def _totals(flags: Tensor, lasts: Tensor) -> Tensor:
     running = flags.cumsum(0)[lasts]
     return running - shifted(running, 1)
