@@ -20,8 +20,7 @@ def builtin_index(
     device: str = "auto",
 ) -> Index:
     """The index of `icd10`, `icd10-billable` or `icd10-categories`, in float32 on any device."""
-    if name not in BUILTIN_CORPORA:
-        raise UsageError(f"No built-in corpus {name!r}. Choose from {', '.join(BUILTIN_CORPORA)}.")
+    check_builtin(name)
     space = space or Space.default()
     folder = builtin_folder(name, space)
     with suppress(StealthError):  # a cache that is missing or damaged is simply built again
@@ -32,6 +31,12 @@ def builtin_index(
         return Index.build(
             name, out=folder, space=space, device=device, dtype="float32", progress=progress
         )
+
+
+def check_builtin(name: str) -> str:
+    if name not in BUILTIN_CORPORA:
+        raise UsageError(f"No built-in corpus {name!r}. Choose from {', '.join(BUILTIN_CORPORA)}.")
+    return name
 
 
 def builtin_folder(name: str, space: Space) -> Path:

@@ -19,9 +19,11 @@ Corpus = StrPath | Iterable[Record] | Iterable[str]
 CHUNK_ROWS = 512
 
 
-def as_records(corpus: Corpus, column: str | None = None, first_id: int = 1) -> Iterator[Record]:
+def as_records(
+    corpus: Corpus, column: str | None = None, id_column: str | None = None, first_id: int = 1
+) -> Iterator[Record]:
     if isinstance(corpus, str | os.PathLike):
-        yield from load_records(corpus, column=column)
+        yield from load_records(corpus, column=column, id_column=id_column)
         return
     for number, row in enumerate(corpus, first_id):
         if not isinstance(row, Record | str):

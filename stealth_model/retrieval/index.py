@@ -58,6 +58,7 @@ class Index:
         *,
         out: StrPath | None = None,
         column: str | None = None,
+        id_column: str | None = None,
         group_by: str | None = None,
         kind: Kind = "auto",
         space: Space | None = None,
@@ -75,7 +76,7 @@ class Index:
         if space and reference:
             raise UsageError("A space already has a reference. Give only one of the two.")
         settings = _settings_for(corpus, kind, group_by)
-        records = as_records(corpus, column)
+        records = as_records(corpus, column, id_column)
         head = list(islice(records, _SAMPLE_ROWS))
         storage.check_corpus(len(head), columns_of(head), settings.group_by)
         space, records = space or space_for(reference, head), chain(head, records)
@@ -121,6 +122,7 @@ class Index:
         *,
         adding: Corpus = (),
         column: str | None = None,
+        id_column: str | None = None,
         group_by: str | None = None,
         kind: Kind | None = None,
         device: str = "auto",
@@ -140,7 +142,7 @@ class Index:
                 raise StealthError(
                     f"The index in {folder} has changed since it was opened. Open it again."
                 )
-            more = self._new_rows(adding, column)
+            more = self._new_rows(adding, column, id_column)
             _write(folder, self, more, self.space, settings, device, dtype, progress)
             vars(self).update(vars(Index.load(folder, space=self.space, device=device)))
 
@@ -153,6 +155,7 @@ class Index:
         corpus: Corpus,
         *,
         column: str | None = None,
+        id_column: str | None = None,
         device: str = "auto",
         dtype: str = "auto",
         progress: Progress | None = None,
@@ -161,7 +164,7 @@ class Index:
 
         If another row has its id, a new row gets that id with `~2`, `~3` and so on.
         """
-        records = self._new_rows(corpus, column)
+        records = self._new_rows(corpus, column, id_column)
         new = embed_records(records, self.space, device=device, dtype=dtype, progress=progress)
         held = [self._added.rows[position] for position in range(len(self._added))]
         added = Segment.in_memory([(self._added.vectors, held), *new], self.space.dim)
@@ -282,8 +285,11 @@ class Index:
             entries.setdefault(group or position, Hit(record, score, position))
         return list(entries.values())
 
-    def _new_rows(self, corpus: Corpus, column: str | None) -> Iterator[Record]:
-        for record in as_records(corpus, column, len(self._base) + len(self._added) + 1):
+    def _new_rows(
+        self, corpus: Corpus, column: str | None, id_column: str | None
+    ) -> Iterator[Record]:
+        first_id = len(self._base) + len(self._added) + 1
+        for record in as_records(corpus, column, id_column, first_id):
             for free in chain([record.id], (f"{record.id}~{number}" for number in count(2))):
                 holders = self._rows_with_id(free)
                 if not holders:

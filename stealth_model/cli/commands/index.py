@@ -21,6 +21,7 @@ def index(
         typer.Argument(help="A file, - for standard input, icd10 or icd10-billable."),
     ] = None,
     column: Annotated[str | None, typer.Option(help="The column that holds the text.")] = None,
+    id_column: Annotated[str | None, typer.Option(help="The column of row ids.")] = None,
     group_by: Annotated[
         str | None,
         typer.Option(metavar="COLUMN", help="Rows with the same value here are one candidate."),
@@ -53,7 +54,9 @@ def index(
 
     note(f"Running on {resolve_runtime(device, dtype)}.")
     cached = (
-        corpus in BUILTIN_CORPORA and not (reference or column) and dtype in ("auto", "float32")
+        corpus in BUILTIN_CORPORA
+        and not (reference or column or id_column)
+        and dtype in ("auto", "float32")
     )
     with progress_bar("Indexing") as progress:
         if corpus is not None and not add and not cached:
@@ -61,6 +64,7 @@ def index(
                 corpus,
                 out=out,
                 column=column,
+                id_column=id_column,
                 group_by=group_by,
                 kind=kind or "auto",
                 reference=reference,
@@ -82,6 +86,7 @@ def index(
                 out,
                 adding=corpus if corpus and add else (),
                 column=column,
+                id_column=id_column,
                 group_by=group_by,
                 kind=kind,
                 device=device,

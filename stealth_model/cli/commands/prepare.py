@@ -24,12 +24,13 @@ def prepare(
     """Fetch the models and build the built-in index, so that nothing later needs the network."""
     from stealth_model.encoder import resolve_runtime
     from stealth_model.pipeline.preparing import fetch_models
-    from stealth_model.retrieval import builtin_index
+    from stealth_model.retrieval.builtin import builtin_index, check_builtin
 
+    corpora = [check_builtin(name) for name in corpus or ["icd10"]]
     note(f"Running on {resolve_runtime(device, 'float32')}.")
     for name in fetch_models(model, reference):
         note(f"{name} is ready.")
-    for name in corpus or ["icd10"]:
+    for name in corpora:
         with progress_bar(f"Indexing {name}") as progress:
             index = builtin_index(name, progress, device=device)
         note(f"The index of {index.settings.source} is ready: {len(index):,} rows.")
