@@ -1,0 +1,122 @@
+"""Every backend of the scan against the obvious Python, which does leak."""
+
+import bisect
+import random
+import sys
+
+import pytest
+import torch
+
+from stealth_kernels import BackendUnavailableError, scan, scan_native
+from tests.kernels.offline import assert_fit_for, compile_launches
+
+
+@pytest.fixture(params=["torch", "native", "triton"])
+def backend(request):
+    if request.param == "triton":
+        request.getfixturevalue("triton")
+    return request.param
+
+
+@pytest.fixture
+def on(backend, device):
+    """Makes a tensor where the backend runs."""
+    return lambda data: torch.as_tensor(data, device="cpu" if backend == "native" else device)
+
+
+@pytest.mark.parametrize(
+    ("words", "size", "count"), [(1, 1, 1), (1, 5, 3), (2, 30, 131), (3, 1100, 64)]
+)
+def test_search(backend, on, words, size, count):
+    rng = random.Random(size)
+    digits = [0, 1, 2, 3, 4, 5, 1 << 31, 1 << 32, 1 << 33, (1 << 61) - 1, 1 << scan.KEY_BITS]
+    draws = [tuple(rng.choices(digits, k=words)) for _ in range(size + count)]
+    keys, queries = sorted(set(draws[:size])), draws[size:]
+    values = [rng.randrange(1 - (1 << 30), 1 << 30) for _ in keys]
+    found = scan.search(on(keys).T, on(values), on(queries).T, backend)
+    assert found.tolist() == [[0, *values][bisect.bisect(keys, query)] for query in queries]
+
+
+@pytest.mark.parametrize(("count", "longest"), [(1, 1), (7, 20), (700, 5), (450, 33)])
+def test_walk(backend, on, count, longest):
+    rng = random.Random(count)
+    strides = rng.choices([0, 1, 2, 3, 5], [1, 9, 9, 4, 2], k=count)
+    starts, expected = [], []
+    while len(starts) < count:
+        word = range(len(starts), min(len(starts) + rng.randint(1, longest), count))
+        landing = word.start
+        for place in word:
+            starts.append(place == word.start)
+            expected.append(place == landing)
+            landing += strides[place] * expected[-1]
+    assert scan.walk(on(starts), on(strides), longest, backend).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("size", "width", "count", "dtype"),
+    [
+        (1, 1, 1, torch.float32),
+        (9, 16, 0, torch.float32),
+        (37, 5, 130, torch.float16),
+        (300, 48, 3, torch.float32),
+        (257, 70, 65, torch.bfloat16),
+    ],
+)
+def test_fetch(backend, on, size, width, count, dtype):
+    generator = torch.Generator().manual_seed(size)
+    table = on(torch.randn(size, width, generator=generator).to(dtype))
+    ids = on(torch.randint(size, (count,), generator=generator))
+    ids[-1:] = size - 1
+    assert torch.equal(scan.fetch(table, ids, backend), table[ids])
+
+
+@pytest.mark.parametrize("spread", [1, 40, 4096, 9001])
+def test_routed_requests_never_collide(spread):
+    """From all ids equal to all distinct, over several passes, blocks and column tiles."""
+    generator = torch.Generator().manual_seed(spread)
+    table = torch.randn(9001, 48, generator=generator)
+    ids = 9000 - torch.randperm(9001, generator=generator)[:4500] % spread
+    assert torch.equal(scan.fetch(table, ids, "native"), table[ids])
+
+
+def test_compact():
+    rng = random.Random(0)
+    stretches = [rng.choices([0, 0, 4, 7, 9], k=size) for size in (1, 64, 2, 65, 30)]
+    stretches.append([0] * 64 + [5])
+    values, origins, expected = [], [], []
+    for stretch in stretches:
+        origins += [len(values)] * len(stretch)
+        values += stretch
+        expected += sorted(stretch, key=lambda value: value == 0)
+    assert scan.compact(torch.tensor(values), torch.tensor(origins), 65).tolist() == expected
+
+
+def test_without_llvmlite_auto_falls_back_and_native_says_why(monkeypatch):
+    ids = torch.tensor([1])
+    assert scan.choose_backend("auto", ids) == "native"
+    monkeypatch.setitem(sys.modules, "stealth_kernels.scan_ir", None)
+    monkeypatch.setattr(scan_native, "library", scan_native.library.__wrapped__)
+    assert scan.choose_backend("auto", ids) == "torch"
+    with pytest.raises(BackendUnavailableError, match="llvmlite is not installed"):
+        scan.fetch(torch.eye(2), ids, "native")
+
+
+def test_compiled_loops_refuse_narrower_integers():
+    with pytest.raises(ValueError, match="int64"):
+        scan.walk(torch.tensor([True]), torch.tensor([1], dtype=torch.int32), 1, "native")
+
+
+def bert_sized_scan():
+    places = torch.zeros(3, 5001, dtype=torch.int64)
+    for words in 1, 3:
+        scan.search(places[:words], places[0], places[:words], "triton")
+    scan.walk(places[0] == 0, places[0], 100, "triton")
+    scan.fetch(torch.empty(30522, 384), places[0], "triton")
+
+
+@pytest.mark.parametrize("architecture", [80, 90])
+def test_kernels_compile(triton, architecture):
+    launches = compile_launches(bert_sized_scan, architecture)
+    assert len(launches) == 4
+    assert launches[-1].products
+    assert_fit_for(architecture, launches)
