@@ -9,8 +9,9 @@ from typing import Annotated
 import typer
 
 from stealth_model.cli.console import note, progress_bar
+from stealth_model.cli.messages import refuse_to_overwrite
 from stealth_model.crypto import SCHEMES, BadEnvelope, Envelope, get_scheme, write_envelopes
-from stealth_model.errors import StealthError, UsageError
+from stealth_model.errors import StealthError
 
 SchemeOption = Annotated[str, typer.Option("--scheme", help=f"One of {', '.join(SCHEMES)}.")]
 OutOption = Annotated[
@@ -35,10 +36,9 @@ def note_caution(scheme: str) -> None:
 
 def write_and_report(source: Path, out: Path, rows: Iterator[Envelope | BadEnvelope]) -> None:
     """Write every row, then exit with status 1 if any was refused."""
-    if out.is_file() and source.is_file() and out.samefile(source):
-        raise UsageError(f"--out would replace the input, {source}. Choose another name.")
+    refuse_to_overwrite(out, source)
     if (first := next(rows, None)) is None:
-        raise StealthError(f"{source} has no rows. Give a file with at least one.")
+        raise StealthError("The input has no rows. Give a file with at least one.")
     counts: Counter[str] = Counter()
     refusals: list[str] = []
 
@@ -57,7 +57,7 @@ def write_and_report(source: Path, out: Path, rows: Iterator[Envelope | BadEnvel
     write_envelopes(out, counted())
     for refusal in refusals:
         note(f"error: {refusal}")
-    summary = f"Envelopes written to {out}: {counts['written']:,}."
+    summary = f"Envelopes written: {counts['written']:,}."
     if counts["refused"]:
         note(f"{summary} Rows refused, each kept as an error line: {counts['refused']:,}.")
         raise typer.Exit(1)

@@ -1,7 +1,7 @@
 """Every call into the cipher libraries.
 
 PyCryptodome runs all the schemes. Where `cryptography` has the same mode at the same sizes, it
-runs instead: its set-up costs microseconds, and it can open OCB into a buffer that we can wipe.
+runs instead, because its set-up costs a small fraction as much.
 """
 
 from dataclasses import dataclass
@@ -112,11 +112,13 @@ def _forward_keystream(scheme: Scheme, key: bytes, variant: Variant) -> bytearra
     if scheme.name == "aes-siv":
         counter = int.from_bytes(variant.tag) & _SIV_COUNTER_MASK
         cipher = AES.new(key[len(key) // 2 :], AES.MODE_CTR, nonce=b"", initial_value=counter)
-    elif scheme.authenticated:
-        cipher = _aead(scheme, key, nonce, len(variant.tag), None)
-    else:
-        cipher = _cipher(scheme, key, nonce)
-    return bytearray(cipher.encrypt(bytes(size)))
+        return bytearray(cipher.encrypt(bytes(size)))
+    if scheme.authenticated:
+        return bytearray(_aead(scheme, key, nonce, len(variant.tag), None).encrypt(bytes(size)))
+    try:
+        return bytearray(_cipher(scheme, key, nonce).encrypt(bytes(size)))
+    except (ValueError, OverflowError):  # an imported counter can start too near its end
+        raise StealthError(DAMAGED) from None
 
 
 def _block_mask(scheme: Scheme, key: bytes, variant: Variant, *, checked: bool) -> bytearray:

@@ -1,5 +1,6 @@
 """The envelope: one encrypted message as one line of JSON."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,8 @@ SALT_BYTES = 16
 CHECK_BYTES = 16
 
 _FORMAT = "stealth-envelope"
+_HEAD = re.compile(r'\{"format":"stealth-envelope","version":\d+,"id":"(?:[^"\\]|\\.)*"')
+_HEAD_SIZE = 16 * MAX_ID_CHARACTERS
 _MALFORMED = "The envelope is malformed or cut short ({}). Copy or encrypt it again."
 
 
@@ -77,7 +80,7 @@ def is_valid_id(value: object) -> bool:
 def parse_envelope(line: str | bytes) -> Envelope | BadEnvelope:
     document = _documents.parse(line)
     if document is None:
-        return BadEnvelope(None, _MALFORMED.format("it is not a JSON object"))
+        return BadEnvelope(_id_of_cut_line(line), _MALFORMED.format("it is not a JSON object"))
     if document.get("format") != _FORMAT:
         return BadEnvelope(
             None, "This is not an envelope. Make envelopes with `stealth encrypt` or `import`."
@@ -100,6 +103,13 @@ def check_shape(envelope: Envelope) -> None:
     """Refuse whatever the cipher libraries would refuse less clearly."""
     if fault := _fault(envelope):
         raise StealthError(_MALFORMED.format(fault))
+
+
+def _id_of_cut_line(line: str | bytes) -> str | None:
+    start = line[:_HEAD_SIZE]
+    found = _HEAD.match(start if isinstance(start, str) else start.decode(errors="replace"))
+    head = _documents.parse(found[0] + "}") if found else None
+    return head["id"] if head and is_valid_id(head["id"]) else None
 
 
 def _fault(envelope: Envelope) -> str | None:

@@ -64,7 +64,7 @@ def import_envelopes(
         if encoding == "auto":
             encoding = guess_encoding(record.text for record in sample)
         aad_encoding = settings.aad_encoding or encoding
-        id_column = table.find(settings.id_column or "id")
+        id_column = table.find(settings.id_column or "id") or ""
         for record in chain(sample, records):
             # A row's id is often its associated data, or the name of its key.
             cells = {**record.fields, id_column: record.id}

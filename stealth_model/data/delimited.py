@@ -20,6 +20,8 @@ def delimited_table(name: str, lines: Iterator[str], wanted: str | None) -> Tabl
     # The limit is global to the module, and its default is too small for a long text.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     head = list(islice(lines, SAMPLE_ROWS))
+    if head and head[0].startswith("```"):
+        raise StealthError(f"{name} starts with a Markdown code fence. Delete both ``` lines.")
     if head and (stated := re.match(r"sep=(.)\s*$", head[0], re.IGNORECASE)):
         separator, head[0] = stated[1], "\n"
         if separator not in SEPARATORS + ":^~":

@@ -79,7 +79,7 @@ def _parse(content: str, place: str) -> object:
         return _DECODER.decode(content)
     except (ValueError, RecursionError):
         raise StealthError(
-            f"{place} is not valid JSON. Write one whole object a line, with nothing after it."
+            f"{place} is not valid JSON. Write an object a line, with no comma or comment between."
         ) from None
 
 

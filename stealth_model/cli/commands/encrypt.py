@@ -12,6 +12,7 @@ from stealth_model.cli.envelope_output import (
     note_caution,
     write_and_report,
 )
+from stealth_model.cli.options import MaxBytesOption
 from stealth_model.crypto import (
     DEFAULT_SCHEME,
     MAX_TEXT_BYTES,
@@ -46,9 +47,7 @@ def encrypt(
     pad: Annotated[
         bool, typer.Option("--pad", help="Hide each text's length within a power of two.")
     ] = False,
-    max_bytes: Annotated[
-        int, typer.Option(min=1, help="Refuse a text of more UTF-8 bytes.")
-    ] = MAX_TEXT_BYTES,
+    max_bytes: MaxBytesOption = MAX_TEXT_BYTES,
 ) -> None:
     """Encrypt each row's text into an envelope, which keeps the row's id."""
     note_caution(scheme)

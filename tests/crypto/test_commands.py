@@ -1,0 +1,102 @@
+"""keygen, encrypt and import, as a user runs them."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from typer.testing import CliRunner
+
+from stealth_model.cli.main import app
+from stealth_model.crypto import BadEnvelope, load_key, read_envelopes
+from stealth_model.crypto._plaintext import decrypt
+from stealth_model.errors import StealthError, UsageError
+
+
+def stealth(arguments, stdin=None):
+    return CliRunner().invoke(app, arguments.split(), input=stdin, catch_exceptions=False)
+
+
+def opened(path="out", key="key"):
+    return [
+        (row.id, row.error if isinstance(row, BadEnvelope) else decrypt(row, load_key(key)))
+        for row in read_envelopes(path)
+    ]
+
+
+@pytest.fixture(autouse=True)
+def folder_with_a_key(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert stealth("keygen --out key").exit_code == 0
+
+
+def test_no_row_is_lost_or_moved():
+    Path("in.txt").write_text("fever\n\n" + "x" * 70_000 + "\ncholera\n")
+    result = stealth("encrypt in.txt --key key --out out")
+    assert result.exit_code == 1
+    assert "Row 3: The text is over the limit" in result.stderr
+    first, empty, refused, last = opened()
+    assert (first, empty, last) == (("1", "fever"), ("2", ""), ("4", "cholera"))
+    assert refused[0] == "3"
+    assert "--max-bytes" in refused[1]
+
+
+def test_a_pipe_in_and_out_with_every_option():
+    flags = "--scheme rc4 --column Remark --id-column MRN --variants 3 --pad"
+    result = stealth(f"encrypt - --key key --out - {flags}", "mrn;remark\n007;NA\n")
+    assert "rc4 is broken" in result.stderr
+    Path("out").write_text(result.stdout)
+    assert opened() == [("007", "NA")]
+    (envelope,) = read_envelopes("out")
+    assert (envelope.scheme, len(envelope.variants), envelope.padded) == ("rc4", 3, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ("encrypt in.txt --key key --out in.txt", UsageError, "would be lost"),
+        ("encrypt in.txt --key key --out key", StealthError, "never overwritten"),
+        ("encrypt empty.txt --key key --out out", StealthError, "no rows"),
+        ("encrypt absent.txt --key key --out out", StealthError, "Cannot read absent.txt"),
+        ("encrypt in.txt --key in.txt --out out", StealthError, "not a key file"),
+        ("encrypt in.txt --key key --out out --scheme des", UsageError, "Choose from"),
+        ("import in.txt --scheme aes-gcm --out out", StealthError, "Every row was refused"),
+        ("keygen --out key", StealthError, "never overwritten"),
+        ("keygen --out raw --from in.txt", UsageError, "Give --scheme"),
+        ("keygen --out raw --scheme aes-gcm", UsageError, "add --from"),
+    ],
+)
+def test_a_refused_command_changes_no_file(arguments, error, message):
+    for name, content in {"in.txt": "fever\n", "empty.txt": "", "out": "earlier"}.items():
+        Path(name).write_text(content)
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    with pytest.raises(error, match=message):
+        stealth(arguments)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize("keyring", [False, True])
+def test_importing_with_a_converted_key(keyring):
+    secret, nonce = bytes(range(32)), bytes(12)
+    sealed = AESGCM(secret).encrypt(nonce, b"fever", b"ward 3")
+    Path("in.csv").write_text(f"id,kid,iv,ciphertext,aad\nA1,k,{nonce.hex()},{sealed.hex()},ward 3")
+    if keyring:
+        stealth(
+            "keygen --out raw --from - --keyring", f"key_id,scheme,key\nk,aes-gcm,{secret.hex()}"
+        )
+    else:
+        stealth("keygen --out raw --from - --scheme aes-gcm", secret.hex())
+    assert stealth("import in.csv --scheme aes-gcm --aad-encoding text --out out").exit_code == 0
+    assert opened(key="raw") == [("A1", "fever")]
+
+
+def test_encrypting_loads_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "stealth_model", "encrypt", "-"]
+    result = subprocess.run(
+        [*command, "--key", "key", "--out", "out"], input=b"fever", capture_output=True, check=True
+    )
+    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.decode().splitlines()}
+    assert "stealth_model.crypto.ciphers" in loaded
+    assert not loaded & {"torch", "numpy", "pandas", "pyarrow", "stealth_model.crypto._chosen"}
+    assert opened() == [("1", "fever")]

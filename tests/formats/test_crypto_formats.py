@@ -1,0 +1,39 @@
+"""Keys and envelopes as version 1 wrote them. The keys are the bytes 0, 1, 2 and so on."""
+
+import io
+from pathlib import Path
+
+import pytest
+
+from stealth_model.crypto import SCHEMES, BadEnvelope, load_key, parse_key, read_envelopes
+from stealth_model.crypto._plaintext import decrypt
+from stealth_model.errors import StealthError
+
+FOLDER = Path(__file__).parent / "crypto"
+TEXT = "Ménière's disease"
+
+
+def newer(name):
+    return (FOLDER / name).read_bytes().replace(b'"version":1', b'"version":2')
+
+
+def test_version_1_opens():
+    *own, imported, refused = read_envelopes(FOLDER / "envelopes-v1.jsonl")
+    key = load_key(FOLDER / "master-v1.json")
+    opened = {envelope.id: decrypt(envelope, key) for envelope in own}
+    assert opened == dict.fromkeys([*SCHEMES, "padded"], TEXT)
+    for name in ("raw-v1.json", "keyring-v1.json"):
+        assert decrypt(imported, load_key(FOLDER / name)) == TEXT
+    assert refused == BadEnvelope("refused", "The text is over the limit.")
+
+
+@pytest.mark.parametrize("name", ["master-v1.json", "raw-v1.json", "keyring-v1.json"])
+def test_a_newer_key_asks_for_an_upgrade(name):
+    with pytest.raises(StealthError, match=r"newer version.*Upgrade"):
+        parse_key(newer(name))
+
+
+def test_a_newer_envelope_asks_for_an_upgrade():
+    first = next(read_envelopes(io.BytesIO(newer("envelopes-v1.jsonl"))))
+    assert first.id == "xor"
+    assert "Upgrade" in first.error
