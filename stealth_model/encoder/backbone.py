@@ -57,7 +57,7 @@ class Backbone(nn.Module):
         keys = None if self.key_encoder is None else self.key_encoder(tokens.key_bits)
         on_cpu = rows.device.type == "cpu"
         totals = rows.new_zeros(len(pieces.slots), self.output_width, dtype=torch.float32)
-        states = totals.new_zeros(len(rows), self.config.width) if keep_states else None
+        states = totals.new_zeros(len(rows), self.output_width) if keep_states else None
         for batch in batches(
             pieces.slots,
             pieces.counts,
@@ -77,7 +77,9 @@ class Backbone(nn.Module):
             totals = totals.index_add(0, batch.sequences, pooled * batch.counts[:, None])
             if states is not None:
                 held = batch.holds_token.nonzero()[:, 0]
-                states.index_copy_(0, batch.sources[held], hidden.index_select(0, held))
+                outputs = hidden.index_select(0, held)
+                outputs = outputs if self.head is None else self.head(outputs).float()
+                states.index_copy_(0, batch.sources[held], outputs)
         return Pooled(totals / pieces.counts.clamp(min=1)[:, None], states)
 
 

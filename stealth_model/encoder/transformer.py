@@ -1,6 +1,7 @@
 """The key-attentive transformer (Eq. 4), on packed rows."""
 
 import math
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -63,22 +64,18 @@ class Layer(nn.Module):
         terms = None
         if self.key_terms is not None:
             terms = self.key_terms(keys).unflatten(1, (2, self.heads, -1))
+        projected = self.qkv(hidden).unflatten(1, (3, self.heads, -1))
+        # On a CPU, attention's backward pass is several times slower in bfloat16 than in float32.
+        widen = projected.is_cpu and projected.requires_grad
         groups = zip(
-            layout.split_rows(self.qkv(hidden).unflatten(1, (3, self.heads, -1))),
-            layout.split_windows(terms),
+            layout.split_rows(projected.float() if widen else projected),
+            layout.split_windows(terms.float() if widen and terms is not None else terms),
             layout.split_windows(layout.lengths),
             strict=True,
         )
-        mixed = []
-        for qkv, term, lengths in groups:
-            q, k, v = (part.transpose(1, 2) for part in qkv.unbind(2))
-            if bias is None:
-                key_k, key_v = (None, None) if term is None else term.unbind(1)
-                backend: Backend = "torch" if layout.secret else "auto"
-                heads = key_attention(q, k, v, key_k, key_v, lengths, backend)
-            else:
-                heads = _biased_attention(q, k, v, bias, lengths)
-            mixed.append(heads.transpose(1, 2).reshape(-1, hidden.shape[1]))
+        backend: Backend = "torch" if layout.secret else "auto"
+        with torch.autocast("cpu", enabled=False) if widen else nullcontext():
+            mixed = [_attend_group(*group, bias, backend) for group in groups]
         return self.attention_out(torch.cat(mixed))
 
 
@@ -106,6 +103,19 @@ class Transformer(nn.Module):
             else:
                 hidden = layer(hidden, layout, keys, bias)
         return self.norm(hidden) if self.pre_norm else hidden
+
+
+def _attend_group(
+    qkv: Tensor, terms: Tensor | None, lengths: Tensor | None, bias: Tensor | None, backend: Backend
+) -> Tensor:
+    """qkv `[windows, size, 3, heads, head size]` -> `[windows * size, width]`."""
+    q, k, v = (part.transpose(1, 2) for part in qkv.unbind(2))
+    if bias is None:
+        key_k, key_v = (None, None) if terms is None else terms.unbind(1)
+        heads = key_attention(q, k, v, key_k, key_v, lengths, backend)
+    else:
+        heads = _biased_attention(q, k, v, bias, lengths)
+    return heads.transpose(1, 2).flatten(2).flatten(0, 1)
 
 
 def _biased_attention(

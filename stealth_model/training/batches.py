@@ -1,0 +1,121 @@
+"""Freshly encrypted batches. Each is a function of the seed and its number, and of nothing else."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from stealth_model.crypto import SCHEMES, Unlocked
+from stealth_model.crypto._chosen import seal_chosen
+from stealth_model.encoder import EncoderConfig
+from stealth_model.training.config import TrainConfig
+from stealth_model.training.distributed import Ranks
+from stealth_model.training.splits import Part
+from stealth_model.training.targets import Targets
+
+
+@dataclass(frozen=True)
+class PieceTargets:
+    states: Tensor
+    """`[pieces, dim]` for the whole global batch."""
+    phrases: Tensor
+    """`[pieces]` the phrase that each is part of, numbered from 0."""
+    mine: slice
+    """The pieces of this rank's texts."""
+    spans: Tensor
+    """`[my pieces, 2]` where each lies among this rank's tokens, in its text's first variant."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    messages: list[Unlocked]
+    """This rank's share."""
+    samples: Tensor
+    """`[batch]` each text's number, for the whole global batch."""
+    targets: Tensor
+    """`[batch, dim]`"""
+    pieces: PieceTargets | None
+
+
+def seal(
+    text: str, config: TrainConfig, part: Part, step: int, sample: int, variants: int
+) -> Unlocked:
+    """Keys come from the part's own seed, so no two parts share one (unless the key is fixed)."""
+    return seal_chosen(
+        text.encode(),
+        _scheme(config, step, sample),
+        seed=config.seed if config.fixed_key else f"{config.seed}/{part}",
+        step=step,
+        sample=sample,
+        variants=variants,
+        fixed_key=config.fixed_key,
+    )
+
+
+class Batches(Dataset[Batch]):
+    def __init__(
+        self,
+        texts: Sequence[str],
+        targets: Targets,
+        config: TrainConfig,
+        model: EncoderConfig,
+        ranks: Ranks,
+    ) -> None:
+        self.texts, self.targets, self.config, self.ranks = texts, targets, config, ranks
+        self.reader = model.reader
+        self.variants = 1 if model.reader == "lexicon" else config.variants or model.variants
+        self.per_epoch = len(texts) // config.batch_size
+
+    def __getitem__(self, number: int) -> Batch:
+        size = self.config.batch_size
+        epoch, place = divmod(number, self.per_epoch)
+        samples = _order(self.config.seed, epoch, len(self.texts))[place * size :][:size]
+        share = self.ranks.share(size)
+        messages = [
+            seal(self.texts[sample], self.config, "train", number, sample, self.variants)
+            for sample in samples[share].tolist()
+        ]
+        pieces = None
+        if self.targets.with_pieces:
+            pieces = self._piece_targets(samples.tolist(), share, messages, number)
+        targets = torch.tensor(self.targets.sentences[samples])
+        return Batch(messages, torch.tensor(samples), targets, pieces)
+
+    def _piece_targets(
+        self, samples: list[int], share: slice, messages: list[Unlocked], number: int
+    ) -> PieceTargets:
+        states = [self.targets.states(sample) for sample in samples]
+        places = np.concatenate([np.arange(len(rows)) for rows in states])
+        bounds = np.cumsum([0, *map(len, states)])
+
+        spans, start = [], 0
+        for sample, message in zip(samples[share], messages, strict=True):
+            own, first = self.targets.spans(sample), message.variants[0]
+            if self.reader == "lexicon":
+                own, tokens = np.arange(len(own))[:, None] + [0, 1], len(own)
+            elif self.reader == "bytes":
+                tokens = len(first.ciphertext)
+            else:
+                own = own + SCHEMES[_scheme(self.config, number, sample)].nonce_bytes
+                tokens = len(first.wire)
+            spans.append(own + start)
+            start += tokens * self.variants
+        return PieceTargets(
+            states=torch.tensor(np.concatenate(states)).float(),
+            phrases=torch.tensor(np.cumsum(places % self.config.loss.phrase_pieces == 0) - 1),
+            mine=slice(int(bounds[share.start]), int(bounds[share.stop])),
+            spans=torch.tensor(np.concatenate(spans)).long(),
+        )
+
+
+def _scheme(config: TrainConfig, step: int, sample: int) -> str:
+    return config.schemes[hash((step, sample)) % len(config.schemes)]  # stable for integers
+
+
+@lru_cache(maxsize=2)
+def _order(seed: int, epoch: int, count: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch]).permutation(count)

@@ -1,0 +1,73 @@
+"""Divide texts 80/10/10, so that no text is in two parts."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from stealth_model.encoder import Space
+from stealth_model.encoder.lexicon import Lexicon
+from stealth_model.errors import StealthError
+
+Part = Literal["train", "validation", "test"]
+
+MIN_TEXTS = 50
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: list[str] = field(repr=False)
+    validation: list[str] = field(repr=False)
+    test: list[str] = field(repr=False)
+
+
+def part_of(text: str) -> Part:
+    """Depends on the text alone, so what one run holds out, every run holds out."""
+    tenth = int.from_bytes(_identity(text)) % 10
+    return "test" if tenth == 0 else "validation" if tenth == 1 else "train"
+
+
+def split(texts: Iterable[str], space: Space, *, max_bytes: int, held_out: int) -> Splits:
+    """Drop repeats and unreadable texts, and keep at most `held_out` to validate and to test.
+
+    A text over `max_bytes` becomes several passages, which all stay in its part.
+    """
+    found: dict[bytes, tuple[str, Part]] = {}
+    for text in texts:
+        part = part_of(text)
+        for passage in passages(text, max_bytes):
+            found.setdefault(_identity(passage), (passage, part))
+
+    shuffled = [found[identity] for identity in sorted(found)]
+    lexicon = Lexicon.from_tokenizer(space.reference.tokenizer_file)
+    slots = lexicon.read_public([passage for passage, _ in shuffled]).slots
+    parts: dict[Part, list[str]] = {"train": [], "validation": [], "test": []}
+    for (passage, part), count in zip(shuffled, slots, strict=True):
+        if count:
+            parts[part].append(passage)
+
+    total = sum(map(len, parts.values()))
+    if total < MIN_TEXTS or min(map(len, parts.values())) < 2:
+        raise StealthError(
+            f"Too little data: {total} distinct texts. Training needs at least {MIN_TEXTS}, "
+            "with two or more in each held-out tenth. Add more."
+        )
+    return Splits(parts["train"], parts["validation"][:held_out], parts["test"][:held_out])
+
+
+def passages(text: str, max_bytes: int) -> Iterator[str]:
+    """Cut after a sentence where possible, else after a word, else after a character."""
+    rest = text.encode(errors="replace")
+    while len(rest) > max_bytes:
+        head = rest[:max_bytes].decode(errors="ignore")
+        if cut := re.match(r".+[.!?]\s", head, re.DOTALL) or re.match(r".+\s", head, re.DOTALL):
+            head = cut[0]
+        yield head.rstrip()
+        rest = rest[len(head.encode()) :]
+    yield rest.decode()
+
+
+def _identity(text: str) -> bytes:
+    """Texts that differ only in case or spacing count as one."""
+    return hashlib.sha256(" ".join(text.casefold().split()).encode(errors="replace")).digest()
