@@ -54,8 +54,9 @@ def _from_matrices(z: Tensor, g: Tensor, concentration: float) -> Tensor:
     batch = z.shape[0]
     if batch < 2:
         return z[:0].sum().expand(2)
-    rows, columns = torch.triu_indices(batch, batch, 1, device=z.device)
     reference = 1 - g @ g.T
-    weights = torch.exp(-concentration * (reference - reference[rows, columns].median()).abs())
+    # Diagonal entries lie `batch + 1` apart, so this view of the others needs no index.
+    off_diagonal = reference.flatten()[1:].view(batch - 1, batch + 1)[:, :-1]
+    weights = torch.exp(-concentration * (reference - off_diagonal.median()).abs())
     squares = (1 - z @ z.T - reference).triu(1).square()
-    return torch.stack([squares.sum(), (weights * squares).sum()]) / rows.shape[0]
+    return torch.stack([squares.sum(), (weights * squares).sum()]) * 2 / (batch * (batch - 1))
