@@ -25,6 +25,11 @@ def header_position(sample: Sequence[Cells], wanted: str | None) -> int | None:
     if not used:
         return None
     widest = max(map(filled, sample))
+    # Above a single column, a title such as "Notes" could pass for the header.
+    if widest == 1 and len(used) > 1 and used[1] > used[0] + 1:
+        second = {fold(cell) for cell in sample[used[1]]}
+        if fold(wanted or "text") in second - set(map(fold, sample[used[0]])):
+            return used[1]
     for position in used:
         cells = sample[position]
         if not (names := names_in(cells, wanted)):

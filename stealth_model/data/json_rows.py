@@ -37,11 +37,8 @@ def json_table(name: str, lines: Iterator[str]) -> Table:
     return Table(name, columns, chain(sample, rows))
 
 
-def is_json_object(line: str) -> bool:
-    try:
-        return isinstance(json.loads(line), dict)
-    except (ValueError, RecursionError):
-        return False
+def starts_json(line: str) -> bool:
+    return bool(re.match(r'\{\s*"|\[\s*(\{|$)', line))
 
 
 def _respelt(row: dict[str, str], spelling: dict[str, str]) -> dict[str, str]:

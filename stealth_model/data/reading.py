@@ -10,7 +10,7 @@ from typing import BinaryIO, cast
 from stealth_model.data.decoding import text_lines
 from stealth_model.data.delimited import SEPARATORS, delimited_table
 from stealth_model.data.grids import names_in
-from stealth_model.data.json_rows import is_json_object, json_table
+from stealth_model.data.json_rows import json_table, starts_json
 from stealth_model.data.parquet import parquet_table
 from stealth_model.data.records import Record
 from stealth_model.data.sources import Source, open_source, peek, seekable
@@ -86,7 +86,7 @@ def _table(stream: BinaryIO, name: str, wanted: str | None) -> Table:
     sample = list(islice(lines, SAMPLE_ROWS))
     lines = chain(sample, lines)
     used = [line.strip() for line in sample if line.strip()]
-    if used and suffix != ".txt" and is_json_object(used[0]):
+    if used and suffix != ".txt" and starts_json(used[0]):
         return json_table(name, lines)
     if _has_header(used, wanted, "\t" if suffix == ".txt" else SEPARATORS, suffix == ".txt"):
         return delimited_table(name, lines, wanted)
@@ -109,7 +109,9 @@ def _has_header(lines: list[str], wanted: str | None, separators: str, is_txt: b
             if len(cells) == 1:
                 if named and position == 0 and not is_txt:
                     return True
-            elif names_in(cells, wanted) > 1 or (named and (position == 0 or wanted is not None)):
+                continue
+            leads = position == 0 and (named or "id" in map(fold, cells))
+            if leads or names_in(cells, wanted) > 1 or (named and wanted is not None):
                 return True
     return False
 

@@ -102,8 +102,7 @@ def test_a_file_as_saved_equals_the_clean_one(name, tmp_path):
     path = tmp_path / f"Мои файлы (2) {name}"
     path.write_bytes(content)
     assert list(read_records(path)) == CLEAN
-    if name != "array.json":
-        assert list(read_records(io.BufferedReader(Pipe(content)))) == CLEAN
+    assert list(read_records(io.BufferedReader(Pipe(content)))) == CLEAN
 
 
 def test_plain_text_is_numbered_by_line():
@@ -139,7 +138,8 @@ def test_an_empty_text_or_id_shifts_no_other_row():
 
 def test_the_text_column_is_found_or_named():
     assert texts("code,description\nA00,Cholera\n") == ["Cholera"]
-    assert texts("id,remark\n1,fever\n") == ["fever"]
+    assert texts("id,remark\n1,fever\n") == texts("id,remark\n1,fever\n", None) == ["fever"]
+    assert texts("Notes\n\ntext\nfever\n") == ["fever"]
     assert texts(",sentence,label\n0,fever,x\n") == ["fever"]
     assert read("Report\nMRN,Remark\n007,fever\n", column="remark", id_column="mrn") == [
         Record("007", "fever")
