@@ -1,0 +1,1 @@
+"""The paper's experiments, and the metrics that they use. See docs/evaluation.md."""
