@@ -1,0 +1,1 @@
+"""State, widgets and charts that the pages share."""

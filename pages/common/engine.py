@@ -1,0 +1,128 @@
+"""What all visitors share: the models and the public index. Nothing private is kept here.
+
+Torch loads in a thread of its own, so that a page can draw first.
+"""
+
+import os
+import threading
+from typing import TYPE_CHECKING
+
+import streamlit as st
+
+from stealth_model.crypto import Key, encrypt
+from stealth_model.errors import StealthError
+from stealth_model.locations import assets_dir
+
+if TYPE_CHECKING:
+    from stealth_model.encoder import Encoder
+    from stealth_model.encoder.baseline import PlaintextEmbedder
+    from stealth_model.retrieval import Index
+
+MODELS = {
+    "full": "The reference encoder's own weights, behind a reader of ciphertext. The default.",
+    "fast": "Three of the reference's layers, trained to stand in for all six.",
+    "byte": "The paper's network, small and trained from scratch, with the keystream cancelled.",
+    "paper": "The paper's network as written: ciphertext and key bits. It stays at chance.",
+}
+
+
+class Engine:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.ready = threading.Event()
+        self.finished = False
+        self.error: str | None = None
+        self.done, self.total = 0, 0
+        threading.Thread(target=self._run, name="stealth-engine", daemon=False).start()
+
+    @property
+    def index(self) -> "Index":
+        return self._staged.index
+
+    def _run(self) -> None:
+        try:
+            self._load()
+            self.done = self.total = 0
+            self.ready.set()
+            self._staged.finish(self._report)
+        except StealthError as error:
+            self.error = str(error)
+        except Exception:
+            self.error = "The model or the index could not be loaded. Run `stealth doctor`."
+            raise
+        finally:
+            self.finished = True
+            self.ready.set()
+
+    def _load(self) -> None:
+        from stealth_model.pipeline import Reconstructor
+        from stealth_model.retrieval.staged import StagedIndex
+
+        self._staged = StagedIndex(self.source, self._report)
+        reconstructor, key = Reconstructor(self.index), Key.generate()
+        # The first scan compiles its loops, which no visitor should wait for.
+        list(reconstructor.reconstruct([encrypt("warm up", key)], key))
+        self.encoder = reconstructor.encoder
+
+    def _report(self, done: int, total: int | None) -> None:
+        if not threading.main_thread().is_alive():
+            raise StealthError("The server is stopping. The build resumes at its next start.")
+        self.done, self.total = done, total or 0
+
+
+@st.cache_resource(show_spinner=False, validate=lambda engine: engine.error is None)
+def _engine(source: str) -> Engine:
+    return Engine(source)
+
+
+def started() -> Engine:
+    return _engine(os.environ.get("STEALTH_APP_INDEX") or "icd10")
+
+
+def ready() -> Engine:
+    """Wait until there is a model and something to search. Import torch only after this."""
+    engine = started()
+    if not engine.ready.is_set():
+        bar = st.empty()
+        while not engine.ready.wait(0.25):
+            with bar:
+                show_progress(engine)
+        bar.empty()
+    if engine.error:
+        raise StealthError(engine.error)
+    return engine
+
+
+def show_progress(engine: Engine) -> None:
+    if engine.total:
+        text = f"Indexing ICD-10-CM, once: {engine.done:,} of {engine.total:,} rows"
+        st.progress(min(engine.done / engine.total, 1.0), text)
+    else:
+        st.progress(0, "Indexing ICD-10-CM, once" if engine.ready.is_set() else "Loading the model")
+
+
+def encoder(model: str) -> "Encoder":
+    engine = ready()
+    if model == "full":
+        return engine.encoder
+    if not (assets_dir() / "models" / model).is_dir():
+        raise StealthError(f"The model {model} is missing from this installation. Choose another.")
+    return _trained(model, engine.source)
+
+
+@st.cache_resource(show_spinner="Loading the model")
+def _trained(model: str, source: str) -> "Encoder":
+    from stealth_model.encoder import load_encoder
+
+    return load_encoder(model, space=_engine(source).index.space)
+
+
+def plaintext_embedder() -> "PlaintextEmbedder":
+    return _plaintext_embedder(ready().source)
+
+
+@st.cache_resource(show_spinner="Loading sentence-transformers, once")
+def _plaintext_embedder(source: str) -> "PlaintextEmbedder":
+    from stealth_model.encoder.baseline import PlaintextEmbedder
+
+    return PlaintextEmbedder(_engine(source).index.space)

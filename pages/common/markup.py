@@ -1,0 +1,80 @@
+"""The only way that a visitor's text reaches the screen.
+
+Streamlit renders labels, captions, alerts and tables as Markdown, where a text could load a remote
+image. Here `Markup.format` escapes whatever is not itself `Markup`.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+import streamlit as st
+from markupsafe import Markup
+
+Tone = Literal["good", "warn", "bad", "plain", "accent"]
+
+_CELL_CHARACTERS = 240
+
+
+def join(parts: Iterable[object]) -> Markup:
+    return Markup("").join(map(Markup.escape, parts))
+
+
+def div(classes: str, *content: object) -> Markup:
+    return Markup('<div class="{}">{}</div>').format(classes, join(content))
+
+
+def bold(text: object) -> Markup:
+    return Markup("<b>{}</b>").format(text)
+
+
+def tag(text: str, tone: Tone = "plain") -> Markup:
+    return Markup('<span class="tag {}">{}</span>').format(tone, text)
+
+
+def meter(score: float | None) -> Markup:
+    if score is None:
+        return Markup("")
+    bar = Markup('<span class="meter"><i style="--share:{:.0%}"></i>{:.3f}</span>')
+    return bar.format(max(score, 0), score)
+
+
+def shorten(text: str, most: int = _CELL_CHARACTERS) -> str:
+    return text if len(text) <= most else f"{text[:most]}…"
+
+
+def card(title: str, note: str) -> Markup:
+    return div("card", bold(title), div("note", note))
+
+
+def figure(label: str, value: str, note: str = "", tone: Tone | None = None) -> Markup:
+    classes = f"card toned {tone}" if tone else "card"
+    return div(classes, div("label", label), div("figure", value), div("note", note))
+
+
+def show(classes: str, *content: object) -> None:
+    st.html(div(classes, *content))
+
+
+def figures(*cards: Markup) -> None:
+    show("cards figures", *cards)
+
+
+def notice(text: str, tone: Tone = "accent") -> None:
+    show(f"notice {tone}", text)
+
+
+def empty_state(title: str, hint: str) -> None:
+    show("empty", bold(title), div("note", hint))
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    head = join(Markup('<th class="label">{}</th>').format(name) for name in columns)
+    body = join(Markup("<tr>{}</tr>").format(join(map(_cell, row))) for row in rows)
+    whole = Markup("<table><thead><tr>{}</tr></thead><tbody>{}</tbody></table>")
+    show("rows", whole.format(head, body))
+
+
+def _cell(value: object) -> Markup:
+    if not isinstance(value, Markup):
+        value = "" if value is None else shorten(str(value))
+    return Markup("<td>{}</td>").format(value)

@@ -1,0 +1,98 @@
+"""The ten-minute tour. Each step opens a page with sample inputs filled in."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import streamlit as st
+
+from pages.common import state
+from pages.common.state import SAMPLES
+
+
+@dataclass(frozen=True)
+class Step:
+    page: str
+    title: str
+    task: str
+    inputs: dict[str, Any] = field(default_factory=dict)
+
+
+STEPS = [
+    Step(
+        "encrypt",
+        "See what a weak cipher shows",
+        "This text repeats itself, and under `aes-ecb` so does its ciphertext. Switch the scheme "
+        "to `aes-gcm` and the pattern goes. Then pad it, which blurs its length.",
+        {"text": SAMPLES["Repetitive"], "scheme": "aes-ecb"},
+    ),
+    Step(
+        "reconstruct",
+        "Get an answer from ciphertext",
+        "The corpus holds this message, so it comes back exactly. Pick the sample *In other "
+        "words*, and you get the nearest entry instead.",
+        {"text": SAMPLES["In the corpus"]},
+    ),
+    Step(
+        "reconstruct",
+        "Only the corpus can come out",
+        "Nothing in a list of diseases is near this message. Put the sentence in the corpus and "
+        "it is a match. Take it out, and it is gone again.",
+        {"text": SAMPLES["Off topic"]},
+    ),
+    Step(
+        "reconstruct",
+        "Try a wrong key",
+        "A wrong key is refused before the model sees anything. Switch it off to get the answer.",
+        {"text": SAMPLES["In the corpus"], "wrong_key": True},
+    ),
+    Step(
+        "reconstruct",
+        "Compare the models",
+        "Scroll down: `full` agrees with decrypt-then-embed, and the paper's network is lost.",
+        {"text": SAMPLES["In the corpus"], "compare": True},
+    ),
+    Step(
+        "coverage",
+        "See what coverage costs",
+        "Lower the coverage and exact answers fall with it. Lower the threshold, and silence "
+        "turns into answers, some of them wrong.",
+    ),
+    Step(
+        "attacks",
+        "See what leaks",
+        "Pick an adversary, rerun the attack, and switch a defence on. Then shred a subject.",
+    ),
+    Step(
+        "alignment",
+        "Look inside",
+        "Under `full`, the embeddings of ciphertext and of plaintext coincide. Now pick `paper`.",
+    ),
+    Step("benchmarks", "Check the claims", "Each claim of the paper stands beside a measurement."),
+]
+
+
+def go(number: int) -> None:
+    step = STEPS[number]
+    state.update(**state.DEFAULTS | step.inputs | {"tour_step": number})
+    st.switch_page(f"pages/{step.page}.py")
+
+
+def banner(page: str) -> None:
+    if (number := st.session_state.tour_step) is None:
+        return
+    step = STEPS[number]
+    with st.container(border=True, key="tour", gap="xsmall"):
+        st.markdown(f"**Tour {number + 1} of {len(STEPS)}: {step.title}.** {step.task}")
+        with st.container(horizontal=True):
+            if page != step.page and st.button("Return to this step", type="primary"):
+                go(number)
+            if number and st.button("Back"):
+                go(number - 1)
+            last = number == len(STEPS) - 1
+            if not last and st.button("Next", type="primary"):
+                go(number + 1)
+            st.button("End the tour", type="primary" if last else "tertiary", on_click=_end)
+
+
+def _end() -> None:
+    state.update(tour_step=None)

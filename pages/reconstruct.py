@@ -1,0 +1,179 @@
+"""The main job: envelopes and a key in, graded corpus entries out."""
+
+import time
+from collections import Counter
+from typing import TYPE_CHECKING
+
+import altair as alt
+import pandas as pd
+import streamlit as st
+
+from pages.common import answers, charts, corpus, engine, layout, markup, messages, state, uploads
+from stealth_model.crypto import AnyKey, BadEnvelope, Envelope, Key, parse_key
+from stealth_model.errors import StealthError
+
+if TYPE_CHECKING:
+    from stealth_model.pipeline import Result
+    from stealth_model.retrieval import Index
+
+Envelopes = list[Envelope | BadEnvelope]
+
+
+def settings() -> None:
+    if state.choose("Envelopes", ["From Encrypt", "Upload"], "envelope_source") == "Upload":
+        uploads.uploader("Envelope file", "envelopes", f"Up to {uploads.ENVELOPES}.")
+        uploads.uploader("Key file", "key", "Without one, this session's key is used.")
+    elif st.session_state.text_source == "Type":
+        messages.text_box()
+    else:
+        st.caption("The messages are those of the file on the Encrypt page.")
+    corpus.picker()
+    model = state.choose("Model", list(engine.MODELS), "model")
+    st.caption(engine.MODELS[model])
+    lookups = "`scan` reads every vocabulary entry, so no address depends on the text. `table` is "
+    state.choose("Lookup", ["scan", "table"], "lookup", help=lookups + "quicker, and hides none.")
+    st.toggle("Use a wrong key", **state.kept("wrong_key"))
+
+
+def inputs() -> tuple[Envelopes, AnyKey, list[str]]:
+    """The envelopes, the key to try, and the texts if this session wrote them."""
+    key, texts = st.session_state.master_key, []
+    if st.session_state.envelope_source == "From Encrypt":
+        rows = messages.records()
+        envelopes, texts = messages.envelopes(rows), [row.text for row in rows]
+    else:
+        file, key_file = uploads.held("envelopes"), uploads.held("key")
+        envelopes = state.remember("read", file, lambda: uploads.envelopes(file) if file else [])
+        key = parse_key(key_file.content) if key_file else key
+    if st.session_state.wrong_key:
+        key = state.remember("other_key", None, Key.generate)
+    return envelopes, key, texts
+
+
+def run(
+    envelopes: Envelopes, key: AnyKey, index: "Index", model: str
+) -> tuple[list["Result"], dict[str, float]]:
+    from stealth_model.pipeline import Reconstructor
+
+    reconstructor = Reconstructor(index, engine.encoder(model), lookup=st.session_state.lookup)
+    with st.spinner("Reconstructing"):
+        return list(reconstructor.reconstruct(envelopes, key)), reconstructor.seconds
+
+
+def additions(text: str | None, answer: str | None) -> None:
+    added = st.session_state.added
+    with st.container(horizontal=True):
+        if text in added:
+            rest = tuple(other for other in added if other != text)
+            label, icon = "Take this sentence out of the corpus", ":material/remove:"
+            st.button(label, icon=icon, on_click=state.update, kwargs={"added": rest})
+        elif text and text != answer:
+            label, icon = "Put this sentence in the corpus", ":material/add:"
+            st.button(label, icon=icon, on_click=state.update, kwargs={"added": (*added, text)})
+        if set(added) - {text}:
+            label = f"Take out all that you added ({len(added)})"
+            st.button(label, on_click=state.update, kwargs={"added": ()})
+
+
+def candidates(result: "Result", index: "Index") -> None:
+    rows = [(c.text, *answers.details(c)[:1], "")[:2] for c in result.candidates]
+    markup.table(
+        [
+            f"Nearest of {len(index):,} rows",
+            markup.shorten("".join(index.columns[:1]), 30),
+            "Cosine",
+        ],
+        [(*row, markup.meter(c.score)) for row, c in zip(rows, result.candidates, strict=True)],
+    )
+
+
+def stages(seconds: dict[str, float], count: int) -> None:
+    times = pd.DataFrame({"stage": list(seconds), "ms": [1000 * s for s in seconds.values()]})
+    chart = alt.Chart(times).mark_bar(cornerRadiusEnd=3, color=charts.INDIGO)
+    chart = chart.encode(
+        x=alt.X("ms:Q", title="Milliseconds").axis(tickCount=5),
+        y=alt.Y("stage:N", title="Stage", sort=None).axis(labelOverlap=False),
+        tooltip=["stage", charts.number("ms", ".1f")],
+    )
+    what = "This message" if count == 1 else f"These {count} messages"
+    slowest = times.stage[times.ms.idxmax()]
+    reading = f"{what} took {times.ms.sum():,.0f} ms on this machine, led by the {slowest} stage."
+    charts.show(chart, reading, 80 + 26 * len(times))
+
+
+def batch(results: list["Result"], texts: list[str], index: "Index") -> None:
+    st.header("The whole batch")
+    counts = Counter(result.status for result in results)
+    grades = answers.GRADES.items()
+    markup.figures(*(markup.figure(n, str(counts[s]), tone=tone) for s, (n, tone, _) in grades))
+    names = texts or [result.id for result in results]
+    rows = ([name, *answers.cells(result)] for name, result in zip(names, results, strict=True))
+    markup.table(["Message" if texts else "Id", "Grade", "Answer", "Cosine"], rows)
+    with st.container(horizontal=True):
+        for label, name in (("Results as CSV", "results.csv"), ("JSON Lines", "results.jsonl")):
+            layout.download(label, name, answers.file_maker(name, results, index.columns))
+
+
+def side_by_side(envelope: Envelope | BadEnvelope, key: AnyKey, index: "Index") -> list[list]:
+    from stealth_model.evaluation.side_by_side import decrypt_then_embed
+
+    rows: list[list] = []
+    for model in engine.MODELS:
+        try:
+            [result], seconds = run([envelope], key, index, model)
+            rows.append([model, *answers.cells(result), f"{1000 * sum(seconds.values()):.0f} ms"])
+        except StealthError as error:
+            rows.append([model, markup.tag("Unavailable"), str(error), None, None])
+    embedder, levels = engine.plaintext_embedder(), engine.encoder("full").config
+    started = time.perf_counter()
+    result = decrypt_then_embed(envelope, key, index, embedder, levels)
+    took = f"{1000 * (time.perf_counter() - started):.0f} ms"
+    return [*rows, ["decrypt-then-embed", *answers.cells(result), took]]
+
+
+def compare(envelope: Envelope | BadEnvelope, key: AnyKey, index: "Index") -> None:
+    st.header("Side by side")
+    if not st.toggle("Compare the four models and decrypt-then-embed", **state.kept("compare")):
+        return
+    same = envelope, key, index, st.session_state.lookup
+    rows = state.remember("side_by_side", same, lambda: side_by_side(envelope, key, index))
+    markup.table(["Model", "Grade", "Answer", "Cosine", "Time"], rows)
+    st.caption(
+        "`paper` fails because it gets only ciphertext and key bits, and gradient descent does not "
+        "learn a cipher. The other three get the keystream, and their first layer cancels it."
+    )
+
+
+def reconstruct() -> None:
+    left, right = st.columns([2, 3], gap="large")
+    below = st.container()
+    with left:
+        settings()
+    with right, layout.plain_errors():
+        envelopes, key, texts = inputs()
+        if not envelopes:
+            markup.empty_state("No envelopes yet", "Type a message, or upload a file of envelopes.")
+            return
+        if (picked := corpus.chosen()) is None:
+            return
+        index, model = corpus.with_additions(picked), st.session_state.model
+        same = envelopes, key, index, model, st.session_state.lookup
+        results, seconds = state.remember("results", same, lambda: run(*same[:4]))
+        place = messages.pick(len(results))
+        st.html(answers.card(results[place]))
+        sealed = texts and isinstance(envelopes[place], Envelope)
+        additions(texts[place] if sealed else None, results[place].text)
+        if results[place].candidates:
+            candidates(results[place], index)
+            stages(seconds, len(results))
+        with below, layout.plain_errors():
+            if len(results) > 1:
+                batch(results, texts, index)
+            compare(envelopes[place], key, index)
+
+
+layout.show_page(
+    "reconstruct",
+    "The model gets only an envelope and a key, and answers with an entry of the corpus.",
+    reconstruct,
+)

@@ -1,0 +1,44 @@
+"""`stealth demo`"""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stealth_model.data import BUILTIN_CORPORA
+from stealth_model.errors import StealthError
+from stealth_model.locations import bundle_dir
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(demo)
+
+
+def demo(
+    index: Annotated[
+        str | None,
+        typer.Option(help="An index's folder, or a built-in corpus.", show_default="icd10"),
+    ] = None,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, show_default="8501, or the next that is free")
+    ] = None,
+    browser: Annotated[bool, typer.Option(help="Open the app in a browser.")] = True,
+) -> None:
+    """Run the app, for this machine only."""
+    if index is not None:
+        if index not in BUILTIN_CORPORA and not Path(index).is_dir():
+            raise StealthError(
+                f"{index} is neither a folder nor a built-in corpus. Make one with `stealth index`."
+            )
+        os.environ["STEALTH_APP_INDEX"] = index
+
+    from streamlit.web import cli
+
+    # The settings beside app.py say the same, but only a flag overrides the environment.
+    flags = ["--server.address=localhost", "--browser.gatherUsageStats=false"]
+    if port is not None:
+        flags.append(f"--server.port={port}")
+    if not browser:
+        flags.append("--server.headless=true")
+    cli.main(["run", str(bundle_dir() / "app.py"), *flags], prog_name="streamlit")
