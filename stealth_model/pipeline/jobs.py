@@ -120,6 +120,8 @@ def _describe(reconstructor: Reconstructor, threshold: float | None) -> dict[str
         "search": index.backend,
         "runtime": str(encoder.runtime),
         "lookup": reconstructor.lookup,
+        "rerank": reconstructor.rerank,
+        "cross_encoder": reconstructor.cross_encoder,
         "threshold": encoder.config.match_threshold if threshold is None else threshold,
         "related_threshold": encoder.config.related_threshold,
         "max_bytes": reconstructor.max_bytes,

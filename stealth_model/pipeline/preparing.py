@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from stealth_model.encoder import DEFAULT_REFERENCE, load_encoder
 from stealth_model.encoder.lexicon import Lexicon
 from stealth_model.encoder.reference import Reference
-
-CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+from stealth_model.retrieval.cross_encoder import DEFAULT_CROSS_ENCODER
 
 
 def fetch_models(model: str = "full", reference: str | None = None) -> Iterator[str]:
     """Download each model and derive its lexicon's tables. Yields the names as they are done."""
-    for name in dict.fromkeys([DEFAULT_REFERENCE, CROSS_ENCODER, reference or DEFAULT_REFERENCE]):
+    for name in dict.fromkeys([DEFAULT_REFERENCE, reference or DEFAULT_REFERENCE]):
         Lexicon.from_tokenizer(Reference(name).tokenizer_file)
         yield name
+    yield Reference(DEFAULT_CROSS_ENCODER).name
     load_encoder(model, device="cpu")
     yield f"The model {model}"

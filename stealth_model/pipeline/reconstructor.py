@@ -5,12 +5,15 @@ from itertools import chain
 
 from stealth_model.crypto import MAX_TEXT_BYTES, AnyKey, BadEnvelope, Envelope
 from stealth_model.encoder import Encoder, Lookup, load_encoder
+from stealth_model.encoder.lexicon import Pieces
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.files import StrPath
 from stealth_model.pipeline.embedding import Embedded, Envelopes, Stopwatch, batches, embed_batch
 from stealth_model.pipeline.results import Candidate, Result
 from stealth_model.retrieval import Hit, Index, grade, open_index
+from stealth_model.retrieval.cross_encoder import DEFAULT_CROSS_ENCODER
 from stealth_model.retrieval.grading import SCORE_DIGITS
+from stealth_model.retrieval.reranking import SHORTLIST, Rerank, Reranker, split
 
 DEFAULT_TOP_K = 5
 
@@ -24,6 +27,8 @@ class Reconstructor:
         model: Encoder | StrPath = "full",
         *,
         lookup: Lookup = "scan",
+        rerank: Rerank = "none",
+        cross_encoder: str = DEFAULT_CROSS_ENCODER,
         device: str = "auto",
         dtype: str = "auto",
         max_bytes: int = MAX_TEXT_BYTES,
@@ -39,7 +44,14 @@ class Reconstructor:
                 "The index was made for another embedding space than the model's. "
                 "Rebuild it with the model's reference, or use the model `full`."
             )
+        if rerank != "none" and model.config.reader != "lexicon":
+            raise UsageError("Reranking needs word pieces. Use the model `full` or `fast`.")
         self.encoder = model
+        self.rerank = rerank
+        self.cross_encoder = cross_encoder if rerank == "cross-encoder" else None
+        self._reranker = None
+        if rerank != "none":
+            self._reranker = Reranker(self.index, rerank, model.runtime, cross_encoder)
         self.lookup = lookup
         self.max_bytes = max_bytes
         self._stopwatch = Stopwatch()
@@ -75,12 +87,24 @@ class Reconstructor:
     ) -> list[Result]:
         embedded = embed_batch(batch, key, self.encoder, self.lookup, self.max_bytes, stopwatch)
         with stopwatch.stage("search"):
-            found = self.index.search(embedded.vectors, top_k)
+            depth = max(top_k, SHORTLIST) if self._reranker else top_k
+            found = self.index.search(embedded.vectors, depth)
+        if self._reranker and embedded.pieces:
+            with stopwatch.stage("rerank"):
+                self._reorder(self._reranker, embedded.pieces, found)
         hits = dict(zip(embedded.places, found, strict=True))
         return [
-            self._grade(row, hits.get(place, []), threshold)
+            self._grade(row, hits.get(place, [])[:top_k], threshold)
             for place, row in enumerate(embedded.rows)
         ]
+
+    def _reorder(self, reranker: Reranker, pieces: Pieces, found: list[list[Hit]]) -> None:
+        """A hit at the model's match level stays first, so reranking never costs an exact match."""
+        level, messages = self.encoder.config.match_threshold, split(pieces)
+        doubtful = [row for row, hits in enumerate(found) if hits and hits[0].score < level]
+        reordered = reranker.reorder([messages[r] for r in doubtful], [found[r] for r in doubtful])
+        for row, hits in zip(doubtful, reordered, strict=True):
+            found[row] = hits
 
     def _grade(self, row: Embedded, hits: list[Hit], threshold: float) -> Result:
         if row.error is not None:

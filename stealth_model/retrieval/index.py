@@ -74,7 +74,9 @@ class Index:
         """
         structures.check_kind(kind)
         if space and reference:
-            raise UsageError("A space already has a reference. Give only one of the two.")
+            raise UsageError(
+                "A space or a trained model has its own reference. Leave out --reference."
+            )
         settings = _settings_for(corpus, kind, group_by)
         records = as_records(corpus, column, id_column)
         head = list(islice(records, _SAMPLE_ROWS))

@@ -3,9 +3,11 @@
 from pathlib import Path
 
 from stealth_model.data import BUILTIN_CORPORA
-from stealth_model.encoder import DEFAULT_REFERENCE, Space
+from stealth_model.encoder import DEFAULT_REFERENCE, PRESETS, Space
+from stealth_model.encoder.hub import model_folder
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.files import StrPath
+from stealth_model.locations import assets_dir
 from stealth_model.progress import Progress
 from stealth_model.retrieval.builtin import builtin_index
 from stealth_model.retrieval.index import Index
@@ -40,6 +42,13 @@ def open_index(
             f"The index was made with {opened.space.reference_name}. {error}"
         ) from None
     return relocated
+
+
+def space_of_model(model: str) -> Space | None:
+    """The space that a trained model was trained for. `full` works in any, and so has None."""
+    if model == "full":
+        return None
+    return Space.load(assets_dir() / "models" / model if model in PRESETS else model_folder(model))
 
 
 def space_of(index: StrPath | None, reference: str | None) -> Space | None:

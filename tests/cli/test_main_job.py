@@ -130,10 +130,12 @@ def test_bad_input_gets_one_line_and_loses_nothing(stealth, project, line, statu
     assert files() == before
 
 
-def test_a_model_of_another_space_is_refused(stealth, project, tiny_reference):
+def test_a_model_needs_an_index_of_its_own_space(stealth, project, tiny_reference):
     save_encoder(load_encoder(space=Space.fit(str(tiny_reference), ["fever"])), "model")
     done = stealth(RECONSTRUCT, "--model", "model")
     assert done.status == 1 and "another embedding space" in done.error
+    assert stealth("index corpus.csv --out index --model model").status == 0
+    assert stealth(RECONSTRUCT, "--model", "model").rows[0]["text"] == "chronic lung disease"
 
 
 def reconstruct_imported(stealth, project, scheme, secret, table):

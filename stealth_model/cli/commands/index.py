@@ -38,6 +38,9 @@ def index(
     remove_by: Annotated[
         str, typer.Option(metavar="COLUMN", help="What --remove names: id, text or a column.")
     ] = "id",
+    model: Annotated[
+        str, typer.Option(help="Use the embedding space that this model was trained for.")
+    ] = "full",
     reference: options.ReferenceOption = None,
     device: options.DeviceOption = "auto",
     dtype: options.DtypeOption = "auto",
@@ -47,12 +50,16 @@ def index(
         raise UsageError("Name a corpus: a file, - for standard input, icd10 or icd10-billable.")
     if corpus is not None and remove and not add:
         raise UsageError("--remove changes an existing index. Leave out the corpus, or give --add.")
+    if model != "full" and (corpus is None or add):
+        raise UsageError("An existing index keeps its embedding space. Leave out --model.")
 
     from stealth_model.data import BUILTIN_CORPORA
     from stealth_model.encoder import resolve_runtime
     from stealth_model.retrieval import Index, builtin_index, open_index
+    from stealth_model.retrieval.opening import space_of_model
 
     note(f"Running on {resolve_runtime(device, dtype)}.")
+    space = space_of_model(model)
     cached = (
         corpus in BUILTIN_CORPORA
         and not (reference or column or id_column)
@@ -67,6 +74,7 @@ def index(
                 id_column=id_column,
                 group_by=group_by,
                 kind=kind or "auto",
+                space=space,
                 reference=reference,
                 device=device,
                 dtype=dtype,
@@ -76,7 +84,7 @@ def index(
             if corpus is None or add:
                 built = open_index(out, reference=reference, device=device)
             else:
-                built = builtin_index(corpus, progress, device=device)
+                built = builtin_index(corpus, progress, space=space, device=device)
             if remove:
                 removed = built.remove(remove, column=remove_by)
                 if not removed:

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -31,6 +31,13 @@ def reconstruct(
         str | None,
         typer.Option(metavar="COLUMN", help="Report only the status and this corpus column."),
     ] = None,
+    rerank: Annotated[
+        Literal["none", "keywords", "cross-encoder"],
+        typer.Option(help="Reorder the ten nearest entries. Scores stay cosines."),
+    ] = "none",
+    cross_encoder: Annotated[
+        str, typer.Option(help="The model of --rerank cross-encoder, by hub id or folder.")
+    ] = "cross-encoder/ms-marco-MiniLM-L6-v2",
     model: options.ModelOption = "full",
     reference: options.ReferenceOption = None,
     lookup: options.LookupOption = "scan",
@@ -56,7 +63,14 @@ def reconstruct(
         corpus = open_index(index, reference=reference, device=device, progress=progress)
     layout = output(corpus.columns, codes_only)
     reconstructor = Reconstructor(
-        corpus, model, lookup=lookup, device=device, dtype=dtype, max_bytes=max_bytes
+        corpus,
+        model,
+        lookup=lookup,
+        rerank=rerank,
+        cross_encoder=cross_encoder,
+        device=device,
+        dtype=dtype,
+        max_bytes=max_bytes,
     )
     note(f"Model {model} ({lookup}) on {reconstructor.encoder.runtime}; {corpus.backend}.")
 

@@ -1,0 +1,176 @@
+"""Measure reranking, and record the figures in assets/results/answers.json.
+
+python scripts/measure_answers.py tune                 # weights, from ICD-10-CM's own terms
+python scripts/measure_answers.py accuracy NAMES.jsonl # `text`, and `label`: codes joined by |
+python scripts/measure_answers.py wider NAMES.jsonl BILLABLE_INDEX
+python scripts/measure_answers.py pitfalls             # negation, family history and the like
+"""
+
+import argparse
+import random
+import time
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import simple_icd_10_cm as icd
+import torch
+from recording import record
+
+from stealth_model.crypto import Key, encrypt
+from stealth_model.data import read_records
+from stealth_model.encoder import load_encoder, resolve_runtime
+from stealth_model.encoder.lexicon import Lexicon
+from stealth_model.pipeline import Reconstructor, Result
+from stealth_model.retrieval import Index, builtin_index
+from stealth_model.retrieval.reranking import SHORTLIST, WEIGHTS, Reranker, split
+
+TUNING_QUERIES = 500  # of each of two sorts
+PITFALLS = {
+    "negation": ["no evidence of pneumonia", "denies chest pain"],
+    "family history": ["mother had breast cancer", "father has type 2 diabetes"],
+    "laterality": ["left knee osteoarthritis", "right knee osteoarthritis"],
+    "abbreviations": ["MI", "CHF", "UTI"],
+}
+
+
+def tune() -> dict[str, Any]:
+    """Queries are inclusion terms of the disease chapters (A to Q) that the index does not hold."""
+    index, rng = builtin_index("icd10").copy(), random.Random(0)
+    aliases = rng.sample([r for r in index if "#" in r.id and r.id < "R"], TUNING_QUERIES)
+    index.remove(row.id for row in aliases)
+    longer = [
+        code for code in icd.get_all_codes() if len(code) > 5 and code[3] == "." and code < "R"
+    ]
+    terms = [(term, code[:5]) for code in longer for term in icd.get_inclusion_term(code)]
+    queries = [(row.text, row.fields["code"]) for row in aliases] + rng.sample(
+        terms, TUNING_QUERIES
+    )
+    texts, labels = [text for text, _ in queries], [[code] for _, code in queries]
+
+    found = index.search(index.space.embed(texts), SHORTLIST)
+    pieces = Lexicon.from_tokenizer(index.space.reference.tokenizer_file).read_public(texts)
+    reranker = Reranker(index, "cross-encoder", resolve_runtime("cpu", "bfloat16"))
+    evidence = torch.stack(reranker.evidence(split(pieces), found))
+    rows = []
+    for keywords, logit in product([0, 0.1, 0.25, 0.5], [0, 0.01, 0.02, 0.04, 0.08]):
+        ranks = (evidence @ torch.tensor([1.0, keywords, logit])).argmax(1).tolist()
+        codes = [hits[rank].record.fields["code"] for hits, rank in zip(found, ranks, strict=True)]
+        rows.append({"keywords": keywords, "logit": logit, **shares(marks(codes, labels))})
+
+    def best(candidates: list[dict[str, float]]) -> dict[str, float]:
+        return max(candidates, key=lambda row: row["category"] + row["code"])
+
+    chosen = {
+        "none": rows[0],
+        "keywords": best([row for row in rows if row["keywords"] and not row["logit"]]),
+        "cross-encoder": best([row for row in rows if row["logit"]]),
+    }
+    return {"queries": len(queries), "chosen": chosen, "rows": rows}
+
+
+def accuracy(names: Path) -> dict[str, Any]:
+    texts, labels = read_labelled(names)
+    index, encoder = builtin_index("icd10"), load_encoder(device="cpu")
+    rows, plain = [], None
+    for mode in WEIGHTS:
+        reconstructor = Reconstructor(index, encoder, rerank=mode)
+        started = time.process_time()
+        results = ask(reconstructor, texts)
+        milliseconds = 1000 * (time.process_time() - started) / len(texts)
+        right = marks([result.candidates[0].fields["code"] for result in results], labels)
+        plain = right if plain is None else plain
+        gain = right[:, 0] - plain[:, 0]
+        listed = [
+            any(marks([c.fields["code"]], [label])[0, 0] for c in result.candidates)
+            for result, label in zip(results, labels, strict=True)
+        ]
+        rows.append(
+            {
+                "rerank": mode,
+                **shares(right),
+                "category_gain": round(gain.mean(), 4),
+                "gain_margin_95": round(1.96 * gain.std() / len(gain) ** 0.5, 4),
+                "category_in_shortlist": round(np.mean(listed), 4),
+                "cpu_ms_per_message": round(milliseconds, 1),
+                "by_status": by_status(results, right),
+            }
+        )
+    codes = {row.fields["code"] for row in index}
+    return {
+        "data": names.name,
+        "queries": len(texts),
+        "corpus": index.settings.source,
+        "code_in_corpus": round(np.mean([not codes.isdisjoint(label) for label in labels]), 4),
+        "rows": rows,
+    }
+
+
+def wider(names: Path, billable: Path) -> dict[str, Any]:
+    """Plain retrieval, once the billable codes have been added to `icd10`."""
+    texts, labels = read_labelled(names)
+    parts = [builtin_index("icd10"), Index.load(billable)]
+    vectors = np.concatenate([part.vectors() for part in parts])
+    index = Index.from_vectors(vectors, [*parts[0], *parts[1]], parts[0].space, group_by="code")
+    results = ask(Reconstructor(index), texts)
+    right = marks([result.candidates[0].fields["code"] for result in results], labels)
+    return {"data": names.name, "corpus": "icd10 and icd10-billable", **shares(right)}
+
+
+def pitfalls() -> dict[str, Any]:
+    index, encoder = builtin_index("icd10"), load_encoder(device="cpu")
+    cases = [(kind, text) for kind, texts in PITFALLS.items() for text in texts]
+    rows = []
+    for mode in ("none", "cross-encoder"):
+        results = ask(Reconstructor(index, encoder, rerank=mode), [text for _, text in cases])
+        for (kind, text), result in zip(cases, results, strict=True):
+            code = result.candidates[0].fields["code"]
+            answer = {"status": result.status, "code": code, "score": result.score}
+            rows.append({"kind": kind, "message": text, "rerank": mode, **answer})
+    return {"rows": rows}
+
+
+def ask(reconstructor: Reconstructor, texts: Sequence[str]) -> list[Result]:
+    key = Key.generate()
+    envelopes = (encrypt(text, key) for text in texts)
+    return list(reconstructor.reconstruct(envelopes, key, top_k=SHORTLIST))
+
+
+def read_labelled(path: Path) -> tuple[list[str], list[list[str]]]:
+    records = list(read_records(path))
+    return [row.text for row in records], [row.fields["label"].split("|") for row in records]
+
+
+def marks(codes: Sequence[str], labels: Sequence[Sequence[str]]) -> np.ndarray:
+    """[queries, 2]: 1 where the three-character category is right, and where the code is."""
+    pairs = zip(codes, labels, strict=True)
+    return np.array(
+        [(c[:3] in [one[:3] for one in label], c in label) for c, label in pairs], float
+    )
+
+
+def shares(right: np.ndarray) -> dict[str, float]:
+    category, code = right.mean(0).round(4).tolist()
+    return {"category": category, "code": code}
+
+
+def by_status(results: list[Result], right: np.ndarray) -> dict[str, Any]:
+    statuses = np.array([result.status for result in results])
+    return {
+        status: {
+            "share": round((statuses == status).mean(), 4),
+            **shares(right[statuses == status]),
+        }
+        for status in sorted(set(statuses.tolist()))
+    }
+
+
+if __name__ == "__main__":
+    steps: dict[str, Any] = {step.__name__: step for step in (tune, accuracy, wider, pitfalls)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("step", choices=steps)
+    parser.add_argument("paths", type=Path, nargs="*")
+    arguments = parser.parse_args()
+    record("answers", arguments.step, steps[arguments.step](*arguments.paths))
