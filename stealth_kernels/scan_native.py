@@ -60,13 +60,12 @@ def undo(rows: Tensor, stages: Stages, swaps: Tensor) -> None:
 def collect(table: Tensor, keep: Tensor, stages: Stages, swaps: Tensor) -> Tensor:
     """Undo `swaps` on each block of `table`, and overlay the rows that `keep` [blocks, size] marks.
 
-    Returns `[size, width]`. `table` may be a range of a wider table's columns.
+    Returns `[size, width]`.
     """
-    size, (length, width) = keep.shape[1], table.shape
+    size, (length, width) = keep.shape[1], _checked(table).shape
     block, out = table.new_zeros(2, size, width)
-    source = (table, table.stride(0) * 8, length, width * 8)
     network = (size, _packed(stages), len(stages), swaps, swaps.stride(0))
-    call("collect", *source, *network, _masks(keep), block, out)
+    call("collect", table, length, width * 8, *network, _masks(keep), block, out)
     return out
 
 

@@ -17,7 +17,6 @@ from stealth_kernels.scan_native import ROW_BYTES, Stages
 
 _BEYOND = 3 << 61  # pads a sequence; above every key
 _FETCH_IDS = 4096  # fewer read the table more often, and more make the sort too deep
-_TILE_BYTES = 1 << 19  # the rows in flight stay in the second-level cache
 _ACTIVE = 1 << 55  # a request is `_ACTIVE | cargo << _PLACE_BITS | destination`, or 0
 _PLACE_BITS = 16
 
@@ -56,11 +55,11 @@ def fetch(table: Tensor, ids: Tensor) -> Tensor:
     words = (pad(octets, (0, -width % ROW_BYTES)) if width % ROW_BYTES else octets).view(torch.long)
     rows = words.new_empty(len(ids), words.shape[1])
     for start in range(0, len(ids), _FETCH_IDS):
-        _fetch_into(rows[start : start + _FETCH_IDS], words, ids[start : start + _FETCH_IDS])
+        rows[start : start + _FETCH_IDS] = _fetch_some(words, ids[start : start + _FETCH_IDS])
     return rows.view(torch.uint8)[:, :width].view(table.dtype)
 
 
-def _fetch_into(out: Tensor, table: Tensor, ids: Tensor) -> None:
+def _fetch_some(table: Tensor, ids: Tensor) -> Tensor:
     """Send each distinct id to its row, then bring the rows back along the same paths.
 
     Requests that keep their order never collide in a butterfly network, whether they close ranks
@@ -80,14 +79,11 @@ def _fetch_into(out: Tensor, table: Tensor, ids: Tensor) -> None:
     in_block = ((wanted >> (size.bit_length() - 1)) == blocks) & (requests != 0)
     _, fanned = _route(((_ACTIVE | (wanted & (size - 1))) * in_block).flatten(), _butterfly(size))
 
-    tile = max(_TILE_BYTES // size // ROW_BYTES, 1) * ROW_BYTES // table.element_size()
-    for start in range(0, table.shape[1], tile):
-        columns = slice(start, start + tile)
-        rows = scan_native.collect(table[:, columns], in_block, _butterfly(size), fanned)
-        scan_native.undo(rows, closing, closed)
-        scan_native.repeat_previous(rows, ~distinct)
-        scan_native.undo(rows, _sorting(size), sorting)
-        out[:, columns] = rows[: len(ids)]
+    rows = scan_native.collect(table, in_block, _butterfly(size), fanned)
+    scan_native.undo(rows, closing, closed)
+    scan_native.repeat_previous(rows, ~distinct)
+    scan_native.undo(rows, _sorting(size), sorting)
+    return rows[: len(ids)]
 
 
 def _route(requests: Tensor, stages: Stages) -> tuple[Tensor, Tensor]:

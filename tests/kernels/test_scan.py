@@ -72,7 +72,7 @@ def test_fetch(backend, on, size, width, count, dtype):
 
 @pytest.mark.parametrize("spread", [1, 40, 4096, 9001])
 def test_routed_requests_never_collide(spread):
-    """From all ids equal to all distinct, over several passes, blocks and column tiles."""
+    """From all ids equal to all distinct, over several passes and blocks."""
     generator = torch.Generator().manual_seed(spread)
     table = torch.randn(9001, 48, generator=generator)
     ids = 9000 - torch.randperm(9001, generator=generator)[:4500] % spread
