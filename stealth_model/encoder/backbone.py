@@ -16,7 +16,7 @@ from stealth_model.encoder.reference import Reference
 from stealth_model.encoder.transformer import Transformer
 
 # Rows in one pass through the transformer. On a CPU, more would only fall out of the cache.
-_CPU_ROWS = 2048
+_CPU_ROWS = 1024
 _GPU_ROWS = 65536
 _CHUNK_BYTES = 1 << 18
 

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from stealth_kernels import key_attention
 from stealth_kernels.backends import Backend
 from stealth_model.encoder.config import EncoderConfig
+from stealth_model.encoder.linear import Linear
 from stealth_model.encoder.packing import Layout
 
 
@@ -36,14 +37,14 @@ class Layer(nn.Module):
         super().__init__()
         self.heads = config.heads
         self.pre_norm = config.pre_norm
-        self.qkv = nn.Linear(config.width, 3 * config.width)
+        self.qkv = Linear(config.width, 3 * config.width)
         self.key_terms = (
             nn.Linear(config.width, 2 * config.width, bias=False) if config.key_bits else None
         )
-        self.attention_out = nn.Linear(config.width, config.width)
+        self.attention_out = Linear(config.width, config.width)
         self.attention_norm = nn.LayerNorm(config.width, config.norm_eps)
-        self.up = nn.Linear(config.width, config.feedforward)
-        self.down = nn.Linear(config.feedforward, config.width)
+        self.up = Linear(config.width, config.feedforward)
+        self.down = Linear(config.feedforward, config.width)
         self.feedforward_norm = nn.LayerNorm(config.width, config.norm_eps)
 
     def forward(
@@ -56,7 +57,7 @@ class Layer(nn.Module):
         return self.feedforward_norm(hidden + self._feed_forward(hidden))
 
     def _feed_forward(self, hidden: Tensor) -> Tensor:
-        return self.down(F.gelu(self.up(hidden)))
+        return self.down(self.up(hidden, gelu=True))
 
     def _attend(
         self, hidden: Tensor, layout: Layout, keys: Tensor | None, bias: Tensor | None

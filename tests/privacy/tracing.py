@@ -22,7 +22,7 @@ DENSE = {
     *("_unsafe_view", "roll", "__and__", "__lshift__", "__rshift__", "__or__", "__xor__"),
     *("new_empty", "new_full", "new_zeros", "ones_like", "zeros_like", "empty_like"),
     *("amax", "cumsum", "linalg_vector_norm", "mean", "sum", "_softmax", "native_layer_norm"),
-    *("addmm", "addmm_", "bmm", "mm", "gelu_", "_scaled_dot_product_flash_attention_for_cpu"),
+    *("addmm", "bmm", "mm", "_linear_pointwise", "_scaled_dot_product_flash_attention_for_cpu"),
 }
 # These take an index at this position of their arguments. The others may be secret.
 INDEX_POSITION = {"index": 1, "index_select": 2, "index_add": 2, "index_add_": 2, "embedding": 1}
@@ -105,10 +105,13 @@ def traced(model):
 
 
 def _tensors(values):
-    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor)]
+    """All but oneDNN's copies of weights. Making one from a secret would count as a misuse."""
+    return [t for t in tree_leaves(values) if isinstance(t, torch.Tensor) and not t.is_mkldnn]
 
 
 def _outline(value):
+    if isinstance(value, torch.Tensor) and value.is_mkldnn:
+        return f"weights{list(value.shape)}"
     if isinstance(value, torch.Tensor):
         return f"{value.dtype}{list(value.shape)} by {value.stride()} at {value.storage_offset()}"
     return value
