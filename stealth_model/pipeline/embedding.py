@@ -17,6 +17,7 @@ Envelopes = Iterable[Envelope | BadEnvelope]
 
 BATCH_ENVELOPES = 512
 _BATCH_BYTES = 1 << 20
+_BATCH_CANDIDATES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,9 @@ def embed_envelopes(
         yield from embed_batch(batch, key, encoder, lookup, max_bytes, Stopwatch()).rows
 
 
-def batches(envelopes: Envelopes) -> Iterator[list[Envelope | BadEnvelope]]:
-    """Lists that are bounded in count and in bytes, so that memory is too."""
+def batches(envelopes: Envelopes, candidates: int = 1) -> Iterator[list[Envelope | BadEnvelope]]:
+    """Lists bounded in count, in bytes and in the `candidates` of each, so that memory is too."""
+    most = min(BATCH_ENVELOPES, _BATCH_CANDIDATES // candidates)
     batch: list[Envelope | BadEnvelope] = []
     size = 0
     for envelope in envelopes:
@@ -72,7 +74,7 @@ def batches(envelopes: Envelopes) -> Iterator[list[Envelope | BadEnvelope]]:
         elif not isinstance(envelope, BadEnvelope):
             raise UsageError("Expected envelopes. Get them from encrypt() or read_envelopes().")
         batch.append(envelope)
-        if len(batch) == BATCH_ENVELOPES or size >= _BATCH_BYTES:
+        if len(batch) >= most or size >= _BATCH_BYTES:
             yield batch
             batch, size = [], 0
     if batch:

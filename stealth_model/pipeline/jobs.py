@@ -61,7 +61,7 @@ def write_results(
         draft = checkpoints.folder / "results"  # so that a kill leaves nothing elsewhere
         with atomic_write(draft, private=True) as file:
             file.write(layout.header())
-            for batch in batches(envelopes):
+            for batch in batches(envelopes, min(top_k, len(reconstructor.index))):
                 lines = [f"{envelope.to_json()}\n".encode() for envelope in batch]
                 chunk = checkpoints.compute(lines, partial(answer, batch))
                 outcomes, _, rows = chunk.partition(b"\n")

@@ -73,8 +73,9 @@ class Reconstructor:
         check_settings(top_k, threshold)
         level = self.encoder.config.match_threshold if threshold is None else threshold
         self._stopwatch = stopwatch = Stopwatch()
+        parts = batches(envelopes, min(top_k, len(self.index)))
         return chain.from_iterable(
-            self._answer(batch, key, top_k, level, stopwatch) for batch in batches(envelopes)
+            self._answer(batch, key, top_k, level, stopwatch) for batch in parts
         )
 
     def _answer(

@@ -17,6 +17,8 @@ Corpus = StrPath | Iterable[Record] | Iterable[str]
 """A file or the name of a data set, or else the records or texts themselves."""
 
 CHUNK_ROWS = 512
+_AHEAD_ROWS, _AHEAD_CHARACTERS = 100_000, 1 << 25
+_FITTING_ROWS = 4096
 
 
 def as_records(
@@ -31,11 +33,22 @@ def as_records(
         yield row if isinstance(row, Record) else Record(str(number), row)
 
 
-def space_for(reference: str | None, sample: list[Record]) -> Space:
-    """Only the default reference has a shipped projection. Another's is fitted on `sample`."""
+def read_ahead(records: Iterator[Record]) -> tuple[list[Record], bool]:
+    """The first rows, and whether they are all. Faults in them show before any is embedded."""
+    head, characters = [], 0
+    for record in records:
+        head.append(record)
+        characters += len(record.text) + sum(map(len, record.fields.values()))
+        if len(head) == _AHEAD_ROWS or characters > _AHEAD_CHARACTERS:
+            return head, False
+    return head, True
+
+
+def space_for(reference: str | None, rows: list[Record]) -> Space:
+    """Only the default reference has a shipped projection. Another's is fitted on `rows`."""
     if reference is None or reference == DEFAULT_REFERENCE:
         return Space.default()
-    return Space.fit(reference, [record.text for record in sample])
+    return Space.fit(reference, [row.text for row in rows[:: 1 + len(rows) // _FITTING_ROWS]])
 
 
 def embed_records(
@@ -55,9 +68,9 @@ def embed_records(
         content = checkpoints.compute(inputs, work) if checkpoints else work()
         return np.frombuffer(content, "<f4").reshape(len(texts), space.dim)
 
-    done = 0
+    done, total = 0, len(records) if isinstance(records, list) else None
     for chunk in chunks(records, CHUNK_ROWS):
         yield embed([record.text for record in chunk]), chunk
         done += len(chunk)
         if progress:
-            progress(done, None)
+            progress(done, total)

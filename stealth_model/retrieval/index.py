@@ -5,7 +5,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, count, islice
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
@@ -17,14 +17,20 @@ from stealth_model.files import StrPath
 from stealth_model.progress import Progress
 from stealth_model.retrieval import storage, structures
 from stealth_model.retrieval.checkpoints import chunks, resumable
-from stealth_model.retrieval.embedding import Corpus, as_records, embed_records, space_for
+from stealth_model.retrieval.embedding import (
+    Corpus,
+    as_records,
+    embed_records,
+    read_ahead,
+    space_for,
+)
 from stealth_model.retrieval.manifest import Manifest, Settings
 from stealth_model.retrieval.search import Searcher, keep_best
 from stealth_model.retrieval.segment import Segment, columns_of
 from stealth_model.retrieval.structures import Kind
 
 _COPIED_ROWS = 8192
-_SAMPLE_ROWS = 4096
+_DEEPEST = 192  # rows read for each entry asked for, or a corpus of few entries is read whole
 _UNFINISHED = ".unfinished"
 
 
@@ -78,10 +84,11 @@ class Index:
                 "A space or a trained model has its own reference. Leave out --reference."
             )
         settings = _settings_for(corpus, kind, group_by)
-        records = as_records(corpus, column, id_column)
-        head = list(islice(records, _SAMPLE_ROWS))
+        rest = as_records(corpus, column, id_column)
+        head, is_all = read_ahead(rest)
         storage.check_corpus(len(head), columns_of(head), settings.group_by)
-        space, records = space or space_for(reference, head), chain(head, records)
+        space = space or space_for(reference, head)
+        records = head if is_all else chain(head, rest)
         if out is None:
             batches = embed_records(records, space, device=device, dtype=dtype, progress=progress)
             return cls(Segment.in_memory(batches, space.dim, kind, _gpu(device)), space, settings)
@@ -200,7 +207,7 @@ class Index:
             for query, *found in zip(pending, *self.nearest(queries[pending], depth), strict=True):
                 hits[query] = self._distinct(*found, k=k)
             pending = pending[[len(hits[query]) < k for query in pending]]
-            if depth >= len(self) or not len(pending):
+            if depth >= min(len(self), _DEEPEST * k) or not len(pending):
                 return hits
             depth *= 4
 

@@ -91,8 +91,11 @@ def test_bad_envelopes_get_error_rows_in_their_places(reconstructor, monkeypatch
     assert results[2].to_dict().items() >= {"text": None, "score": None, "candidates": []}.items()
 
 
-def test_envelopes_are_read_only_as_results_are_taken(reconstructor, monkeypatch):
-    monkeypatch.setattr(embedding, "BATCH_ENVELOPES", 4)
+@pytest.mark.parametrize(
+    ("limit", "value"), [("BATCH_ENVELOPES", 4), ("_BATCH_BYTES", 20), ("_BATCH_CANDIDATES", 12)]
+)
+def test_envelopes_are_read_only_as_results_are_taken(reconstructor, monkeypatch, limit, value):
+    monkeypatch.setattr(embedding, limit, value)
     envelopes = iter([encrypt("fever", KEY)] * 10)
     next(reconstructor.reconstruct(envelopes, KEY))
     assert len(list(envelopes)) == 6

@@ -2,6 +2,7 @@ import errno
 import json
 import random
 import shutil
+from operator import length_hint
 
 import numpy as np
 import pytest
@@ -129,6 +130,16 @@ def test_a_stopped_build_resumes_even_if_the_corpus_changed(
     assert [record.text for record in index] == texts
     np.testing.assert_allclose(index.vectors(), tiny_space.embed(texts), atol=1e-5)
     assert not (tmp_path / ".unfinished").exists()
+
+
+def test_a_large_corpus_streams(tiny_space, tmp_path, monkeypatch):
+    monkeypatch.setattr(embedding, "CHUNK_ROWS", 2)
+    monkeypatch.setattr(embedding, "_AHEAD_ROWS", 3)
+    texts, unread = iter(["fever"] * 8), []
+    index = Index.build(
+        texts, space=tiny_space, out=tmp_path, progress=lambda *_: unread.append(length_hint(texts))
+    )
+    assert (unread, len(index)) == ([5, 4, 2, 0], 8)
 
 
 def test_another_space_is_refused(folder, tiny_reference):
