@@ -9,22 +9,14 @@ import torch
 from scipy import stats
 
 from stealth_model.evaluation.matching import own_ranks
+from stealth_model.evaluation.uncertainty import FLAT, pearson
 
 _PAIRWISE_TEXTS = 2000
 _TRANSPORT_TEXTS = 200
-_FLAT = 1e-6  # a smaller spread is rounding error
 
 
 def cosines(vectors: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", vectors, targets).clip(-1, 1).astype(float)
-
-
-def pearson(a: np.ndarray, b: np.ndarray, axis: int = -1) -> np.ndarray:
-    """Correlation along `axis`, and 0 where either side is constant."""
-    a, b = (x - x.mean(axis, keepdims=True, dtype=float) for x in (a, b))
-    spread_a, spread_b = a.std(axis), b.std(axis)
-    varies = (spread_a > _FLAT) & (spread_b > _FLAT)
-    return (a * b).mean(axis) * varies / np.where(varies, spread_a * spread_b, 1)
 
 
 def pair_distances(vectors: np.ndarray) -> np.ndarray:
@@ -106,4 +98,4 @@ def _principal(vectors: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, fl
     both = np.concatenate([vectors, targets])
     both = both - both.mean(0)
     variances, axes = np.linalg.eigh(both.T @ both)
-    return both @ axes[:, :-3:-1], float(variances[-2:].sum() / max(variances.sum(), _FLAT))
+    return both @ axes[:, :-3:-1], float(variances[-2:].sum() / max(variances.sum(), FLAT))

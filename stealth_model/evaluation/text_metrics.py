@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -40,15 +41,20 @@ class TextScorer:
         self,
         metrics: Collection[str] = tuple(METRICS),
         *,
-        bertscore_model: str = DEFAULT_REFERENCE,
+        bertscore_model: str | None = None,
         device: str = "auto",
     ) -> None:
         if unknown := sorted(set(metrics) - METRICS.keys()):
             raise UsageError(f"No metric {unknown[0]!r}. Choose from {', '.join(METRICS)}.")
         self.metrics = [name for name in METRICS if name in metrics]
         self.columns = [column for name in self.metrics for column in METRICS[name]]
-        self.bertscore_model, self.device = bertscore_model, device
+        self.bertscore_model, self.device = bertscore_model or DEFAULT_REFERENCE, device
         self._known: dict[Pair, list[float]] = {}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        model = Path(self.bertscore_model).name if "bertscore" in self.metrics else None
+        return {"metrics": self.metrics, "bertscore_model": model, "unavailable": self.unavailable}
 
     @property
     def unavailable(self) -> dict[str, str]:

@@ -1,12 +1,15 @@
-"""Intervals and significance tests."""
+"""Correlation, intervals and significance tests."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
 RESAMPLES = 2000
+FLAT = 1e-6
+"""A smaller spread is rounding error."""
 _CELLS = 1 << 24  # resampled values held at once
 
 
@@ -20,16 +23,24 @@ def bootstrap_interval(
         return math.nan, math.nan
     if np.ptp(known) == 0:
         return float(known[0]), float(known[0])
-    low, high = stats.bootstrap(
-        (known,),
-        np.mean,
-        n_resamples=resamples,
-        batch=max(1, _CELLS // len(known)),
-        confidence_level=confidence,
-        method="percentile",
-        rng=np.random.default_rng(seed),
-    ).confidence_interval
-    return float(low), float(high)
+    return _interval((known,), np.mean, confidence, resamples, seed)
+
+
+def spearman_interval(a: np.ndarray, b: np.ndarray, *, seed: int = 0) -> tuple[float, float]:
+    """A 95% percentile interval for Spearman's correlation, by resampling the pairs."""
+
+    def spearman(a: np.ndarray, b: np.ndarray, axis: int) -> np.ndarray:
+        return pearson(stats.rankdata(a, axis=axis), stats.rankdata(b, axis=axis), axis)
+
+    return _interval((a, b), spearman, 0.95, RESAMPLES // 2, seed)
+
+
+def pearson(a: np.ndarray, b: np.ndarray, axis: int = -1) -> np.ndarray:
+    """Correlation along `axis`, and 0 where either side is constant."""
+    a, b = (x - x.mean(axis, keepdims=True, dtype=float) for x in (a, b))
+    spread_a, spread_b = a.std(axis), b.std(axis)
+    varies = (spread_a > FLAT) & (spread_b > FLAT)
+    return (a * b).mean(axis) * varies / np.where(varies, spread_a * spread_b, 1)
 
 
 def least_proportion(successes: int, trials: int) -> float:
@@ -51,3 +62,19 @@ def difference_p(scores: np.ndarray) -> float:
         return 1.0
     test = stats.wilcoxon if len(scores) == 2 else stats.friedmanchisquare
     return float(test(*scores).pvalue)
+
+
+def _interval(
+    data: tuple[np.ndarray, ...], statistic: Any, confidence: float, resamples: int, seed: int
+) -> tuple[float, float]:
+    low, high = stats.bootstrap(
+        data,
+        statistic,
+        paired=True,
+        n_resamples=resamples,
+        batch=max(1, _CELLS // len(data[0])),
+        confidence_level=confidence,
+        method="percentile",
+        rng=np.random.default_rng(seed),
+    ).confidence_interval
+    return float(low), float(high)

@@ -1,0 +1,148 @@
+"""`stealth evaluate`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from stealth_model.cli.console import note, progress_bar
+from stealth_model.cli.options import DeviceOption, DtypeOption
+
+_STUDIES = (
+    "benchmark, coverage, thresholds, clustering, downstream, alignment, keys, losses, "
+    "architecture or speed."
+)
+
+
+def _for(studies: str, text: str, **settings: Any) -> Any:
+    return typer.Option(help=f"{text} For {studies}.", rich_help_panel="Some studies", **settings)
+
+
+def evaluate(
+    study: Annotated[str, typer.Argument(metavar="STUDY", help=_STUDIES)],
+    data: Annotated[
+        list[str],
+        typer.Option(metavar="FILE...", help="Files, icd10, a data set's name, or hub:owner/name."),
+    ],
+    more_data: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print every figure, with settings and hardware.")
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(help="A folder for the figures. A killed run resumes from it.")
+    ] = None,
+    model: Annotated[
+        list[str] | None, typer.Option(help="A preset, folder or hub id. Repeat it for more.")
+    ] = None,
+    scheme: Annotated[
+        list[str] | None, typer.Option(help="Repeat it for more, or give all.")
+    ] = None,
+    column: Annotated[str | None, typer.Option(help="The column that holds the text.")] = None,
+    label_column: Annotated[
+        str | None, typer.Option(help="The column of labels.", show_default="label or code")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Texts drawn from each source.")] = None,
+    held_out: Annotated[
+        bool, typer.Option("--held-out", help="Only texts that no training run sees.")
+    ] = False,
+    variants: Annotated[int | None, typer.Option(help="Variants of each text (K).")] = None,
+    seed: Annotated[int, typer.Option(help="Fixes the sample, the keys and the weights.")] = 0,
+    device: DeviceOption = "auto",
+    dtype: DtypeOption = "auto",
+    queries: Annotated[
+        int | None, _for("benchmark, coverage and thresholds", "Texts that are searched for.")
+    ] = None,
+    metric: Annotated[
+        list[str] | None, _for("benchmark and coverage", "Only bleu, rouge, meteor or bertscore.")
+    ] = None,
+    bertscore_model: Annotated[
+        str | None, _for("benchmark and coverage", "A hub id or folder; MiniLM by default.")
+    ] = None,
+    coverage: Annotated[
+        list[float] | None, _for("coverage and thresholds", "A fraction, from 0 to 1.")
+    ] = None,
+    seeds: Annotated[int | None, _for("coverage and clustering", "Repetitions.")] = None,
+    threshold: Annotated[list[float] | None, _for("thresholds", "A cosine to try.")] = None,
+    precision: Annotated[
+        float | None, _for("thresholds", "Find the threshold that reaches it.")
+    ] = None,
+    index: Annotated[
+        str | None, _for("thresholds and downstream", "Search this index folder, or icd10.")
+    ] = None,
+    index_label: Annotated[
+        str | None, _for("thresholds and downstream", "The index's column of labels.")
+    ] = None,
+    train: Annotated[str | None, _for("downstream", "Labelled texts to fit the probe on.")] = None,
+    clusters: Annotated[int | None, _for("clustering", "The k of k-means.")] = None,
+    plots: Annotated[
+        bool,
+        typer.Option(
+            "--plots",
+            help="Add the data of its plots to --json. For alignment.",
+            rich_help_panel="Some studies",
+        ),
+    ] = False,
+    size: Annotated[
+        str | None, _for("keys, losses and architecture", "tiny, small or base.")
+    ] = None,
+    steps: Annotated[int | None, _for("keys, losses and architecture", "Updates a trial.")] = None,
+    only: Annotated[
+        list[str] | None, _for("keys, losses and architecture", "A trial's name.")
+    ] = None,
+    lookup: Annotated[list[str] | None, _for("speed", "scan or table.")] = None,
+    repeats: Annotated[int | None, _for("speed", "Timed rounds.")] = None,
+) -> None:
+    """Run one of the paper's experiments on your data, beside decrypt-then-embed and chance."""
+    from stealth_model.evaluation.studies import run_study, summary
+
+    with progress_bar(study) as progress:
+        figures = run_study(
+            study,
+            [*data, *(more_data or ())],
+            column=column,
+            limit=limit,
+            seed=seed,
+            device=device,
+            dtype=dtype,
+            out=out,
+            progress=progress,
+            models=model,
+            schemes=scheme,
+            label_column=label_column,
+            held_out=held_out or None,
+            variants=variants,
+            queries=queries,
+            metrics=metric,
+            bertscore_model=bertscore_model,
+            coverages=coverage,
+            seeds=seeds,
+            thresholds=threshold,
+            precision=precision,
+            index=index,
+            index_label=index_label,
+            train=train,
+            clusters=clusters,
+            plots=plots or None,
+            size=size,
+            steps=steps,
+            only=only,
+            lookups=lookup,
+            repeats=repeats,
+        )
+    for reason in figures.settings.get("unavailable", {}).values():
+        note(reason)
+    if as_json:
+        print(figures.to_json(), end="")
+        return
+    # A threshold is there to be copied, so it keeps every digit that `reconstruct` compares.
+    table = summary(figures).to_string(
+        index=False,
+        na_rep="-",
+        float_format="{:.3f}".format,
+        formatters={"threshold": lambda value: "-" if value != value else f"{value:.5f}"},
+    )
+    print(table)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(evaluate)

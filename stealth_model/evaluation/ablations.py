@@ -1,0 +1,142 @@
+"""The studies that train: the number of keys, the loss and the architecture.
+
+Each pools its samples, trains on eight tenths and scores on a held-out tenth. `size` is a key of
+`BUDGETS`, and `only` picks trials by name.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+
+import pandas as pd
+
+from stealth_model.crypto import DEFAULT_SCHEME
+from stealth_model.encoder import Encoder
+from stealth_model.errors import UsageError
+from stealth_model.evaluation.bench import Bench
+from stealth_model.evaluation.rival_networks import use_gpt2, use_mixture_of_experts
+from stealth_model.evaluation.samples import Sample
+from stealth_model.evaluation.trials import Trial, run_trials
+from stealth_model.progress import Progress
+
+_SIE_TERMS = """invariance topology triplet alignment anchor
+sentence_nce phrase_nce token_nce token_anchor"""
+
+
+def measure_keys(
+    samples: Sequence[Sample],
+    bench: Bench,
+    *,
+    size: str = "tiny",
+    steps: int | None = None,
+    scheme: str = DEFAULT_SCHEME,
+    only: Collection[str] = (),
+    progress: Progress | None = None,
+) -> pd.DataFrame:
+    """Tables 18 and 29: `byte` and `paper`, trained and tested with K = 1 to 10 variants."""
+    trials = [
+        Trial(f"{preset}-k{count}", settings, settings)
+        for preset in ("byte", "paper")
+        for count in range(1, 11)
+        for settings in [{"preset": preset, "variants": count}]
+    ]
+    return run_trials(
+        _chosen(trials, only),
+        samples,
+        bench,
+        size=size,
+        steps=steps,
+        scheme=scheme,
+        progress=progress,
+    )
+
+
+def measure_losses(
+    samples: Sequence[Sample],
+    bench: Bench,
+    *,
+    size: str = "tiny",
+    steps: int | None = None,
+    scheme: str = DEFAULT_SCHEME,
+    only: Collection[str] = (),
+    progress: Progress | None = None,
+) -> pd.DataFrame:
+    """Table 17, on the `byte` network: SIE, Eq. 13 alone, SIE less each term, and the rivals."""
+    from stealth_model.training.rivals import RIVALS, RivalLoss
+
+    def trial(
+        name: str, kind: str, loss: Callable[[], RivalLoss] | None = None, **own: object
+    ) -> Trial:
+        return Trial(name, {"loss": name, "kind": kind}, own, loss)
+
+    trials = [trial("sie", "sie"), trial("eq13", "ablation", eq13=True)]
+    trials += [
+        Trial(name, {"loss": name, "kind": "ablation"}, {"loss": {term: 0}})
+        for term in _SIE_TERMS.split()
+        for name in [f"sie-no-{term.replace('_', '-')}"]
+    ]
+    # With `eq13`, the trainer leaves out the per-piece targets, which no rival reads.
+    trials += [trial(name, "rival", partial(RivalLoss, name), eq13=True) for name in RIVALS]
+    return run_trials(
+        _chosen(trials, only),
+        samples,
+        bench,
+        size=size,
+        steps=steps,
+        scheme=scheme,
+        progress=progress,
+    )
+
+
+def measure_architecture(
+    samples: Sequence[Sample],
+    bench: Bench,
+    *,
+    size: str = "tiny",
+    steps: int | None = None,
+    scheme: str = DEFAULT_SCHEME,
+    only: Collection[str] = (),
+    progress: Progress | None = None,
+) -> pd.DataFrame:
+    """A.15 and A.16: four networks, each with the keystream cancelled and on bare ciphertext."""
+    trials = [
+        trial
+        for preset in ("byte", "paper")
+        for trial in (
+            _network(preset, preset, "stealth", key_encoder=True),
+            _network(f"{preset}-no-key-encoder", preset, "stealth"),
+            _network(f"{preset}-gpt2", preset, "gpt2", use_gpt2),
+            _network(f"{preset}-moe", preset, "moe", use_mixture_of_experts),
+        )
+    ]
+    return run_trials(
+        _chosen(trials, only),
+        samples,
+        bench,
+        size=size,
+        steps=steps,
+        scheme=scheme,
+        progress=progress,
+    )
+
+
+def _network(
+    name: str,
+    preset: str,
+    network: str,
+    adapt: Callable[[Encoder], None] | None = None,
+    key_encoder: bool = False,
+) -> Trial:
+    columns = {"network": network, "keystream": preset == "byte", "key_encoder": key_encoder}
+    model: dict[str, object] = {} if key_encoder else {"key_bits": 0}
+    settings = {"preset": preset, "model": model}
+    if adapt:
+        model["pooling"] = "mean"  # under causal attention, the first row sees nothing
+        return Trial(name, columns, settings | {"local_start": False}, adapt=adapt)
+    return Trial(name, columns, settings)
+
+
+def _chosen(trials: list[Trial], only: Collection[str]) -> list[Trial]:
+    names = [trial.name for trial in trials]
+    if unknown := sorted(set(only) - set(names)):
+        raise UsageError(f"There is no trial {unknown[0]!r}. Choose from {', '.join(names)}.")
+    return [trial for trial in trials if not only or trial.name in only]

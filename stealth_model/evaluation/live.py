@@ -1,0 +1,147 @@
+"""Small studies of an index's own texts, quick enough to run while someone watches."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+import numpy as np
+import pandas as pd
+
+from stealth_model.crypto import DEFAULT_SCHEME, Key, encrypt
+from stealth_model.data import Record
+from stealth_model.encoder import Encoder
+from stealth_model.errors import StealthError
+from stealth_model.evaluation.labels import agreement, are_icd_codes, icd_categories
+from stealth_model.evaluation.matching import retrievals
+from stealth_model.evaluation.samples import Sample
+from stealth_model.evaluation.text_metrics import words
+from stealth_model.pipeline import embed_envelopes
+from stealth_model.retrieval import Index
+from stealth_model.retrieval.grading import SCORE_DIGITS
+
+OUTCOMES = ("exact", "related", "wrong", "no match")
+MIN_TEXTS = 10
+
+_MOST_ROWS = 100_000
+_MOST_BYTES = 32 * 1024
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`vectors` [messages, dim] is `f` of the first records, and `targets` is `g` of them all."""
+
+    records: list[Record] = field(repr=False)
+    vectors: np.ndarray = field(repr=False)
+    targets: np.ndarray = field(repr=False)
+
+
+def draw(index: Index, *, held_out: bool = False) -> list[int]:
+    """The positions of the index's distinct texts, in a fixed random order.
+
+    `held_out` keeps only those that no training run sees.
+    """
+    positions = {index[place].text: place for place in range(min(len(index), _MOST_ROWS))}
+    texts = list(positions)
+    if held_out:
+        from stealth_model.training.splits import part_of
+
+        texts = [text for text in texts if part_of(text) == "test"]
+    drawn = Sample.of(texts, name="The corpus", limit=_MOST_ROWS).texts
+    if len(drawn) < MIN_TEXTS:
+        raise StealthError(
+            f"The corpus has {len(drawn)} distinct {'held-out ' * held_out}texts, and this needs "
+            f"{MIN_TEXTS}. Give it more."
+        )
+    return [positions[text] for text in drawn]
+
+
+def run_trial(
+    index: Index,
+    positions: Sequence[int],
+    encoder: Encoder,
+    *,
+    messages: int,
+    scheme: str = DEFAULT_SCHEME,
+) -> Trial:
+    """Encrypt and embed the first `messages` of those rows, or as many as fit in 32 KiB."""
+    records = [index[place] for place in positions]
+    totals = accumulate(len(record.text.encode(errors="replace")) for record in records[:messages])
+    count = max(1, sum(total <= _MOST_BYTES for total in totals))
+    key, variants = Key.generate(), encoder.config.variants
+    envelopes = (encrypt(r.text, key, scheme=scheme, variants=variants) for r in records[:count])
+    vectors = []
+    for embedded in embed_envelopes(envelopes, key, encoder, lookup="table"):
+        if embedded.vector is None:
+            raise StealthError(str(embedded.error))
+        vectors.append(embedded.vector)
+    return Trial(records, np.stack(vectors), index.vectors(positions))
+
+
+def answers_by_coverage(
+    trial: Trial, coverages: Sequence[float], label_column: str | None
+) -> pd.DataFrame:
+    """A row for each `coverage` and `message`: its nearest `answer`, `score` and `outcome`.
+
+    Another entry is related if it shares the label (an ICD code's category), or else, with no
+    label column, half of the words. The trial needs more records than messages.
+    """
+    count = len(trial.vectors)
+    # Of the rows that are never taken out, only a message's nearest can be its answer.
+    nearest = count + (trial.vectors @ trial.targets[count:].T).argmax(1)
+    kept = [*range(count), *np.unique(nearest)]
+    records = [trial.records[place] for place in kept]
+    found = pd.concat(retrievals(trial.vectors, trial.targets[kept], coverages, [0], None))
+    pairs = list(zip(found.index, found.answer, strict=True))
+    if label_column is None:
+        alike = {(a, b): _share_words(records[a].text, records[b].text) for a, b in set(pairs)}
+        related = np.array([alike[pair] for pair in pairs])
+    else:
+        labels = [record.fields.get(label_column, "") for record in records]
+        labels = icd_categories(labels) if are_icd_codes(labels) else labels
+        related = agreement([labels[a] for a, _ in pairs], [labels[b] for _, b in pairs]) == 1
+    return pd.DataFrame(
+        {
+            "coverage": found.coverage.to_numpy(),
+            "message": [records[a].text for a, _ in pairs],
+            "answer": [records[b].text for _, b in pairs],
+            "score": found.score.round(SCORE_DIGITS).to_numpy(),
+            "outcome": np.select([found.exact_match == 1, related], OUTCOMES[:2], "wrong"),
+        }
+    )
+
+
+def at_threshold(answers: pd.DataFrame, threshold: float) -> pd.DataFrame:
+    """The same rows, with those that score below `threshold` left unanswered."""
+    return answers.assign(outcome=answers.outcome.where(answers.score >= threshold, "no match"))
+
+
+def outcome_shares(answers: pd.DataFrame) -> pd.DataFrame:
+    """A row for each coverage, and a column for each of `OUTCOMES`."""
+    flags = pd.DataFrame({outcome: answers.outcome == outcome for outcome in OUTCOMES})
+    return flags.groupby(answers.coverage).mean()
+
+
+def cluster_map(vectors: np.ndarray, targets: np.ndarray, k: int) -> tuple[pd.DataFrame, float]:
+    """Each side on its own first two components, with the `cluster` of the text's plaintext.
+
+    Also the adjusted Rand index between k-means on one side and on the other.
+    """
+    from sklearn.cluster import KMeans
+    from sklearn.decomposition import PCA
+    from sklearn.metrics import adjusted_rand_score
+
+    sides = {"plaintext": targets, "encrypted": vectors}
+    found = {name: KMeans(k, n_init=3, random_state=0).fit_predict(v) for name, v in sides.items()}
+    frames = [
+        pd.DataFrame(PCA(2, random_state=0).fit_transform(rows), columns=["x", "y"]).assign(
+            space=name, cluster=found["plaintext"] + 1, position=np.arange(len(rows))
+        )
+        for name, rows in sides.items()
+    ]
+    return pd.concat(frames), float(adjusted_rand_score(*found.values()))
+
+
+def _share_words(one: str, other: str) -> bool:
+    a, b = Counter(words(one)), Counter(words(other))
+    return 4 * (a & b).total() >= max(a.total() + b.total(), 1)
