@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+REQUIREMENTS ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo requirements-gpu.txt || echo requirements.txt)
+
+.PHONY: demo setup test lint bench
+
+demo: setup
+	$(BIN)/streamlit run app.py
+
+setup: $(VENV)/.installed
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy stealth_kernels stealth_model app.py pages scripts
+
+bench: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/benchmarks
+
+# The project goes in with --no-deps: its metadata asks for faiss-cpu, which would replace faiss-gpu.
+$(VENV)/.installed: pyproject.toml requirements-common.txt $(REQUIREMENTS)
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("STEALTH needs Python 3.11 or later. Run: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip uninstall --quiet --yes faiss-cpu faiss-gpu 2>/dev/null
+	$(BIN)/pip install --requirement $(REQUIREMENTS)
+	$(BIN)/pip install --no-deps --editable .
+	touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed requirements-dev.txt
+	$(BIN)/pip install --requirement requirements-dev.txt
+	touch $@
