@@ -11,6 +11,8 @@ from stealth_model.errors import StealthError
 
 StrPath = str | os.PathLike[str]
 
+KEY_FILE_KINDS = ("stealth-key", "stealth-raw-key", "stealth-keyring")
+
 
 @contextmanager
 def atomic_write(
@@ -23,6 +25,7 @@ def atomic_write(
     target = Path(path)
     if target.is_dir():
         raise StealthError(f"{target} is a folder. Give the name of a file to write.")
+    refuse_key_file(target)
     draft = target.with_name(f".{target.name[:64]}.{secrets.token_hex(4)}.tmp")
     mode = 0o600 if private else 0o666
     try:
@@ -49,6 +52,19 @@ def write_bytes(path: StrPath, content: bytes) -> None:
 
 def write_text(path: StrPath, content: str) -> None:
     write_bytes(path, content.encode())
+
+
+def refuse_key_file(path: Path) -> None:
+    """Losing a key loses every message under it, so not even a damaged key file is replaced."""
+    try:
+        if not path.is_file():
+            return
+        with path.open("rb") as file:
+            head = file.read(256)
+    except OSError:
+        return
+    if any(f'"{kind}"'.encode() in head for kind in KEY_FILE_KINDS):
+        raise StealthError(f"{path} is a key file and is never overwritten. Choose another name.")
 
 
 def _publish(draft: Path, target: Path, overwrite: bool) -> None:

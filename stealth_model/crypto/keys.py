@@ -14,12 +14,11 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from stealth_model.crypto import _documents
 from stealth_model.crypto.schemes import describe_sizes, get_scheme
 from stealth_model.errors import StealthError
-from stealth_model.files import StrPath, atomic_write
+from stealth_model.files import KEY_FILE_KINDS, StrPath, atomic_write
 
 MASTER_KEY_BYTES = 32
 MAX_KEY_FILE_BYTES = 16 * 2**20
 
-_KINDS = ("stealth-key", "stealth-raw-key", "stealth-keyring")
 _NOT_A_KEY = (
     "This is not a key file, or it is damaged. Give the file that `stealth keygen` wrote "
     "(`stealth keygen --from` converts another tool's key)."
@@ -115,7 +114,7 @@ def parse_key(content: bytes | str) -> AnyKey:
         raise StealthError("A key file has at most 16 MiB. Check the path, or split the keyring.")
     document = _documents.parse(content)
     kind = document.get("format") if document else None
-    if document is None or kind not in _KINDS:
+    if document is None or kind not in KEY_FILE_KINDS:
         raise StealthError(_NOT_A_KEY)
     _documents.check_version(document, "key file")
     try:
@@ -140,18 +139,6 @@ def load_key(path: StrPath) -> AnyKey:
         ) from None
     except StealthError as error:
         raise StealthError(f"{path}: {error}") from None
-
-
-def is_key_file(path: StrPath) -> bool:
-    """True even of a key file that is damaged, or too new to load."""
-    try:
-        if not Path(path).is_file():
-            return False
-        with Path(path).open("rb") as file:
-            head = file.read(256)
-    except OSError:
-        return False
-    return any(f'"{kind}"'.encode() in head for kind in _KINDS)
 
 
 def _raw_fields(key: RawKey) -> dict[str, str]:

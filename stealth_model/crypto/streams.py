@@ -5,10 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 from stealth_model.crypto.envelope import BadEnvelope, Envelope, parse_envelope
-from stealth_model.crypto.keys import is_key_file
 from stealth_model.data.decoding import salvaged_lines
 from stealth_model.data.sources import Source, open_source
-from stealth_model.errors import StealthError
 from stealth_model.files import StrPath, atomic_write
 
 
@@ -31,8 +29,6 @@ def write_envelopes(path: StrPath, envelopes: Iterable[Envelope | BadEnvelope]) 
         _write_lines(sys.stdout.buffer, envelopes)
         sys.stdout.buffer.flush()
         return
-    if is_key_file(path):
-        raise StealthError(f"{path} is a key file and is never overwritten. Choose another name.")
     with atomic_write(path) as file:
         _write_lines(file, envelopes)
 
