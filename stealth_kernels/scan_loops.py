@@ -12,6 +12,8 @@ LANES = 4
 _VECTOR = 8 * LANES
 _UNROLL = 2  # vectors of a row that are handled in one round
 
+_Network = tuple[Value, Value, Value]  # its size, the address of its stages, and their count
+
 
 def exchange(
     code: Code, items: Value, words: Value, size: Value, stages: Value, count: Value, swaps: Value
@@ -39,8 +41,9 @@ def exchange(
 def undo(
     code: Code, rows: Value, width: Value, size: Value, stages: Value, count: Value, swaps: Value
 ) -> None:
+    network = (size, stages, count)
     for narrow in code.cases(width, _VECTOR):
-        for low, high, swap in _recorded(code, rows, width, size, stages, count, swaps, size >> 1):
+        for low, high, swap in _recorded(code, rows, width, network, swaps, size >> 1):
             if narrow:
                 _swap(low, high, swap, 1)
             else:
@@ -61,6 +64,7 @@ def collect(
     block: Value,
     out: Value,
 ) -> None:
+    network = (size, stages, count)
     for start in code.range(length, size):
         for row in code.range(size):
             for in_table in code.cases(start + row, length):
@@ -69,9 +73,7 @@ def collect(
                     for offset in _columns(code, width):
                         (target + offset).store((source + offset).load(LANES))
         own = swaps + (start >> 1)
-        for low, high, swap in _recorded(
-            code, block, width, size, stages, count, own, swaps_stride
-        ):
+        for low, high, swap in _recorded(code, block, width, network, own, swaps_stride):
             _swap_rows(code, low, high, width, swap)
         blend(code, out, block, width, size, keep + start)
 
@@ -102,16 +104,10 @@ def _lower_place(pair: Value, span: Value) -> Value:
 
 
 def _recorded(
-    code: Code,
-    rows: Value,
-    width: Value,
-    size: Value,
-    stages: Value,
-    count: Value,
-    swaps: Value,
-    swaps_stride: Value,
+    code: Code, rows: Value, width: Value, network: _Network, swaps: Value, swaps_stride: Value
 ) -> Iterator[tuple[Value, Value, Value]]:
     """Both rows of every pair, and whether they were swapped, last stage first."""
+    size, stages, count = network
     for done in code.range(count):
         stage = count - done - 1
         span, record = (stages + stage * 16).load(), swaps + stage * swaps_stride

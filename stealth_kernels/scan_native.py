@@ -26,6 +26,8 @@ def library() -> "Library | str":
         return "llvmlite is not installed"
     except OSError:
         return "this system does not let a process compile code for itself"
+    except RuntimeError:
+        return "LLVM cannot compile for this processor"
 
 
 def obstacle(device: torch.device) -> str | None:

@@ -56,7 +56,9 @@ def _compact(values: Tensor, origins: Tensor, longest: int) -> Tensor:
 def _walk(starts: Tensor, strides: Tensor, longest: int) -> Tensor:
     reached = starts.clone()
     cursors = starts.nonzero().squeeze(1)
-    while len(cursors):
+    for _ in range(longest):  # a longer word is unknown, wherever its pieces would fall
+        if not len(cursors):
+            break
         cursors = cursors + strides[cursors]
         cursors = cursors[cursors < len(reached)]
         cursors = cursors[~reached[cursors]]
