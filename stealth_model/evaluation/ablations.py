@@ -32,11 +32,11 @@ def measure_keys(
     only: Collection[str] = (),
     progress: Progress | None = None,
 ) -> pd.DataFrame:
-    """Tables 18 and 29: `byte` and `paper`, trained and tested with K = 1 to 10 variants."""
+    """Tables 18 and 29: `byte` trained and tested with K = 1 to 10, and `paper` with four Ks."""
     trials = [
         Trial(f"{preset}-k{count}", settings, settings)
-        for preset in ("byte", "paper")
-        for count in range(1, 11)
+        for preset, counts in (("byte", range(1, 11)), ("paper", (1, 3, 5, 10)))
+        for count in counts
         for settings in [{"preset": preset, "variants": count}]
     ]
     return run_trials(
@@ -128,11 +128,9 @@ def _network(
 ) -> Trial:
     columns = {"network": network, "keystream": preset == "byte", "key_encoder": key_encoder}
     model: dict[str, object] = {} if key_encoder else {"key_bits": 0}
-    settings = {"preset": preset, "model": model}
     if adapt:
         model["pooling"] = "mean"  # under causal attention, the first row sees nothing
-        return Trial(name, columns, settings | {"local_start": False}, adapt=adapt)
-    return Trial(name, columns, settings)
+    return Trial(name, columns, {"preset": preset, "model": model}, adapt=adapt)
 
 
 def _chosen(trials: list[Trial], only: Collection[str]) -> list[Trial]:

@@ -37,7 +37,7 @@ class Trial:
 
 
 def draw(index: Index, *, held_out: bool = False) -> list[int]:
-    """The positions of the index's distinct texts, in a fixed random order.
+    """The positions of the distinct texts, in a fixed random order. No row may have been removed.
 
     `held_out` keeps only those that no training run sees.
     """

@@ -31,6 +31,8 @@ class Sample:
     name: str
     texts: list[str] = field(repr=False)
     labels: list[str] | None = field(default=None, repr=False)
+    too_long: int = 0
+    """How many texts were left out because no envelope may be that large."""
 
     @classmethod
     def of(
@@ -68,9 +70,9 @@ class Sample:
 
     @classmethod
     def _draw(cls, rows: Iterable[tuple[str, str]], name: str, limit: int, seed: int) -> Self:
-        drawn = _draw(rows, lambda row: _checked(row[0], name), limit, seed)
+        drawn, too_long = _draw(rows, lambda row: row[0], limit, seed)
         labels = [label for _, label in drawn]
-        return cls(name, [text for text, _ in drawn], labels if any(labels) else None)
+        return cls(name, [text for text, _ in drawn], labels if any(labels) else None, too_long)
 
     @cached_property
     def classes(self) -> list[str] | None:
@@ -90,6 +92,7 @@ class Pairs:
 
     name: str
     rows: list[tuple[str, str, float]] = field(repr=False)
+    too_long: int = 0
 
     @classmethod
     def load(cls, source: StrPath, *, limit: int = DEFAULT_LIMIT, seed: int = 0) -> Self | None:
@@ -98,11 +101,8 @@ class Pairs:
         columns = next((names for names in _PAIR_COLUMNS if present.issuperset(names)), None)
         if columns is None:
             return None
-        name, rows = source_name(source), _pairs(source, *columns)
-        drawn = _draw(
-            rows, lambda r: f"{_checked(r[0], name)}\0{_checked(r[1], name)}\0{r[2]}", limit, seed
-        )
-        return cls(name, drawn)
+        drawn = _draw(_pairs(source, *columns), lambda row: "\0".join(map(str, row)), limit, seed)
+        return cls(source_name(source), *drawn)
 
 
 def source_name(source: StrPath) -> str:
@@ -138,20 +138,20 @@ def _pairs(source: StrPath, a: str, b: str, score: str) -> Iterator[tuple[str, s
         yield record.text, label_of(record, b, name), value
 
 
-def _checked(text: str, name: str) -> str:
-    if len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
-        raise StealthError(f"{name} has a text of over {MAX_TEXT_BYTES:,} bytes. Split it.")
-    return text
-
-
-def _draw(items: Iterable[Item], text: Callable[[Item], str], limit: int, seed: int) -> list[Item]:
-    """The items of smallest hash: row order does not matter, and memory stays within 2 x limit."""
+def _draw(
+    items: Iterable[Item], text: Callable[[Item], str], limit: int, seed: int
+) -> tuple[list[Item], int]:
+    """The items of smallest hash, whatever their order, and how many were too long to draw."""
     if not 1 <= limit <= MAX_LIMIT:
         raise UsageError(f"--limit is {limit}. Give a count from 1 to {MAX_LIMIT:,}.")
     kept: dict[bytes, Item] = {}
+    too_long = 0
     for item in items:
+        if len(text(item).encode(errors="replace")) > MAX_TEXT_BYTES:
+            too_long += 1
+            continue
         identity = " ".join([str(seed), *text(item).casefold().split()])
         kept.setdefault(hashlib.sha256(identity.encode(errors="replace")).digest(), item)
         if len(kept) > 2 * limit:
             kept = {key: kept[key] for key in sorted(kept)[:limit]}
-    return [kept[key] for key in sorted(kept)[:limit]]
+    return [kept[key] for key in sorted(kept)[:limit]], too_long

@@ -195,6 +195,7 @@ def _measure(
         return pairs or Sample.load(source, label_column=label_column, held_out=held_out, **reading)
 
     samples, space = [load(source) for source in data], None
+    recorded["too_long"] = {sample.name: sample.too_long for sample in samples if sample.too_long}
     if own.get("train") is not None:
         own["train"] = Sample.load(own["train"], label_column=label_column, **reading)
         recorded["train"] = own["train"].name

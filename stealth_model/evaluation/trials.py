@@ -26,13 +26,12 @@ from stealth_model.training.splits import MIN_TEXTS, split
 BUDGETS: dict[str, dict[str, Any]] = {
     "tiny": {
         "model": {"layers": 1, "width": 64, "heads": 2, "feedforward": 128, "pooling": "mean"},
-        "local_start": True,
         "steps": 150,
         "batch_size": 32,
-        "learning_rate": 1e-2,
+        "learning_rate": 7e-3,
         "variants": 2,
     },
-    "small": {"local_start": True, "steps": 2000, "variants": 2},
+    "small": {"steps": 2000, "variants": 2},
     "base": {"size": "base", "steps": 2000, "variants": 5},
 }
 

@@ -7,6 +7,7 @@ import typer
 
 from stealth_model.cli.console import note, progress_bar
 from stealth_model.cli.options import DeviceOption, DtypeOption
+from stealth_model.crypto import MAX_TEXT_BYTES
 
 _STUDIES = (
     "benchmark, coverage, thresholds, clustering, downstream, alignment, keys, losses, "
@@ -131,6 +132,8 @@ def evaluate(
         )
     for reason in figures.settings.get("unavailable", {}).values():
         note(reason)
+    for name, count in figures.settings.get("too_long", {}).items():
+        note(f"Left out {count:,} of {name}'s texts, which are over {MAX_TEXT_BYTES:,} bytes.")
     if as_json:
         print(figures.to_json(), end="")
         return
