@@ -1,0 +1,81 @@
+"""Sizes alone: the bytes that an envelope shows, and the piece count that the encoder shows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from stealth_model.attacks.findings import Finding, Trial, compare
+from stealth_model.attacks.identifying import by_signature
+from stealth_model.attacks.sample import Sample
+from stealth_model.attacks.settings import Settings
+from stealth_model.crypto import Key, encrypt, unlock
+
+_SMALL_CORPUS = 100
+
+
+@dataclass(frozen=True)
+class Sizes:
+    ciphertext: list[int]
+    slots: list[int]
+    stored: int
+    """The bytes of all the envelopes together."""
+
+    def signatures(self, with_pieces: bool) -> list[tuple[int, int]]:
+        return [(b, p * with_pieces) for b, p in zip(self.ciphertext, self.slots, strict=True)]
+
+
+def run(sample: Sample, settings: Settings) -> Iterator[Finding]:
+    """Every text is a target, since the adversary holds the whole corpus."""
+    texts = sample.texts
+    watch = partial(observe, sample, scheme=settings.scheme)
+    # The attacker works out each text's sizes under a key of its own.
+    views = {pad: (watch(texts, pad=pad), watch(texts, pad=pad)) for pad in (False, True)}
+    plain, padded = views[False][0], views[True][0]
+    cost = {
+        "ciphertext_growth": sum(padded.ciphertext) / sum(plain.ciphertext),
+        "envelope_growth": padded.stored / plain.stored,
+        "piece_growth": sum(padded.slots) / max(sum(plain.slots), 1),
+    }
+    unlike = list(dict(zip(plain.ciphertext, texts, strict=True)).values())
+    control = _identify(unlike, watch(unlike), watch(unlike), False, len(unlike))
+    control = Trial(control.scores, description="the same, where no two texts have one length")
+
+    for size in dict.fromkeys([len(texts), min(len(texts), _SMALL_CORPUS)]):
+        blind = Trial(np.full(len(texts) // size * size, 1 / size), description="a random text")
+        for pad, (seen, expected) in views.items():
+            for with_pieces in (False, True):
+                shown = "bytes and pieces" if with_pieces else "bytes"
+                yield compare(
+                    f"{'padded ' * pad}{shown}, among {size:,}",
+                    "texts identified",
+                    texts,
+                    _identify(texts, seen, expected, with_pieces, size),
+                    blind,
+                    control,
+                    defence="padding" if pad else None,
+                    details=cost if pad else None,
+                )
+
+
+def observe(sample: Sample, texts: Sequence[str], scheme: str, pad: bool = False) -> Sizes:
+    """Encrypt and read `texts` as the product does, and keep only what that lets show."""
+    key = Key.generate()
+    envelopes = [encrypt(text, key, scheme=scheme, pad=pad) for text in texts]
+    keyed = [unlock(envelope, key).variants[0] for envelope in envelopes]
+    pieces = sample.lexicon.read(
+        [k.ciphertext for k in keyed], [k.keystream for k in keyed], [pad] * len(keyed), "table"
+    )
+    sizes = [len(envelope.variants[0].ciphertext) for envelope in envelopes]
+    return Sizes(sizes, pieces.slots, sum(len(envelope.to_json()) for envelope in envelopes))
+
+
+def _identify(
+    texts: Sequence[str], seen: Sizes, expected: Sizes, with_pieces: bool, size: int
+) -> Trial:
+    """Divide `texts` into corpora of `size`, and look for each text in its own."""
+    observed, predicted = seen.signatures(with_pieces), expected.signatures(with_pieces)
+    corpora = [slice(start, start + size) for start in range(0, len(texts) - size + 1, size)]
+    trials = [by_signature(observed[c], predicted[c], texts[c], range(size)) for c in corpora]
+    return Trial(np.concatenate([trial.scores for trial in trials]), trials[0].guesses)

@@ -1,0 +1,70 @@
+"""Run attacks on a sample, and gather what they find."""
+
+import importlib
+import json
+import time
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from stealth_model.attacks.catalogue import ATTACKS, get_attack
+from stealth_model.attacks.findings import Finding
+from stealth_model.attacks.sample import Sample
+from stealth_model.attacks.settings import Settings
+from stealth_model.evaluation.figures import Figures
+from stealth_model.progress import Progress
+
+
+@dataclass(frozen=True)
+class Report:
+    """Only the findings' examples hold any text, and they are left out unless asked for."""
+
+    settings: dict[str, Any]
+    seed: int
+    findings: list[Finding]
+
+    def by_attack(self) -> dict[str, list[Finding]]:
+        names = dict.fromkeys(finding.attack for finding in self.findings)
+        return {name: [f for f in self.findings if f.attack == name] for name in names}
+
+    def figures(self, *, examples: bool = False) -> Figures:
+        rows = pd.DataFrame([asdict(finding) for finding in self.findings])
+        rows = rows if examples else rows.drop(columns="examples")
+        return Figures.of("attacks", rows, self.settings, self.seed)
+
+    def to_dict(self, *, examples: bool = False) -> dict[str, Any]:
+        return json.loads(self.figures(examples=examples).to_json())
+
+
+def run_attacks(
+    sample: Sample,
+    names: Iterable[str] | None = None,
+    settings: Settings | None = None,
+    *,
+    progress: Progress | None = None,
+) -> Report:
+    """Run the named attacks, or all eight. Nothing is written, and every key is made here."""
+    attacks = [get_attack(name) for name in dict.fromkeys(names or ATTACKS)]
+    settings = settings or Settings()
+    findings, seconds = [], {}
+    for done, attack in enumerate(attacks):
+        if progress:
+            progress(done, len(attacks))
+        started = time.process_time()
+        module = importlib.import_module(f"{__package__}.{attack.name.replace('-', '_')}")
+        findings += [replace(found, attack=attack.name) for found in module.run(sample, settings)]
+        seconds[attack.name] = round(time.process_time() - started, 1)
+    if progress:
+        progress(len(attacks), len(attacks))
+    described = {
+        "data": sample.name,
+        "texts": len(sample.texts),
+        "held_out": len(sample.held_out),
+        "model": sample.encoder.config.preset,
+        "index_rows": None if sample.index is None else len(sample.index),
+        **asdict(settings),
+        "cpu_seconds": seconds,
+    }
+    return Report(described, sample.seed, findings)
