@@ -41,16 +41,16 @@ def architecture(device: torch.device) -> int:
     return 90 if device.type == "cuda" and _CAPABILITIES[device.index or 0][0] == 9 else 80
 
 
-def launch(kernel: Any, programs: int, first: torch.Tensor, *args: Any, **options: Any) -> None:
-    """Run `programs` instances of `kernel(first, *args)` on the device that holds `first`.
+def launch(kernel: Any, programs: int, *args: Any, **options: Any) -> None:
+    """Run `programs` instances of `kernel(*args)` on the device of the first argument.
 
     The grid is flat because CUDA allows 2^31 - 1 programs on its first axis, and only 65,535 on
     the others. Triton launches on the current device, wherever the tensors are, and warns from
     3.9 on unless told whether to fuse multiplications with additions.
     """
     if programs:
-        with torch.cuda.device_of(first):
-            kernel[(programs,)](first, *args, enable_fp_fusion=True, **options)
+        with torch.cuda.device_of(args[0]):
+            kernel[(programs,)](*args, enable_fp_fusion=True, **options)
 
 
 def ceil_div(numerator: int, denominator: int) -> int:
