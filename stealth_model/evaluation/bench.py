@@ -75,14 +75,13 @@ class Bench:
         return {
             "models": [*self.encoders],
             "reference": Path(self.space.reference_name).name,
-            "variants": self.variants,
             "runtime": str(self.runtime),
         }
 
     @cached_property
     def identity(self) -> list[Any]:
         """All that a result depends on, besides the study's own settings and data."""
-        return [self.settings, self.seed, self.space.fingerprint, self._weights]
+        return [self.settings, self.variants, self.seed, self.space.fingerprint, self._weights]
 
     def readable(self, texts: Sequence[str]) -> list[bool]:
         return [slots > 0 for slots in self._lexicon.read_public(texts).slots]

@@ -45,7 +45,9 @@ class Sample:
         seed: int = 0,
     ) -> Self:
         """Draw `limit` texts. Those that differ only in case or spacing count as one."""
-        rows = zip(texts, repeat("") if labels is None else labels, strict=labels is not None)
+        rows = zip(
+            texts, repeat("") if labels is None else map(str, labels), strict=labels is not None
+        )
         return cls._draw(rows, name, limit, seed)
 
     @classmethod

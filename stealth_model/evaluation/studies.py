@@ -85,7 +85,6 @@ _FLAGS = {
     "metrics": "metric",
     "lookups": "lookup",
 }
-_SHARED = ("models", "label_column", "held_out", "variants")
 
 
 def run_study(
@@ -147,7 +146,9 @@ def _settings(name: str, options: dict[str, Any]) -> dict[str, Any]:
     for handled in ("limit", "device", "dtype", "progress"):
         settings.pop(handled, None)
     if name != "speed":
-        settings |= dict(zip(_SHARED, (study.models, None, False, 1), strict=True))
+        settings |= {"models": study.models, "label_column": None, "held_out": False}
+        if "size" not in settings:  # in a study that trains, each trial has its own K
+            settings["variants"] = 1
     if "scorer" in settings:
         del settings["scorer"]
         settings |= {"metrics": tuple(METRICS), "bertscore_model": None}
@@ -180,7 +181,8 @@ def _measure(
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Turns names into the objects that the study takes. Returns its rows and recorded settings."""
     own, recorded = dict(settings), dict(settings)
-    models, label_column, held_out, variants = map(own.pop, _SHARED)
+    models, label_column, held_out = map(own.pop, ("models", "label_column", "held_out"))
+    variants = own.pop("variants", 1)
     if "size" in own:
         recorded["budget"] = budget_settings(own["size"], own["steps"])
     if "metrics" in own:

@@ -7,7 +7,20 @@ from stealth_model.encoder import Encoder, EncoderConfig
 from stealth_model.evaluation import Bench, Sample
 
 ORGANS = ["heart", "lung", "kidney", "liver"]
-WORDS = ["acute", "chronic", "left", "right", "fever", "pain", "failure", "injury", "asthma", "type", "other", "disease"]
+WORDS = [
+    "acute",
+    "chronic",
+    "left",
+    "right",
+    "fever",
+    "pain",
+    "failure",
+    "injury",
+    "asthma",
+    "type",
+    "other",
+    "disease",
+]
 
 
 @pytest.fixture(scope="session")
