@@ -3,6 +3,8 @@
 Every address and every mask of a load or a store comes from program ids and sizes alone.
 """
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
@@ -11,8 +13,8 @@ from torch import Tensor
 from stealth_kernels import runtime
 
 # Chosen from the compiler's reports, not from timings: none spills on sm_80 or sm_90.
-_SEARCH_TILE = {"QUERIES": 128, "KEYS": 16, "SHARE": 1024, "num_warps": 4}
-_FETCH_TILE = {"IDS": 64, "ROWS": 128, "BYTES": 128, "num_warps": 4, "num_stages": 3}
+_SEARCH_TILE: dict[str, Any] = {"QUERIES": 128, "KEYS": 16, "SHARE": 1024, "num_warps": 4}
+_FETCH_TILE: dict[str, Any] = {"IDS": 64, "ROWS": 128, "BYTES": 128, "num_stages": 3}
 _WALKERS = 128
 
 

@@ -22,8 +22,10 @@ class Linear(nn.Linear):
     def forward(self, rows: Tensor, *, gelu: bool = False) -> Tensor:
         """`[rows, in]` -> `[rows, out]`, through the exact GELU if asked."""
         if self._is_plain_inference(rows) and _onednn_takes(rows.dtype):
-            activation = ("gelu", [], "none") if gelu else ("none", [], "")
-            return torch.ops.mkldnn._linear_pointwise(rows, self._weight(), self.bias, *activation)
+            activation, approximation = ("gelu", "none") if gelu else ("none", "")
+            return torch.ops.mkldnn._linear_pointwise(
+                rows, self._weight(), self.bias, activation, [], approximation
+            )
         rows = super().forward(rows)
         return F.gelu(rows) if gelu else rows
 

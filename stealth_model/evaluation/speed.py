@@ -96,7 +96,7 @@ def measure_speed(
     done = count(1)
     tables = []
     for name, workload in workloads.items():
-        index = Index.build(workload.texts, space=space, device=device, dtype=dtype)
+        index = Index.build(workload.texts, space=space, device=device, dtype="float32")
         sized = zip(workload.texts, workload.pieces, strict=True)
         long_texts = frozenset(text for text, pieces in sized if pieces > space.reference.window)
         contenders: dict[tuple[str, str | None], Contender] = {}

@@ -31,6 +31,8 @@ LENGTH_BITS = 10  # a match is `(id + 1) << LENGTH_BITS | length`, or 0
 _CACHE_VERSION = 1
 _ADVICE = "Choose a BERT-family reference, such as sentence-transformers/all-MiniLM-L6-v2."
 
+_Entries = dict[tuple[bool, tuple[int, ...]], int]  # (continues a word, symbols) -> id
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -131,7 +133,7 @@ def _build(spec: dict[str, Any]) -> tuple[Layout, dict[str, Tensor]]:
     firsts |= {c: solos.get(to, first_solo) for c, to in folding.ideographs.items()}
     folds = {c: [symbols.get(f, STRANGER) for f in to] for c, to in folding.changed.items()}
 
-    entries = {(False, (symbol,)): vocabulary[c] for c, symbol in solos.items()}
+    entries: _Entries = {(False, (symbol,)): vocabulary[c] for c, symbol in solos.items()}
     prefix = model["continuing_subword_prefix"]
     for piece, piece_id in vocabulary.items():
         readings = [(False, piece), (True, piece[len(prefix) :])]
@@ -158,9 +160,7 @@ def _fold_table(firsts: dict[str, int], folds: dict[str, list[int]]) -> dict[str
     return {"fold_keys": torch.tensor(keys)[None], "fold_values": torch.tensor(flat[keys]).long()}
 
 
-def _match_table(
-    entries: dict[tuple[bool, tuple[int, ...]], int], layout: Layout
-) -> dict[str, Tensor]:
+def _match_table(entries: _Entries, layout: Layout) -> dict[str, Tensor]:
     longest = max((len(symbols) for _, symbols in entries), default=1)
     words = -(-longest // layout.symbols_per_word)
     ranges = {0: 0}  # first key -> match
