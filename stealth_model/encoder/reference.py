@@ -182,9 +182,9 @@ class Reference:
             return "mean"  # what sentence-transformers gives a bare model
         config = read_json(self._modules["Pooling"][0] / "config.json")
         modes = config.get("pooling_mode") or [
-            _POOLING_FLAGS.get(flag.removeprefix("pooling_mode_"), flag)
+            _POOLING_FLAGS.get(name, name)
             for flag, chosen in config.items()
-            if flag.startswith("pooling_mode_") and chosen
+            if chosen and (name := flag.partition("pooling_mode_")[2])
         ]
         mode = modes if isinstance(modes, str) else "+".join(modes)
         if mode not in _POOLING_FLAGS.values():

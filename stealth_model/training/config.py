@@ -65,6 +65,7 @@ class TrainConfig(_Settings):
     size: Literal["small", "base"] = "small"
     model: dict[str, Any] = {}
     reference: str | None = None
+    local_start: bool = False
 
     data: tuple[str, ...] = ()
     column: str | None = None

@@ -2,11 +2,11 @@
 
 import copy
 import json
-import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
+from time import monotonic, time
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from stealth_model.training.card import Report, Stop, model_card
 from stealth_model.training.config import TrainConfig
 from stealth_model.training.distributed import Ranks, join
 from stealth_model.training.learner import Learner, section
+from stealth_model.training.locality import start_local
 from stealth_model.training.records import Curves, load_state, save_state
 from stealth_model.training.sie import SIELoss
 from stealth_model.training.splits import Part, split
@@ -64,6 +65,8 @@ def train(
         with torch.random.fork_rng([]):
             torch.manual_seed(config.seed)
             encoder = Encoder(config.encoder_config(space.reference), space)
+            if config.local_start and config.preset != "fast":
+                start_local(encoder)
             if adapt:
                 adapt(encoder)
         if not ranks.leads:
@@ -124,26 +127,26 @@ class _Run:
         if tensors:
             self.learner.restore(tensors)
             self.notify(f"Resuming after step {self.state.step:,} of {self.steps:,}")
-        self.curves = Curves(self.out, self.state, time.time()) if self.ranks.leads else None
+        self.curves = Curves(self.out, self.state, time()) if self.ranks.leads else None
 
     def learn(self) -> Stop:
         config, state = self.config, self.state
         stream = self._stream()
         self._save()  # claims the folder before any model is written there
-        started = saved = time.monotonic()
-        while not (stopped := self._reason_to_stop(time.monotonic() - started)):
-            before = time.monotonic()
+        started = saved = monotonic()
+        while not (stopped := self._reason_to_stop(monotonic() - started)):
+            before = monotonic()
             batches = list(islice(stream, config.accumulation))
-            state.waiting_seconds += time.monotonic() - before
+            state.waiting_seconds += monotonic() - before
             values = self.learner.step(batches, state.step + 1, self.steps)
-            state.seconds += time.monotonic() - before
+            state.seconds += monotonic() - before
             state.step += 1
             self._record("train", values)
             due = state.step % self.validate_every == 0 or state.step == self.steps
             improved = due and self._validate()
-            if improved or time.monotonic() - saved >= config.save_seconds:
+            if improved or monotonic() - saved >= config.save_seconds:
                 self._save()
-                saved = time.monotonic()
+                saved = monotonic()
             if improved and self.ranks.leads:
                 self._export()
             if self.progress:
@@ -246,7 +249,7 @@ class _Run:
 
     def _record(self, part: Part, values: dict[str, float]) -> None:
         if self.curves:
-            self.state.curve_bytes = self.curves.add(part, self.state.step, values, time.time())
+            self.state.curve_bytes = self.curves.add(part, self.state.step, values, time())
 
     def _save(self) -> None:
         if self.ranks.leads:

@@ -1,5 +1,6 @@
 """Score a model on held-out texts, and calibrate its two thresholds."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,10 +10,10 @@ from stealth_model.training.batches import seal
 from stealth_model.training.config import TrainConfig
 from stealth_model.training.splits import Part
 
-MATCH_PRECISION = 0.99
 NEVER = 1.0
 _MAX_DISTRACTORS = 50_000
-_MIN_ANSWERS = 10  # fewer than this above a threshold say nothing about its precision
+_WRONG_MATCH_COST = 99  # a match is relied on, so it must be right 99 times in 100
+_MIN_GAIN = 10  # a smaller one could be luck
 
 
 def embed_held_out(
@@ -40,16 +41,15 @@ def calibrate(vectors: np.ndarray, targets: np.ndarray, others: np.ndarray) -> t
     order = np.argsort(-similarities.max(1))
     ours = similarities.max(1)[order]
     reference = (targets * corpus[similarities.argmax(1)]).sum(1)[order]
-    answered = np.arange(1, len(ours) + 1)
-    enough = answered >= _MIN_ANSWERS
+    strict, loose = EncoderConfig.match_threshold, EncoderConfig.related_threshold
+    match = _best_threshold(ours, reference >= strict, _WRONG_MATCH_COST)
+    related = _best_threshold(ours, reference >= loose, cost=1)
+    return match, min(related, match)
 
-    # A match is relied on, so take the lowest score that keeps the precision.
-    precision = np.cumsum(reference >= EncoderConfig.match_threshold) / answered
-    precise = enough & (precision >= MATCH_PRECISION)
-    match = (
-        min(float(ours[precise].min()), EncoderConfig.match_threshold) if precise.any() else NEVER
-    )
-    # A related answer is reviewed, so take the score that grades the fewest answers wrongly.
-    gain = np.cumsum(np.where(reference >= EncoderConfig.related_threshold, 1, -1)) * enough
-    related = float(ours[gain.argmax()]) if gain.max() > 0 else NEVER
-    return round(match, 4), round(min(related, match), 4)
+
+def _best_threshold(descending: np.ndarray, right: np.ndarray, cost: int) -> float:
+    """The score down to which answering gains most, if a wrong answer costs `cost` right ones."""
+    gain = np.cumsum(np.where(right, 1, -cost))
+    if gain.max() < _MIN_GAIN:
+        return NEVER
+    return math.floor(descending[gain.argmax()] * 1000) / 1000
