@@ -92,7 +92,7 @@ def stages(seconds: dict[str, float], count: int) -> None:
     chart = alt.Chart(times).mark_bar(cornerRadiusEnd=3, color=charts.INDIGO)
     chart = chart.encode(
         x=alt.X("ms:Q", title="Milliseconds").axis(tickCount=5),
-        y=alt.Y("stage:N", title="Stage", sort=None).axis(labelOverlap=False),
+        y=charts.category("stage", "Stage"),
         tooltip=["stage", charts.number("ms", ".1f")],
     )
     what = "This message" if count == 1 else f"These {count} messages"
@@ -115,6 +115,7 @@ def batch(results: list["Result"], texts: list[str], index: "Index") -> None:
 
 
 def side_by_side(envelope: Envelope | BadEnvelope, key: AnyKey, index: "Index") -> list[list]:
+    engine.import_studies()
     from stealth_model.evaluation.side_by_side import decrypt_then_embed
 
     rows: list[list] = []

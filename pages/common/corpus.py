@@ -1,6 +1,7 @@
 """The visitor's corpus: the shared index or their upload, and the sentences that they added."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import streamlit as st
 
@@ -9,6 +10,8 @@ from stealth_model.data import Record
 
 if TYPE_CHECKING:
     from stealth_model.retrieval import Index
+
+T = TypeVar("T")
 
 
 def picker() -> None:
@@ -20,9 +23,13 @@ def picker() -> None:
         uploads.table_uploader("Corpus file", "corpus", uploads.CORPUS)
 
 
+def is_own() -> bool:
+    return st.session_state.corpus_source == "Upload"
+
+
 def chosen() -> "Index | None":
     """The corpus as it was picked. Until its file is uploaded, this says so and returns None."""
-    if st.session_state.corpus_source == "Built in":
+    if not is_own():
         return engine.ready().index
     rows = uploads.records("corpus", uploads.CORPUS)
     if rows is None:
@@ -42,6 +49,19 @@ def with_additions(index: "Index") -> "Index":
         return own
 
     return state.remember("additions", (index, added), extend) if added else index
+
+
+def derived(name: str, index: "Index", settings: object, compute: Callable[[], T]) -> T:
+    """Compute once: for everyone if `index` is the public one, and else for this visitor only."""
+    with st.spinner("Measuring"):
+        if index is engine.ready().index:
+            return _public(name, index.fingerprint, settings, compute)
+        return state.remember(name, (index, settings), compute)
+
+
+@st.cache_resource(show_spinner=False, max_entries=128)
+def _public(name: str, fingerprint: str, settings: object, _compute: Callable[[], Any]) -> Any:
+    return _compute()
 
 
 def _build(rows: list[Record]) -> "Index":

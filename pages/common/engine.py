@@ -3,6 +3,7 @@
 Torch loads in a thread of its own, so that a page can draw first.
 """
 
+import importlib
 import os
 import threading
 from typing import TYPE_CHECKING
@@ -25,11 +26,13 @@ MODELS = {
     "paper": "The paper's network as written: ciphertext and key bits. It stays at chance.",
 }
 
+_IMPORTING = threading.Lock()
+
 
 class Engine:
     def __init__(self, source: str) -> None:
         self.source = source
-        self.ready = threading.Event()
+        self.imported, self.ready = threading.Event(), threading.Event()
         self.finished = False
         self.error: str | None = None
         self.done, self.total = 0, 0
@@ -52,12 +55,14 @@ class Engine:
             raise
         finally:
             self.finished = True
+            self.imported.set()
             self.ready.set()
 
     def _load(self) -> None:
         from stealth_model.pipeline import Reconstructor
         from stealth_model.retrieval.staged import StagedIndex
 
+        self.imported.set()
         self._staged = StagedIndex(self.source, self._report)
         reconstructor, key = Reconstructor(self.index), Key.generate()
         # The first scan compiles its loops, which no visitor should wait for.
@@ -79,8 +84,15 @@ def started() -> Engine:
     return _engine(os.environ.get("STEALTH_APP_INDEX") or "icd10")
 
 
+def import_studies() -> None:
+    """Threads take turns, since two that import one package at once can each get half of it."""
+    with st.spinner("Loading the library"), _IMPORTING:
+        started().imported.wait()
+        importlib.import_module("stealth_model.evaluation")
+
+
 def ready() -> Engine:
-    """Wait until there is a model and something to search. Import torch only after this."""
+    """Wait until there is a model and something to search."""
     engine = started()
     if not engine.ready.is_set():
         bar = st.empty()

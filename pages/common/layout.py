@@ -1,7 +1,7 @@
 """The frame around every page."""
 
 import base64
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -27,7 +27,7 @@ _PAGES = {
 def show_page(name: str, lead: str, body: Callable[[], None], title: str | None = None) -> None:
     st.set_page_config(f"{name.title()} · STEALTH", _ICON, "wide", initial_sidebar_state=230)
     uploads.keep_in_memory()
-    state.start()
+    state.start(name)
     st.html(_HERE / "style.css")
     _navigation()
     tour.banner(name)
@@ -48,6 +48,16 @@ def plain_errors() -> Iterator[None]:
         yield
     except StealthError as error:
         markup.notice(str(error), "bad")
+
+
+def views(name: str, bodies: Mapping[str, Callable[[], None]]) -> None:
+    """Tabs, of which only the open one is computed."""
+    for tab, body in zip(
+        st.tabs([*bodies], key=name, on_change="rerun"), bodies.values(), strict=True
+    ):
+        if tab.open:
+            with tab, plain_errors():
+                body()
 
 
 def download(label: str, name: str, make: Callable[[], str | bytes]) -> None:

@@ -31,6 +31,12 @@ def tag(text: str, tone: Tone = "plain") -> Markup:
     return Markup('<span class="tag {}">{}</span>').format(tone, text)
 
 
+def with_code(text: str) -> Markup:
+    """For the project's own sentences, which put `code` between backticks."""
+    parts = enumerate(text.split("`"))
+    return join(Markup("<code>{}</code>").format(part) if n % 2 else part for n, part in parts)
+
+
 def meter(score: float | None) -> Markup:
     if score is None:
         return Markup("")
@@ -42,7 +48,7 @@ def shorten(text: str, most: int = _CELL_CHARACTERS) -> str:
     return text if len(text) <= most else f"{text[:most]}…"
 
 
-def card(title: str, note: str) -> Markup:
+def card(title: str, note: object) -> Markup:
     return div("card", bold(title), div("note", note))
 
 
@@ -60,11 +66,11 @@ def figures(*cards: Markup) -> None:
 
 
 def notice(text: str, tone: Tone = "accent") -> None:
-    show(f"notice {tone}", text)
+    show(f"notice {tone}", with_code(text))
 
 
 def empty_state(title: str, hint: str) -> None:
-    show("empty", bold(title), div("note", hint))
+    show("empty", bold(title), div("note", with_code(hint)))
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -30,15 +30,21 @@ DEFAULTS: dict[str, Any] = {
     "lookup": "scan",
     "wrong_key": False,
     "compare": False,
+    "coverage": 50,
+    "threshold": 0.8,
+    "attack": "inversion",
     "tour_step": None,
 }
 
 
-def start() -> None:
+def start(page: str) -> None:
     """Any page may be the first that a visitor opens."""
     for name, value in DEFAULTS.items():
         st.session_state.setdefault(name, value)
     st.session_state.setdefault("master_key", Key.generate())
+    if st.session_state.get("page") != page:
+        # A widget that two pages have would otherwise start empty on the second.
+        update(page=page, **{name: st.session_state[name] for name in DEFAULTS})
 
 
 def kept(name: str) -> dict[str, Any]:

@@ -1,0 +1,89 @@
+"""How closely the embedding of a ciphertext follows that of its plaintext."""
+
+from typing import TYPE_CHECKING
+
+import streamlit as st
+
+from pages.common import corpus, diagnostics, engine, layout, markup, recorded, state, training
+from pages.common.markup import figure
+from stealth_model.crypto import SCHEMES
+
+if TYPE_CHECKING:
+    from stealth_model.evaluation.live import Trial
+
+TEXTS, CLUSTERS = 120, 6
+
+
+def measure() -> "Trial":
+    with st.container(horizontal=True, gap="medium"):
+        model = state.choose("Model", list(engine.MODELS), "aligned_model")
+        st.session_state.setdefault("aligned_scheme", st.session_state.scheme)
+        scheme = st.selectbox("Scheme", list(SCHEMES), width=200, **state.kept("aligned_scheme"))
+    encoder, index = engine.encoder(model), engine.ready().index
+    engine.import_studies()
+    from stealth_model.evaluation import live
+
+    positions = corpus.derived("held out", index, None, lambda: live.draw(index, held_out=True))
+    trial = corpus.derived(
+        "alignment",
+        index,
+        (model, scheme),
+        lambda: live.run_trial(index, positions[:TEXTS], encoder, messages=TEXTS, scheme=scheme),
+    )
+    recorded.live(
+        f"{len(trial.vectors)} corpus texts that no training run saw, under {scheme} with "
+        f"K = {encoder.config.variants}. {engine.MODELS[model]}"
+    )
+    return trial
+
+
+def plots() -> None:
+    trial = measure()
+    from stealth_model.evaluation import geometry
+
+    pair = trial.vectors, trial.targets[: len(trial.vectors)]
+    scores, texts = geometry.alignment_scores(*pair), [record.text for record in trial.records]
+    markup.figures(
+        figure("Mean cosine", f"{scores['cosine']:.3f}", "to the text's plaintext embedding"),
+        figure(
+            "Finds its own text", f"{scores['recall_at_1']:.0%}", f"chance is {1 / len(texts):.1%}"
+        ),
+        figure("Distances kept", f"{scores['distance_pearson']:.3f}", "Pearson's r over all pairs"),
+    )
+    top, bottom = st.columns(2, gap="large"), st.columns(2, gap="large")
+    with top[0]:
+        st.subheader("Dimension by dimension")
+        diagnostics.dimensions(geometry.dimension_values(*pair))
+    with top[1]:
+        st.subheader("Value against value")
+        diagnostics.scatter(*pair, scores["element_pearson"])
+    with bottom[0]:
+        st.subheader("Principal components")
+        diagnostics.projection(geometry.pca_points(*pair), texts, scores["pca_variance"])
+    with bottom[1]:
+        st.subheader("Cosines")
+        diagnostics.histogram(geometry.cosine_histogram(*pair), scores["cosine"])
+
+
+def clusters() -> None:
+    trial = measure()
+    from stealth_model.evaluation.live import cluster_map
+
+    count = len(trial.vectors)
+    points, rand_index = cluster_map(trial.vectors, trial.targets[:count], min(CLUSTERS, count))
+    diagnostics.clusters(points, [record.text for record in trial.records], rand_index)
+
+
+VIEWS = {
+    "Diagnostics": plots,
+    "Clusters": clusters,
+    "Training": training.curves,
+    "Number of keys": training.keys,
+    "Losses": training.losses,
+}
+
+layout.show_page(
+    "alignment",
+    "Search works only if a ciphertext's embedding lands where its plaintext's would.",
+    lambda: layout.views("alignment_view", VIEWS),
+)

@@ -1,0 +1,127 @@
+"""The recorded studies, and how they stand against the paper."""
+
+import altair as alt
+import streamlit as st
+
+from pages.common import charts, engine, layout, markup, recorded, state, timings
+from pages.common.markup import Tone, div
+
+VERDICTS: dict[str, Tone] = {
+    "replicates": "good",
+    "replicates with a stated change": "warn",
+    "does not replicate": "bad",
+    "not tried at this scale": "plain",
+}
+METRICS = {
+    "exact_match": "Exact match",
+    "cosine": "Cosine",
+    "bleu_4": "BLEU-4",
+    "bertscore_f1": "BERTScore",
+}
+TASKS = {
+    "coding": ("Coding diseases", "Right ICD category"),
+    "probe": ("Classifying", "Accuracy of a linear probe"),
+    "similarity": ("Judging similarity", "Spearman's correlation"),
+}
+
+
+def claims() -> None:
+    engine.import_studies()
+    from stealth_model.evaluation.claims import judge_claims
+
+    rows = judge_claims().fillna({"model": ""})
+    counts = rows.verdict.value_counts()
+    markup.figures(
+        *(markup.figure(name, str(counts.get(name, 0)), tone=t) for name, t in VERDICTS.items())
+    )
+    recorded.label(
+        "by the command under each claim. The paper's figures are its own, on its own data. "
+        "“As published” is its network, unchanged but small. “Ours” is the least changed of our "
+        "models that reaches the claim, or else the nearest.",
+    )
+    markup.table(
+        ["Claim", "Paper", "As published", "Ours", "Verdict"],
+        (
+            [
+                markup.join([row.claim, div("note", f"{row.source} · {row.command}")]),
+                *map(recorded.number, (row.paper, row.as_published)),
+                markup.join([recorded.number(row.ours), div("note", row.model)]),
+                markup.tag(row.verdict.capitalize(), VERDICTS[row.verdict]),
+            ]
+            for row in rows.itertuples()
+        ),
+    )
+
+
+def tasks() -> None:
+    if (study := recorded.load("downstream", "stealth evaluate downstream")) is None:
+        return
+    study.credit("Here the answer is not waiting in the corpus. Lines are 95% intervals.")
+    groups = study.rows.groupby(["task", "data"])
+    for column, ((task, data), rows) in zip(st.columns(len(groups)), groups, strict=True):
+        title, measure = TASKS[task]
+        base = alt.Chart(rows).encode(
+            y=charts.category("model", "Model"),
+            tooltip=["model", *map(charts.number, ("score", "score_low", "score_high")), "texts"],
+        )
+        bars = base.mark_bar(cornerRadiusEnd=3).encode(
+            x=alt.X("score:Q", title=measure).scale(domainMax=1),
+            color=charts.colour("model", charts.MODELS, legend=False),
+        )
+        lines = base.mark_rule(color=charts.GREY, size=2).encode(x="score_low:Q", x2="score_high:Q")
+        score = rows.set_index("model").score
+        found = (f"`{m}` {score[m]:.3f}" for m in ("full", "decrypt-then-embed") if m in score)
+        with column:
+            st.subheader(title)
+            charts.show(bars + lines, f"On `{data}`: {', '.join(found)}.")
+
+
+def domains() -> None:
+    if (study := recorded.load("benchmark", "stealth evaluate benchmark")) is None:
+        return
+    rows = study.rows
+    with st.container(horizontal=True, gap="medium"):
+        model = state.choose("Model", list(rows.model.unique()), "benchmark_model")
+        metrics = [name for name in METRICS if name in rows]
+        metric = state.choose("Measure", metrics, "benchmark_metric", format_func=METRICS.get)
+    study.credit(
+        f"Up to {rows.queries.max()} messages a cell, against up to {rows.corpus.max():,} entries. "
+        "Every message is in the corpus, which makes this the easy test."
+    )
+    cells = rows.loc[rows.model == model, ["data", "scheme", metric]]
+    grid = alt.Chart(cells).encode(
+        x=alt.X("data:N", title="Domain").axis(
+            orient="top", labelOverlap=False, labelAngle=charts.SLANT
+        ),
+        y=charts.category("scheme", "Scheme"),
+        tooltip=["data", "scheme", charts.number(metric)],
+    )
+    shades = alt.Scale(domain=[0, 1], range=["#e4e6fb", "#4f46e5"], clamp=True, interpolate="rgb")
+    squares = grid.mark_rect(width={"band": 0.97}, height={"band": 0.92}, cornerRadius=3).encode(
+        color=alt.Color(f"{metric}:Q", scale=shades, legend=None)
+    )
+    labels = grid.mark_text(fontSize=11).encode(
+        text=alt.Text(f"{metric}:Q", format=".2f"),
+        color=alt.condition(alt.datum[metric] > 0.6, alt.value("white"), alt.value("#1b2135")),
+    )
+    spread = cells.groupby("data")[metric].agg(lambda own: own.max() - own.min()).max()
+    reading = (
+        f"`{model}` averages {cells[metric].mean():.3f}, and within a domain the scheme changes "
+        f"that by at most {spread:.3f}."
+    )
+    charts.show(squares + labels, reading, 100 + 26 * cells.scheme.nunique())
+
+
+VIEWS = {
+    "Claims": claims,
+    "Useful tasks": tasks,
+    "Domains and schemes": domains,
+    "Speed": timings.speed,
+    "Kernels": timings.kernels,
+}
+
+layout.show_page(
+    "benchmarks",
+    "What we measured, beside decrypt-then-embed, chance and the paper's claims.",
+    lambda: layout.views("benchmarks_view", VIEWS),
+)

@@ -1,0 +1,57 @@
+"""Figures that a command wrote to assets/results, each with a line on how it was measured."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from pages.common import markup
+from stealth_model.locations import assets_dir
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """Read without the library's own loader, which would make the page wait for torch."""
+
+    command: str
+    content: dict[str, Any]
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        return pd.DataFrame(self.content["rows"])
+
+    def credit(self, how: str = "") -> None:
+        hardware = self.content.get("hardware") or self.content
+        machine = hardware.get("gpu") or hardware.get("processor") or hardware.get("device")
+        if machine and not hardware.get("gpu") and hardware.get("device_type") != "cuda":
+            threads = hardware.get("threads")
+            machine = f"{machine}, {threads} thread{'s' * (threads != 1)}, no GPU"
+        where = f" ({machine})" if machine else ""
+        label(f"by `{self.command}`{where}. {how}")
+
+
+def load(name: str, command: str) -> Recorded | None:
+    """If the figures are missing or damaged, this says so on the page and returns None."""
+    try:
+        content = json.loads((assets_dir() / "results" / f"{name}.json").read_bytes())
+        if content["rows"]:
+            return Recorded(command, content)
+    except (KeyError, OSError, TypeError, ValueError):
+        pass
+    markup.empty_state("No recorded result", f"This installation lacks the figures of `{command}`.")
+    return None
+
+
+def number(value: float | None) -> str:
+    if value is None or pd.isna(value):
+        return ""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.4g}"
+
+
+def label(how: str) -> None:
+    markup.show("note", markup.tag("Recorded"), " ", markup.with_code(how))
+
+
+def live(how: str) -> None:
+    markup.show("note", markup.tag("Live", "accent"), " ", markup.with_code(how))

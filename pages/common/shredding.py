@@ -1,0 +1,42 @@
+"""Erasure, tried on three made-up subjects. Nothing of the visitor's goes into this vault."""
+
+import streamlit as st
+
+from pages.common import corpus, engine, markup, recorded, state
+
+NOTES = {
+    "Subject A": "Type 2 diabetes mellitus",
+    "Subject B": "Alcohol related disorders",
+    "Subject C": "Malignant neoplasm of breast",
+}
+
+
+def drill() -> None:
+    st.markdown(
+        "A thief has last week's copy of three stored embeddings, and looks each one up in the "
+        "corpus. Erase a subject, and see what the copy still gives away."
+    )
+    st.session_state.setdefault("shredded", [])
+    shredded = st.pills("Shred", list(NOTES), selection_mode="multi", **state.kept("shredded"))
+    index = engine.ready().index
+    from stealth_model.vault import NOT_SHREDDED, Entry
+    from stealth_model.vault.drill import opened_after_shredding
+
+    vectors = corpus.derived("notes", index, None, lambda: index.space.embed([*NOTES.values()]))
+    entries = [Entry(name, "note", vector) for name, vector in zip(NOTES, vectors, strict=True)]
+    opened = {entry.subject: entry for entry in opened_after_shredding(entries, shredded)}
+
+    def read(entry: Entry | None) -> object:
+        if entry is None:
+            return markup.tag("Cannot be opened", "good")
+        [[hit]] = index.search(entry.vector[None], 1)
+        return markup.join([markup.tag("Leaks", "bad"), " ", hit.record.text])
+
+    markup.table(
+        ["Subject", "Plain embeddings, message key deleted", "The vault, with today's keys"],
+        ([entry.subject, read(entry), read(opened.get(entry.subject))] for entry in entries),
+    )
+    recorded.live(
+        "Each click fills a new vault, copies its records, shreds, and opens the copy. "
+        + NOT_SHREDDED
+    )

@@ -1,0 +1,98 @@
+import html
+import re
+from pathlib import Path
+
+import pytest
+from streamlit.testing.v1 import AppTest
+
+APP = Path(__file__).parents[2] / "app.py"
+
+
+@pytest.fixture(scope="session")
+def small_index(tmp_path_factory):
+    """The folder of an index of some 400 ICD-10-CM rows, which stands in for all of them."""
+    from stealth_model.data import load_records
+    from stealth_model.retrieval import Index
+
+    wanted = ("A0", "C50", "E11", "F10", "G43", "J4", "K7", "M8", "N1", "S72")
+    rows = [row for row in load_records("icd10") if row.id.startswith(wanted)]
+    folder = tmp_path_factory.mktemp("index")
+    Index.build(rows, out=folder, group_by="code", device="cpu")
+    return folder
+
+
+class Visitor:
+    """One browser session. Every action runs the page, and fails the test on a traceback."""
+
+    def __init__(self, page, **inputs):
+        self.app = AppTest.from_file(str(APP), default_timeout=300)
+        for name, value in inputs.items():
+            self.app.session_state[name] = value
+        self.open(page)
+
+    def run(self):
+        self.app.run()
+        assert not self.app.exception
+        return self
+
+    def open(self, page):
+        self.app.switch_page("app.py" if page == "home" else f"pages/{page}.py")
+        return self.run()
+
+    def set(self, **values):
+        for key, value in values.items():
+            self.app.get_by_key(key).set_value(value)
+        return self.run()
+
+    def click(self, label):
+        [button] = [button for button in self.app.button if button.label == label]
+        button.click()
+        return self.run()
+
+    def upload(self, slot, name, content):
+        return self.set(**{f"uploader_{slot}": (name, content, "application/octet-stream")})
+
+    @property
+    def html(self):
+        return "\n".join(element.proto.body for element in self.app.get("html"))
+
+    def texts(self, classes):
+        """The text of each innermost element that has these classes."""
+        return [_plain(m) for m in re.findall(rf'class="{classes}">(.*?)</div>', self.html, re.S)]
+
+    @property
+    def answer(self):
+        """The grade and the text on the answer's card."""
+        [card] = re.findall(r'class="answer .*', self.html)
+        grade, text = re.search(r'class="tag \w+">(.*?)<.*?"entry">(.*?)</div>', card).groups()
+        return grade, _plain(text)
+
+    @property
+    def figures(self):
+        pairs = re.findall(r'"label">([^<]*)</div><div class="figure">([^<]*)<', self.html)
+        return {_plain(label): value for label, value in pairs}
+
+    @property
+    def rows(self):
+        rows = re.findall(r"<tr>(<td>.*?)</tr>", self.html, re.S)
+        return [[_plain(cell) for cell in re.findall(r"<td>(.*?)</td>", r, re.S)] for r in rows]
+
+
+def _plain(markup):
+    return html.unescape(re.sub(r"<[^>]*>", "", markup))
+
+
+@pytest.fixture
+def visit(small_index, monkeypatch):
+    monkeypatch.setenv("STEALTH_APP_INDEX", str(small_index))
+    return Visitor
+
+
+@pytest.fixture
+def downloads(monkeypatch):
+    """File name -> the function that its button calls."""
+    from pages.common import layout
+
+    offered = {}
+    monkeypatch.setattr(layout, "download", lambda _, name, make: offered.update({name: make}))
+    return offered

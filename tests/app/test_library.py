@@ -1,0 +1,67 @@
+"""The parts of the library that exist for the app."""
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from stealth_model.cli.main import app
+from stealth_model.crypto.statistics import entropy, random_entropy, repeated_blocks
+from stealth_model.data import Record, corpora
+from stealth_model.errors import StealthError
+from stealth_model.evaluation import live
+from stealth_model.retrieval.staged import StagedIndex
+
+
+def test_byte_statistics():
+    assert [entropy(data) for data in (b"", b"aaaa", b"aabb", bytes(range(256)))] == [0, 0, 1, 8]
+    assert 3.8 < random_entropy(16) <= 4 < 7.9 < random_entropy(8192) < 8
+    assert repeated_blocks(b"ab" b"cd" b"ab" b"ef" b"cd" b"a", 2) == [1, 2, 1, None, 2]  # fmt: skip
+
+
+def test_a_staged_index_answers_from_the_categories_and_is_built_once(
+    tiny_space, tmp_path, monkeypatch
+):
+    rows = [Record(t, t, {"code": t}) for t in ("fever", "asthma", "acute fever", "left lung")]
+    sizes = {"icd10-categories": 2, "icd10": 4}
+    monkeypatch.setattr(corpora, "icd10_records", lambda name: iter(rows[: sizes[name]]))
+    monkeypatch.setenv("STEALTH_CACHE", str(tmp_path))
+    reports = []
+
+    def report(*counts):
+        reports.append(counts)
+
+    staged = StagedIndex("icd10", report, space=tiny_space)
+    assert (len(staged.index), staged.whole, reports[-1]) == (2, False, (2, 2))
+    staged.finish(report)
+    assert (len(staged.index), staged.whole, reports[-1]) == (4, True, (4, 4))
+
+    reports.clear()
+    again = StagedIndex("icd10", report, space=tiny_space)
+    again.finish(report)
+    assert (len(again.index), reports) == (4, [])
+
+
+@pytest.mark.parametrize(
+    ("column", "outcomes"), [("code", ["related", "wrong"]), (None, ["wrong", "related"])]
+)
+def test_outcomes_by_label_and_by_shared_words(column, outcomes):
+    rows = {"flu": "J11", "left arm": "S42", "grippe": "J11.1", "left leg": "S82", "gout": "M10"}
+    records = [Record(text, text, {"code": code}) for text, code in rows.items()]
+    targets = np.array([[1, 0, 0], [0, 1, 0], [0.8, 0, 0.6], [0, 0.6, 0.8], [0, 0, 1]], "float32")
+    answers = live.answers_by_coverage(live.Trial(records, targets[:2], targets), [0, 1], column)
+    assert answers.answer.tolist() == ["grippe", "left leg", "flu", "left arm"]
+    assert answers.outcome.tolist() == [*outcomes, "exact", "exact"]
+    shares = live.outcome_shares(live.at_threshold(answers, 0.8))
+    assert (shares[outcomes[0]][0], shares["no match"][0], shares.exact[1]) == (0.5, 0.5, 1)
+
+
+def test_clusters_agree_only_if_the_embeddings_do():
+    noise = np.random.default_rng(0).normal(size=(60, 8))
+    targets = np.repeat(10 * np.eye(8)[:3], 20, axis=0) + noise
+    assert live.cluster_map(targets, targets, 3)[1] == 1
+    assert abs(live.cluster_map(noise, targets, 3)[1]) < 0.1
+
+
+def test_demo_refuses_an_index_that_is_not_there(tmp_path):
+    with pytest.raises(StealthError, match="neither a folder"):
+        CliRunner().invoke(app, ["demo", "--index", str(tmp_path / "no")], catch_exceptions=False)

@@ -1,0 +1,106 @@
+import csv
+import io
+import json
+
+import pytest
+
+from pages.common.state import SAMPLES
+from pages.common.tour import STEPS
+from stealth_model.crypto import SCHEMES, Envelope, Key, encrypt, parse_key
+from stealth_model.crypto._plaintext import decrypt
+
+OFF_TOPIC = SAMPLES["Off topic"]
+
+
+def test_home_runs_an_example_in_one_click(visit):
+    grade, text = visit("home").click("Run an example").answer
+    assert grade == "Related"
+    assert "fracture" in text.lower()
+
+
+def test_the_downloads_hold_what_was_asked_for(visit, downloads):
+    visitor = visit("encrypt").set(text="one\n\ntwo", scheme="chacha20", variants=3, pad=True)
+    assert len(visitor.app.selectbox(key="scheme").options) == len(SCHEMES) == 17
+    assert visitor.texts("notice warn") == [SCHEMES["chacha20"].caution]
+    key = parse_key(downloads["stealth.key"]())
+    envelopes = [*map(Envelope.from_json, downloads["envelopes.jsonl"]().splitlines())]
+    assert [decrypt(envelope, key) for envelope in envelopes] == ["one", "two"]
+    assert {(e.scheme, len(e.variants), e.padded) for e in envelopes} == {("chacha20", 3, True)}
+    assert visitor.app.code[0].value == envelopes[0].variants[0].ciphertext.hex(" ")
+
+
+def test_only_ecb_repeats_its_blocks(visit):
+    visitor = visit("encrypt").set(text=SAMPLES["Repetitive"], scheme="aes-ecb")
+    weak = visitor.figures
+    strong = visitor.set(scheme="aes-cbc").figures
+    assert (weak["Repeated blocks"], strong["Repeated blocks"]) == ("20 of 21", "0 of 21")
+    assert float(weak["Entropy"]) < float(strong["Entropy"]) - 1
+
+
+def test_a_sentence_is_found_only_while_it_is_in_the_corpus(visit):
+    visitor = visit("reconstruct").set(text=OFF_TOPIC)
+    assert visitor.answer == ("No match", "No answer")
+    assert visitor.click("Put this sentence in the corpus").answer == ("Match", OFF_TOPIC)
+    assert visitor.click("Take this sentence out of the corpus").answer[0] == "No match"
+
+
+def test_a_wrong_key_is_refused(visit):
+    visitor = visit("reconstruct").set(text="Asthma", wrong_key=True)
+    grade, cause = visitor.answer
+    assert (grade, visitor.rows) == ("Refused", [])
+    assert "key" in cause
+    assert visitor.set(wrong_key=False).answer == ("Match", "Asthma")
+
+
+def test_uploaded_envelopes_key_and_corpus_give_a_safe_batch(visit, downloads):
+    key, formula = Key.generate(), "=cmd|' /C calc'!A0"
+    lines = [encrypt(t, key, id=i).to_json() for i, t in (("@a", formula), ("b", "red apple"))]
+    visitor = visit("reconstruct").set(envelope_source="Upload", corpus_source="Upload")
+    visitor.upload("envelopes", "e.jsonl", "\n".join([*lines, "{cut"]).encode())
+    visitor.upload("key", "k", key.to_json().encode())
+    visitor.upload("corpus", "c.csv", f"name,title\n{formula},car\nred apple,+boat\n".encode())
+    assert visitor.figures["Match"] == "0"
+    visitor.set(column_corpus="name")
+    assert visitor.figures == {"Match": "2", "Related": "0", "No match": "0", "Refused": "1"}
+    rows = list(csv.DictReader(io.StringIO(downloads["results.csv"]().decode("utf-8-sig"))))
+    assert (rows[0]["id"], rows[0]["text"]) == ("'@a", f"'{formula}")
+    assert rows[1]["entry_title"] == "'+boat"
+    assert json.loads(downloads["results.jsonl"]().splitlines()[0])["text"] == formula
+
+
+def test_the_models_stand_beside_decrypt_then_embed(visit):
+    visitor = visit("reconstruct").set(text="Type 2 diabetes mellitus", compare=True)
+    rows = {row[0]: row[1:4] for row in visitor.rows[-5:]}
+    assert [*rows] == ["full", "fast", "byte", "paper", "decrypt-then-embed"]
+    assert rows["full"] == rows["decrypt-then-embed"]
+    assert rows["full"] == ["Match", "Type 2 diabetes mellitus", "1.000"]
+    assert rows["paper"][0] != "Match"
+
+
+def test_text_key_and_corpus_survive_a_change_of_page_until_a_reset(visit):
+    visitor = visit("encrypt").set(text="green pear", scheme="aes-siv")
+    key = visitor.app.session_state["master_key"]
+    visitor.open("reconstruct").set(corpus_source="Upload")
+    visitor.upload("corpus", "fruit.txt", b"green pear\nred apple")
+    assert visitor.open("home").open("reconstruct").answer == ("Match", "green pear")
+    assert visitor.open("encrypt").app.selectbox(key="scheme").value == "aes-siv"
+    assert visitor.app.session_state["master_key"] == key
+
+    visitor.click("Reset everything")
+    assert visitor.app.session_state["master_key"] != key
+    assert visitor.app.text_area(key="text").value == SAMPLES["In other words"]
+    assert "pear" not in repr(visitor.app.session_state.to_dict())
+    assert "fruit.txt" not in visitor.open("reconstruct").set(corpus_source="Upload").html
+
+
+@pytest.mark.parametrize("earlier", [{}, {"corpus_source": "Upload", "model": "paper"}])
+def test_the_tour_fills_in_each_step(visit, earlier):
+    visitor = visit("home", **earlier).click("Take the ten-minute tour")
+    assert visitor.figures["Repeated blocks"] == "20 of 21"
+    grades = [visitor.click("Next").answer[0] for _ in range(3)]
+    assert grades == ["Match", "No match", "Refused"]
+    if earlier:
+        return
+    for step in STEPS[4:]:
+        assert visitor.click("Next").app.title[0].value == step.page.title()
+    assert "Next" not in [button.label for button in visitor.click("End the tour").app.button]
