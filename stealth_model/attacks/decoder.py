@@ -164,6 +164,7 @@ def beam_search(network: _Network, features: Tensor, beam: int) -> list[list[int
         for row in (means > best_means).nonzero()[:, 0].tolist():
             best[row] = [word for word in written[row, slots[row]].tolist() if word != _END]
         best_means = torch.maximum(best_means, means)
+        # A beam that is already behind a finished one seldom catches up.
         totals = totals.masked_fill(ended | (totals / length < best_means[:, None]), -torch.inf)
     return best
 

@@ -68,4 +68,4 @@ def _figure(value: float | None) -> str:
 
 
 def _code(sentence: str) -> Markup:
-    return Markup(re.sub("`(.+?)`", r"<code>\1</code>", escape(sentence)))
+    return Markup(re.sub("`(.+?)`", r"<code>\1</code>", str(escape(sentence))))
