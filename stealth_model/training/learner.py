@@ -13,6 +13,7 @@ from stealth_model.errors import StealthError, UsageError
 from stealth_model.training.batches import Batch
 from stealth_model.training.config import TrainConfig
 from stealth_model.training.distributed import Ranks
+from stealth_model.training.muon import muon
 from stealth_model.training.sie import Comparison, PieceComparison
 from stealth_model.training.terms import span_means
 
@@ -156,5 +157,5 @@ def _optimizers(
     ]
     optimizers: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, rate, fused=True)]
     if matrices:
-        optimizers.append(torch.optim.Muon(matrices, rate, decay, adjust_lr_fn="match_rms_adamw"))
+        optimizers.append(muon(matrices, rate, decay))
     return optimizers

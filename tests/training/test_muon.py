@@ -1,0 +1,22 @@
+import pytest
+import torch
+
+from stealth_model.training.muon import muon
+
+
+@pytest.mark.parametrize("shape", [(24, 24), (16, 64), (64, 16)])
+def test_the_cpu_muon_takes_the_steps_that_torchs_does(shape):
+    torch.manual_seed(0)
+    start = torch.randn(shape)
+    ours, theirs = (torch.nn.Parameter(start.clone()) for _ in range(2))
+    optimizers = [
+        muon([ours], 0.01, 0.1),
+        torch.optim.Muon([theirs], 0.01, 0.1, adjust_lr_fn="match_rms_adamw"),
+    ]
+    for _ in range(5):
+        ours.grad = torch.randn(shape)
+        theirs.grad = ours.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    # torch's own rounding, in bfloat16, is what is left.
+    assert (ours - theirs).norm() < 0.03 * (theirs - start).norm()
