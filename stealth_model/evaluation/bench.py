@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from stealth_model.crypto import DEFAULT_SCHEME, MAX_VARIANTS, Keyed, Unlocked, ciphers, get_scheme
@@ -19,6 +20,7 @@ from stealth_model.encoder.baseline import PlaintextEmbedder
 from stealth_model.encoder.lexicon import Lexicon
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.evaluation.samples import Sample
+from stealth_model.evaluation.text_metrics import TextScorer
 from stealth_model.evaluation.workspace import Arrays, Workspace, digest
 from stealth_model.files import StrPath
 
@@ -141,6 +143,17 @@ class Bench:
         started = self._clock()
         messages = [Unlocked(m.id, m.padded, tuple(map(unlock, m.variants))) for m in sealed]
         return messages, (self._clock() - started) * 1e3 / len(texts)
+
+    def with_text_metrics(
+        self, answers: pd.DataFrame, texts: Sequence[str], scorer: TextScorer
+    ) -> pd.DataFrame:
+        """Add `scorer`'s columns to one contender's `answers`, whose index numbers the queries."""
+        pairs = [[texts[place] for place in of] for of in (answers.index, answers["answer"])]
+        scores = self.workspace.arrays(
+            ["text metrics", scorer.settings, pairs],
+            lambda: {"scores": scorer.score(*pairs).to_numpy(float)},
+        )["scores"]
+        return answers.assign(**dict(zip(scorer.columns, scores.T, strict=True)))
 
     def _embed(self, name: str, messages: list[Unlocked], scheme: str) -> Arrays:
         """The reader always runs. The network runs unless it has seen the same input before."""

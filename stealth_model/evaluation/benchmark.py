@@ -73,9 +73,10 @@ def _cells(
             answers = retrieve(found.vectors, corpus)
             tables.append(answers.assign(scheme=scheme, model=model, cosine=own))
             times[scheme, model] = {"unlock_ms": found.unlock_ms, "model_ms": found.model_ms}
-    answers = pd.concat(tables, ignore_index=True)
-    given = [sample.texts[place] for place in answers["answer"]]
-    answers = answers.join(scorer.score(texts * len(tables), given))
+    answers = pd.concat(
+        bench.with_text_metrics(own, sample.texts, scorer)
+        for _, own in pd.concat(tables).groupby("model", sort=False)
+    )
 
     scheme_p = {
         model: difference_p(np.reshape(own.to_numpy(), (len(schemes), -1)))

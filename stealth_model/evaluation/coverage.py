@@ -37,10 +37,11 @@ def measure_coverage(
     tables = []
     for sample in counted(map(bench.usable, samples), progress):
         found = _answers(sample, bench, coverages, seeds, queries, scheme)
-        answers = pd.concat(table.assign(model=model) for model, table in found)
-        truths, given = ([sample.texts[p] for p in of] for of in (answers.index, answers["answer"]))
+        answers = pd.concat(
+            bench.with_text_metrics(own, sample.texts, scorer).assign(model=model)
+            for model, own in found
+        )
         count = answers.index.nunique()
-        answers = answers.reset_index(drop=True).join(scorer.score(truths, given))
         table = matching.mean_over_seeds(answers, ["model", "coverage"])
         table.insert(0, "data", sample.name)
         tables.append(table.assign(queries=count, background=len(sample.texts) - count))

@@ -1,0 +1,55 @@
+import pandas as pd
+import pytest
+
+from stealth_model.crypto import SCHEMES
+from stealth_model.evaluation import Figures, judge_claims, paper_table, replication, studies
+from stealth_model.evaluation.claims import FAILS, NOT_TRIED, REPLICATES, WITH_CHANGE
+from stealth_model.locations import bundle_dir
+from stealth_model.training import TrainConfig
+from stealth_model.training.rivals import RIVALS
+
+
+@pytest.mark.parametrize(
+    ("cosines", "model", "verdict"),
+    [
+        ({"paper": 0.99, "full": 1.0}, "paper", REPLICATES),
+        ({"paper": 0.3, "full": 1.0}, "full", WITH_CHANGE),
+        ({"fast": 1.0}, "fast", WITH_CHANGE),
+        ({"paper": 0.3, "byte": 0.6, "decrypt-then-embed": 1.0}, "byte", FAILS),
+    ],
+)
+def test_verdicts_follow_the_figures(tmp_path, cosines, model, verdict):
+    rows = pd.DataFrame({"model": cosines.keys(), "cosine": cosines.values()})
+    Figures.of("benchmark", rows, {}, 0).save(tmp_path / "benchmark.json")
+    judged = judge_claims(tmp_path).set_index("claim")
+    found = judged.loc["Cosine to the plaintext's embedding"]
+    assert (found["model"], found["ours"], found["verdict"]) == (model, cosines[model], verdict)
+    assert set(judged.drop(found.name)["verdict"]) == {NOT_TRIED}
+
+
+def test_the_manual_gives_the_shipped_verdicts():
+    lines = (bundle_dir() / "docs" / "replication.md").read_text().splitlines()
+    cells = {line.split(" | ")[0]: line.strip("| ").split(" | ") for line in lines}
+    for claim in judge_claims().itertuples():
+        row = cells[f"| {claim.claim}"]
+        assert row[-1] == claim.verdict, claim.claim
+        if claim.verdict != NOT_TRIED:
+            assert float(row[-3].split()[0]) == pytest.approx(claim.ours, abs=6e-4), claim.claim
+
+
+def test_the_shipped_studies_are_whole():
+    shipped = {name: Figures.shipped(name).rows for name in replication.SCALES["paper"].studies}
+    for rows in shipped.values():
+        assert {"decrypt-then-embed", "chance"} < set(rows["model"])
+    schemes = shipped["benchmark"].groupby(["data", "model"])["scheme"].agg(list)
+    assert schemes.tolist() == [list(SCHEMES)] * 9 * 6
+    assert set(RIVALS) < set(paper_table(17)["loss"]) < set(shipped["losses"]["loss"])
+    assert set(shipped["keys"]["variants"].dropna()) == set(range(1, 11))
+
+
+@pytest.mark.parametrize("scale", replication.SCALES.values(), ids=replication.SCALES)
+def test_every_scale_has_valid_settings(scale):
+    assert TrainConfig.create(preset="paper", **scale.training).schemes
+    assert set(scale.studies) == set(studies.STUDIES) - {"speed"}
+    for name, options in scale.studies.items():
+        studies._settings(name, {k: v for k, v in options.items() if k != "limit"})
