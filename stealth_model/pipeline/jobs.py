@@ -13,7 +13,7 @@ import torch
 from stealth_model.crypto import AnyKey, BadEnvelope, Envelope
 from stealth_model.encoder import Encoder
 from stealth_model.errors import StealthError
-from stealth_model.files import StrPath, atomic_write, write_text
+from stealth_model.files import StrPath, atomic_write, refuse_key_file, write_text
 from stealth_model.pipeline.embedding import Embedded, Envelopes, batches
 from stealth_model.pipeline.formats import format_for
 from stealth_model.pipeline.reconstructor import DEFAULT_TOP_K, Reconstructor, check_settings
@@ -44,6 +44,7 @@ def write_results(
     out = Path(out)
     if out.is_dir():
         raise StealthError(f"{out} is a folder. Give the name of a file to write.")
+    refuse_key_file(out)
     check_settings(top_k, threshold)
     layout = format_for(out)(reconstructor.index.columns, codes_only)
     settings = {"top_k": top_k, "codes_only": codes_only} | _describe(reconstructor, threshold)

@@ -114,6 +114,13 @@ def test_work_is_not_reused_after_a_change(reconstructor, tmp_path, change):
     assert (tally.resumed, tally.counts["match"], len(read_csv(out))) == (0, 9, 10)
 
 
+def test_a_key_file_is_never_replaced_by_results(reconstructor, tmp_path):
+    KEY.save(tmp_path / "key.jsonl")
+    with pytest.raises(StealthError, match="never overwritten"):
+        write_results(reconstructor, ENVELOPES, KEY, tmp_path / "key.jsonl")
+    assert (tmp_path / "key.jsonl").read_text().strip() == KEY.to_json()
+
+
 def test_memory_does_not_grow_with_the_number_of_envelopes(reconstructor, tmp_path, monkeypatch):
     held = []
 
