@@ -3,7 +3,7 @@
 python scripts/measure_answers.py tune                 # weights, from ICD-10-CM's own terms
 python scripts/measure_answers.py accuracy NAMES.jsonl # `text`, and `label`: codes joined by |
 python scripts/measure_answers.py wider NAMES.jsonl BILLABLE_INDEX
-python scripts/measure_answers.py pitfalls             # negation, family history and the like
+python scripts/measure_answers.py pitfalls BILLABLE_INDEX # negation, family history and the like
 """
 
 import argparse
@@ -119,16 +119,18 @@ def wider(names: Path, billable: Path) -> dict[str, Any]:
     return {"data": names.name, "corpus": "icd10 and icd10-billable", **shares(right)}
 
 
-def pitfalls() -> dict[str, Any]:
-    index, encoder = builtin_index("icd10"), load_encoder(device="cpu")
+def pitfalls(billable: Path) -> dict[str, Any]:
+    indexes = [builtin_index("icd10"), Index.load(billable)]
+    encoder = load_encoder(device="cpu")
     cases = [(kind, text) for kind, texts in PITFALLS.items() for text in texts]
     rows = []
-    for mode in ("none", "cross-encoder"):
+    for index, mode in product(indexes, ("none", "cross-encoder")):
         results = ask(Reconstructor(index, encoder, rerank=mode), [text for _, text in cases])
         for (kind, text), result in zip(cases, results, strict=True):
             code = result.candidates[0].fields["code"]
             answer = {"status": result.status, "code": code, "score": result.score}
-            rows.append({"kind": kind, "message": text, "rerank": mode, **answer})
+            asked = {"kind": kind, "message": text, "corpus": index.settings.source, "rerank": mode}
+            rows.append(asked | answer)
     return {"rows": rows}
 
 

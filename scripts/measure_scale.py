@@ -88,7 +88,8 @@ def kinds(work: Path) -> dict[str, Any]:
 
 def batch(work: Path) -> dict[str, Any]:
     """The real command, killed once part of the way through, and then run again."""
-    texts = [row.text for row in builtin_index("icd10") if len(row.text) <= 40]
+    texts = [row.text for row in builtin_index("icd10") if len(row.text) <= 20]
+    Index.load(work / "billable").save(work / "billable-ivf", kind="ivf-pq")
     key = Key.generate()
     (work / "key").unlink(missing_ok=True)
     key.save(work / "key")
@@ -97,8 +98,8 @@ def batch(work: Path) -> dict[str, Any]:
         work / "batch.enc", (encrypt(t, key, id=str(n)) for n, t in enumerate(messages))
     )
     line = (
-        "reconstruct batch.enc --key key --index billable --out results.csv "
-        "--model fast --lookup table --dtype bfloat16"
+        "reconstruct batch.enc --key key --index billable-ivf --out results.csv "
+        "--lookup table --dtype bfloat16"
     )
     started = time.perf_counter()
     runs = [watch(line, work, kill_at_chunks=40), watch(line, work)]
@@ -107,7 +108,7 @@ def batch(work: Path) -> dict[str, Any]:
         ids = [row.partition(",")[0] for row in file][1:]
     return {
         "command": f"stealth {line}",
-        "messages": f"{len(texts):,} icd10 texts of at most 40 characters, repeated",
+        "messages": f"{len(texts):,} icd10 texts of at most 20 characters, repeated",
         "every_id_once_and_in_order": ids == [str(number) for number in range(ENVELOPES)],
         "cpu_seconds": sum(run["cpu_seconds"] for run in runs),
         "wall_seconds_on_a_busy_machine": round(time.perf_counter() - started),

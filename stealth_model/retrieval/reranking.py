@@ -24,7 +24,7 @@ SHORTLIST = 10
 WEIGHTS: dict[Rerank, tuple[float, float, float]] = {
     "none": (1.0, 0.0, 0.0),
     "keywords": (1.0, 0.25, 0.0),
-    "cross-encoder": (1.0, 0.0, 0.04),
+    "cross-encoder": (1.0, 0.1, 0.01),
 }
 """Of the cosine, the keyword coverage and the logit. `measure_answers.py tune` chose them."""
 
