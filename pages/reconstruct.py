@@ -103,10 +103,10 @@ def stages(seconds: dict[str, float], count: int) -> None:
 
 def batch(results: list["Result"], texts: list[str], index: "Index") -> None:
     st.header("The whole batch")
-    counts = Counter(result.status for result in results)
+    counts: Counter[str] = Counter(result.status for result in results)
     grades = answers.GRADES.items()
     markup.figures(*(markup.figure(n, str(counts[s]), tone=tone) for s, (n, tone, _) in grades))
-    names = texts or [result.id for result in results]
+    names = texts or [result.id or "" for result in results]
     rows = ([name, *answers.cells(result)] for name, result in zip(names, results, strict=True))
     markup.table(["Message" if texts else "Id", "Grade", "Answer", "Cosine"], rows)
     with st.container(horizontal=True):

@@ -25,7 +25,7 @@ from stealth_model.encoder import load_encoder, resolve_runtime
 from stealth_model.encoder.lexicon import Lexicon
 from stealth_model.pipeline import Reconstructor, Result
 from stealth_model.retrieval import Index, builtin_index
-from stealth_model.retrieval.reranking import SHORTLIST, WEIGHTS, Reranker, split
+from stealth_model.retrieval.reranking import SHORTLIST, WEIGHTS, Rerank, Reranker, split
 
 TUNING_QUERIES = 500  # of each of two sorts
 PITFALLS = {
@@ -124,7 +124,8 @@ def pitfalls(billable: Path) -> dict[str, Any]:
     encoder = load_encoder(device="cpu")
     cases = [(kind, text) for kind, texts in PITFALLS.items() for text in texts]
     rows = []
-    for index, mode in product(indexes, ("none", "cross-encoder")):
+    modes: list[Rerank] = ["none", "cross-encoder"]
+    for index, mode in product(indexes, modes):
         results = ask(Reconstructor(index, encoder, rerank=mode), [text for _, text in cases])
         for (kind, text), result in zip(cases, results, strict=True):
             code = result.candidates[0].fields["code"]

@@ -11,7 +11,7 @@ from stealth_model.attacks.decoder import Decoder, opening
 from stealth_model.attacks.findings import Finding, Trial, compare
 from stealth_model.attacks.sample import Sample
 from stealth_model.attacks.settings import Settings
-from stealth_model.attacks.words import words
+from stealth_model.attacks.words import Texts, words
 from stealth_model.crypto import SCHEMES, Keyed
 from stealth_model.crypto._chosen import keyed_unchecked, variant_of
 from stealth_model.evaluation.text_metrics import TextScorer
@@ -61,7 +61,7 @@ def run(sample: Sample, settings: Settings) -> Iterator[Finding]:
         yield compare(scheme, name, texts, attacker, baseline, control, details=details)
 
 
-def token_accuracy(truths: Sequence[str], guesses: Sequence[str]) -> np.ndarray:
+def token_accuracy(truths: Texts, guesses: Sequence[str]) -> np.ndarray:
     """The share of each truth's words that its guess has in the same place."""
     return np.array(
         [
@@ -78,7 +78,7 @@ def _similarity(sample: Sample, targets: np.ndarray, guesses: Sequence[str]) -> 
 
 
 def _naive_guesses(
-    known: Sequence[str], ciphertexts: list[bytes], rng: np.random.Generator
+    known: Texts, ciphertexts: list[bytes], rng: np.random.Generator
 ) -> tuple[list[str], list[str]]:
     """For the ciphertexts after those of `known`: each place's commonest word, and random words."""
     sentences = [opening(text).split() for text in known]

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stealth_model.attacks.settings import Settings
-from stealth_model.attacks.words import ModelWords, words
+from stealth_model.attacks.words import ModelWords, Texts, words
 
 MAX_WORDS = 24
 """A decoder learns, writes and is scored on only this many first words of a text."""
@@ -36,7 +36,7 @@ def opening(text: str) -> str:
 class Decoder:
     def __init__(
         self,
-        texts: Sequence[str],
+        texts: Texts,
         features: np.ndarray,
         model: ModelWords,
         settings: Settings,

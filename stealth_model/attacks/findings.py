@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from stealth_model.attacks.words import Texts
 from stealth_model.evaluation.uncertainty import bootstrap_interval, least_proportion
 
 Verdict = Literal["leaks", "no gain", "inconclusive"]
@@ -64,7 +65,7 @@ class Trial:
 def compare(
     case: str,
     metric: str,
-    texts: Sequence[str],
+    texts: Texts,
     attacker: Trial,
     baseline: Trial,
     control: Trial,

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from stealth_model.attacks.findings import Trial
+from stealth_model.attacks.words import Texts
 
 LENGTH_ALONE = "a guess among the texts of the same length"
 
@@ -13,7 +14,7 @@ LENGTH_ALONE = "a guess among the texts of the same length"
 def by_signature(
     observed: Sequence[Hashable],
     expected: Sequence[Hashable],
-    texts: Sequence[str],
+    texts: Texts,
     targets: Sequence[int] | np.ndarray,
     description: str = "",
 ) -> Trial:

@@ -11,7 +11,7 @@ from stealth_model.attacks.probe import COMMONEST, WordProbe, word_counts
 from stealth_model.attacks.sample import Sample
 from stealth_model.attacks.settings import Settings
 from stealth_model.attacks.stolen_records import sealed_vectors
-from stealth_model.attacks.words import words_recovered
+from stealth_model.attacks.words import Texts, words_recovered
 
 METRIC = "content words"
 
@@ -46,7 +46,7 @@ def run(sample: Sample, settings: Settings) -> Iterator[Finding]:
             )
 
 
-def word_trial(truths: Sequence[str], guesses: Sequence[str], description: str = "") -> Trial:
+def word_trial(truths: Texts, guesses: Sequence[str], description: str = "") -> Trial:
     return Trial(words_recovered(truths, guesses), guesses, description)
 
 

@@ -1,6 +1,6 @@
 """Sizes alone: the bytes that an envelope shows, and the piece count that the encoder shows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,6 +10,7 @@ from stealth_model.attacks.findings import Finding, Trial, compare
 from stealth_model.attacks.identifying import by_signature
 from stealth_model.attacks.sample import Sample
 from stealth_model.attacks.settings import Settings
+from stealth_model.attacks.words import Texts
 from stealth_model.crypto import Key, encrypt, unlock
 
 _SMALL_CORPUS = 100
@@ -59,7 +60,7 @@ def run(sample: Sample, settings: Settings) -> Iterator[Finding]:
                 )
 
 
-def observe(sample: Sample, texts: Sequence[str], scheme: str, pad: bool = False) -> Sizes:
+def observe(sample: Sample, texts: Texts, scheme: str, pad: bool = False) -> Sizes:
     """Encrypt and read `texts` as the product does, and keep only what that lets show."""
     key = Key.generate()
     envelopes = [encrypt(text, key, scheme=scheme, pad=pad) for text in texts]
@@ -71,9 +72,7 @@ def observe(sample: Sample, texts: Sequence[str], scheme: str, pad: bool = False
     return Sizes(sizes, pieces.slots, sum(len(envelope.to_json()) for envelope in envelopes))
 
 
-def _identify(
-    texts: Sequence[str], seen: Sizes, expected: Sizes, with_pieces: bool, size: int
-) -> Trial:
+def _identify(texts: Texts, seen: Sizes, expected: Sizes, with_pieces: bool, size: int) -> Trial:
     """Divide `texts` into corpora of `size`, and look for each text in its own."""
     observed, predicted = seen.signatures(with_pieces), expected.signatures(with_pieces)
     corpora = [slice(start, start + size) for start in range(0, len(texts) - size + 1, size)]

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.sparse import csr_array
 
-from stealth_model.attacks.words import ModelWords, bags, content_words
+from stealth_model.attacks.words import ModelWords, Texts, bags, content_words
 
 COMMONEST = "the commonest words of the known texts"
 MAX_GUESSES = 64
@@ -26,7 +26,7 @@ _CHUNK = 256
 
 
 class WordProbe:
-    def __init__(self, texts: Sequence[str], vectors: np.ndarray, model: ModelWords) -> None:
+    def __init__(self, texts: Texts, vectors: np.ndarray, model: ModelWords) -> None:
         """Learn from `texts` that the adversary knows, and their `vectors` [texts, dim]."""
         contents = [content_words(text) for text in texts]
         counts = Counter(word for content in contents for word in content)
@@ -87,7 +87,7 @@ class WordProbe:
         return chosen
 
 
-def word_counts(texts: Sequence[str]) -> list[int]:
+def word_counts(texts: Texts) -> list[int]:
     """How many guesses each text allows. Attacker, baseline and control are all told this."""
     return [len(content_words(text)) for text in texts]
 

@@ -10,6 +10,9 @@ from tokenizers import Tokenizer
 from stealth_model.encoder import Space
 from stealth_model.evaluation import text_metrics
 
+Texts = Sequence[str] | np.ndarray
+"""An array of strings can be indexed by an array of places."""
+
 
 def words(text: str) -> list[str]:
     """In lower case, without punctuation."""
@@ -25,7 +28,7 @@ def content_words(text: str) -> list[str]:
     ]
 
 
-def words_recovered(texts: Sequence[str], guesses: Sequence[str]) -> np.ndarray:
+def words_recovered(texts: Texts, guesses: Sequence[str]) -> np.ndarray:
     """The share of each text's content words that are among as many first words of its guess.
 
     The cut makes precision no lower than recall, so a long guess earns nothing.

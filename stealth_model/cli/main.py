@@ -1,14 +1,16 @@
 """The `stealth` entry point."""
 
 import importlib
-import pkgutil
 import sys
 
 import typer
 
-from stealth_model.cli import commands
 from stealth_model.cli.console import note
 from stealth_model.errors import StealthError, UsageError
+
+# In the order that a new user meets them, which is how --help lists them.
+_COMMANDS = """keygen encrypt import_ index reconstruct embed demo prepare doctor
+train evaluate replicate attack audit vault"""
 
 app = typer.Typer(
     help="Map encrypted text to the nearest entry of a public corpus.",
@@ -18,8 +20,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-for _module in pkgutil.iter_modules(commands.__path__):
-    importlib.import_module(f"{commands.__name__}.{_module.name}").register(app)
+for _name in _COMMANDS.split():
+    importlib.import_module(f"stealth_model.cli.commands.{_name}").register(app)
 
 
 def main() -> None:

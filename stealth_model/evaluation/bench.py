@@ -61,7 +61,7 @@ class Bench:
             raise UsageError(f"--seed is {seed}. Give a number from 0 to {2**31 - 1}.")
         self.variants, self.seed = variants, seed
         self.runtime = resolve_runtime(device, dtype)
-        self.placement = {"device": device, "dtype": dtype}
+        self.placement: dict[str, Any] = {"device": device, "dtype": dtype}
         self.workspace = Workspace(work)
         self.encoders = (
             dict(models) if isinstance(models, Mapping) else self._load_all(models, space)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from stealth_model.errors import StealthError
@@ -30,7 +31,7 @@ def code_against(
     for model, vectors in bench.embeddings(sample.texts, scheme, index.vectors()):
         scores, positions = index.nearest(vectors, 1)
         records = [index[position] for position in positions[:, 0].tolist()]
-        agrees = math.nan
+        agrees = np.full(len(records), math.nan)
         if sample.labels:
             given = [label_of(record, index_label, "The index") for record in records]
             coarsen = icd_categories if are_icd_codes(sample.labels) else list

@@ -58,7 +58,7 @@ def measure_downstream(
 
 def _similarity(pairs: Pairs, bench: Bench, scheme: str) -> Rows:
     readable = np.reshape(bench.readable([t for row in pairs.rows for t in row[:2]]), (-1, 2))
-    rows = [row for row, both in zip(pairs.rows, readable.all(1), strict=True) if both]
+    rows = [pairs.rows[place] for place in np.flatnonzero(readable.all(1))]
     judged = np.array([score for _, _, score in rows])
     if len(rows) < MIN_TEXTS or np.ptp(judged) == 0:
         raise StealthError(

@@ -60,7 +60,7 @@ class Figures:
 
     def to_json(self) -> str:
         """One object, with a line for each row. A missing figure is null."""
-        head = {"format": _FORMAT, "version": _VERSION} | vars(self)
+        head: dict[str, Any] = {"format": _FORMAT, "version": _VERSION} | vars(self)
         rows = [json.dumps(_plain(row)) for row in head.pop("rows").to_dict("records")]
         lines = [f"{json.dumps(name)}: {json.dumps(_plain(v))}," for name, v in head.items()]
         return "\n".join(["{", *lines, '"rows": [', ",\n".join(rows), "]}", ""])

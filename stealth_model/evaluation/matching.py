@@ -24,7 +24,7 @@ MIN_ANSWERS = 10
 def own_ranks(scores: np.ndarray) -> np.ndarray:
     """The rank, from 1, of entry i in row i of `scores`. A tie goes to the earlier entry."""
     own = scores.diagonal()[:, None]
-    earlier = np.tri(*scores.shape, k=-1, dtype=bool)
+    earlier = np.tril(np.ones(scores.shape, bool), -1)
     return 1 + ((scores > own) | (earlier & (scores == own))).sum(1)
 
 
@@ -139,7 +139,7 @@ def _retrieve(
         raise UsageError("That coverage leaves no corpus. Add background texts, or raise it.")
     scores, covered = np.where(present, scores, -np.inf), present[:count]
     answers, ranks = scores.argmax(1), np.where(covered, own_ranks(scores), np.inf)
-    agrees = math.nan
+    agrees = np.full(count, math.nan)
     if labels is not None:
         agrees = agreement(labels[:count], [labels[answer] for answer in answers])
     return pd.DataFrame(

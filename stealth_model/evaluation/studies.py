@@ -110,7 +110,8 @@ def run_study(
     if not names or len(set(names)) < len(names):
         raise UsageError("Give --data one or more sources, no two of them with the same name.")
     limit = STUDIES[name].limit if limit is None else limit
-    settings, placement = _settings(name, options), {"device": device, "dtype": dtype}
+    settings = _settings(name, options)
+    placement: dict[str, Any] = {"device": device, "dtype": dtype}
     if name == "speed":
         texts = {
             label: [record.text for record in islice(load_records(source, column=column), limit)]

@@ -204,8 +204,9 @@ class Index:
         pending = np.flatnonzero(np.isfinite(queries).all(1))
         depth = k if self.settings.group_by is None else 3 * k
         while True:
-            for query, *found in zip(pending, *self.nearest(queries[pending], depth), strict=True):
-                hits[query] = self._distinct(*found, k=k)
+            scores, positions = self.nearest(queries[pending], depth)
+            for row, query in enumerate(pending):
+                hits[query] = self._distinct(scores[row], positions[row], k)
             pending = pending[[len(hits[query]) < k for query in pending]]
             if depth >= min(len(self), _DEEPEST * k) or not len(pending):
                 return hits

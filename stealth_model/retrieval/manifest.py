@@ -69,7 +69,7 @@ class Manifest:
             raise damaged(folder, MANIFEST)
         try:
             del content["format"], content["version"]
-            manifest = cls(**content | {"settings": Settings(**content["settings"])})
+            manifest = cls(settings=Settings(**content.pop("settings")), **content)
             sound = (
                 DATA_FOLDER.fullmatch(manifest.data)
                 and all(type(count) is int and count > 0 for count in (manifest.rows, manifest.dim))

@@ -174,7 +174,7 @@ def check_corpus(rows: int, columns: list[str], group_by: str | None) -> None:
 def with_pieces(batch: Batch) -> Batch:
     vectors, records = batch
     usable = np.isfinite(vectors).all(1)
-    return vectors[usable], [record for record, ok in zip(records, usable, strict=True) if ok]
+    return vectors[usable], [records[place] for place in np.flatnonzero(usable)]
 
 
 def row_line(record: Record) -> bytes:

@@ -108,8 +108,10 @@ class TrainConfig(_Settings):
             elif value is not None:
                 given[name] = value
         recipe = _PAPER_RECIPE if given.get("size") == "base" else _SMALL_RECIPE
+        if given.get("preset") == "fast":
+            recipe = _FAST_RECIPE
         try:
-            config = cls(**(_FAST_RECIPE if given.get("preset") == "fast" else recipe) | given)
+            config = cls.model_validate(recipe | given)
         except ValidationError as error:
             raise _bad_setting(error) from None
         schemes = SCHEMES if "all" in config.schemes else config.schemes

@@ -9,6 +9,8 @@ import math
 import torch
 
 from stealth_model.encoder import Encoder
+from stealth_model.encoder.readers import ByteReader
+from stealth_model.encoder.transformer import Transformer
 
 _FREQUENCIES = 8
 # The score that a head starts with at its own offset. Each later layer looks further, less sharply.
@@ -18,6 +20,8 @@ _PEAKS = (16.0, 8.0)
 @torch.no_grad()
 def start_local(encoder: Encoder) -> None:
     config, reader = encoder.config, encoder.backbone.reader
+    transformer = encoder.backbone.transformer
+    assert isinstance(reader, ByteReader) and isinstance(transformer, Transformer)
     head_size = config.width // config.heads
     pairs = min(_FREQUENCIES, head_size // 2, config.width // 8)
     frequencies = torch.logspace(math.log10(2.4), math.log10(0.05), pairs)
@@ -29,11 +33,11 @@ def start_local(encoder: Encoder) -> None:
     reader.positions[:, : 2 * pairs] = amplitude * torch.cat([angles.cos(), angles.sin()], 1)
     reader.bytes[:, : 2 * pairs] = 0
 
-    layers = zip(encoder.backbone.transformer.layers, _PEAKS, strict=False)
+    layers = zip(transformer.layers, _PEAKS, strict=False)
     for depth, (layer, peak) in enumerate(layers):
         # After normalisation the waves hold about a third of a row's squared length.
         gain = math.sqrt(peak * math.sqrt(head_size) / (config.width / 3))
-        queries, keys, _ = layer.qkv.weight.view(3, config.heads, head_size, config.width)
+        queries, keys, _ = layer.get_parameter("qkv.weight").view(3, config.heads, head_size, -1)
         for head in range(config.heads):
             offset = (head // 2 + 1) * (1 if head % 2 else -1) * (depth + 1)
             cos, sin = (offset * frequencies).cos().diag(), (offset * frequencies).sin().diag()

@@ -8,7 +8,7 @@ class _CpuMuon(torch.optim.Muon):
     """The same update, settings and state as its parent, in float32."""
 
     @torch.no_grad()
-    def step(self, closure: None = None) -> None:
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
         (group,) = self.param_groups
         rate, momentum = group["lr"], group["momentum"]
         for weight in group["params"]:

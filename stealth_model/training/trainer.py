@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 
 from stealth_model.data import load_records
 from stealth_model.encoder import Encoder, Runtime, Space, resolve_runtime, save_encoder
+from stealth_model.encoder.transformer import Transformer
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.files import StrPath, write_text
 from stealth_model.progress import Progress
@@ -92,12 +93,13 @@ class _Run:
         self.progress, self.notify = progress, notify
         # The weights stay in float32, and autocast supplies the lower precision.
         self.encoder = encoder.use(replace(runtime, dtype=torch.float32))
-        self.encoder.backbone.transformer.checkpointing = config.gradient_checkpointing
+        if isinstance(transformer := encoder.backbone.transformer, Transformer):
+            transformer.checkpointing = config.gradient_checkpointing
 
     def prepare(self, texts: list[str], loss: nn.Module) -> None:
         config, space = self.config, self.encoder.space
         splits = split(texts, space, max_bytes=config.max_bytes, held_out=config.validation_size)
-        self.texts: dict[Part, list[str]] = vars(splits)
+        self.texts: dict[str, list[str]] = vars(splits)
         self._check_batch_size()
         settings = config.defining() | {"data": digest(splits.train, space)}
         self.state, tensors = load_state(self.out, settings)

@@ -17,7 +17,9 @@ EXPECTED = json.loads((FOLDER / "expected.json").read_text())
 def test_the_shipped_space_is_the_released_one():
     space = Space.default()
     assert space.fingerprint == EXPECTED["fingerprint"]
-    np.testing.assert_allclose(space.embed(["fever"], device="cpu")[0, :8], EXPECTED["g"], atol=1e-4)
+    np.testing.assert_allclose(
+        space.embed(["fever"], device="cpu")[0, :8], EXPECTED["g"], atol=1e-4
+    )
 
 
 def test_a_model_embeds_as_it_did():
