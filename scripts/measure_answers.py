@@ -2,8 +2,8 @@
 
 python scripts/measure_answers.py tune                 # weights, from ICD-10-CM's own terms
 python scripts/measure_answers.py accuracy NAMES.jsonl # `text`, and `label`: codes joined by |
-python scripts/measure_answers.py wider NAMES.jsonl BILLABLE_INDEX
-python scripts/measure_answers.py pitfalls BILLABLE_INDEX # negation, family history and the like
+python scripts/measure_answers.py detailed NAMES.jsonl # the same, against icd10-detailed
+python scripts/measure_answers.py pitfalls             # negation, family history and the like
 """
 
 import argparse
@@ -24,7 +24,7 @@ from stealth_model.data import read_records
 from stealth_model.encoder import load_encoder, resolve_runtime
 from stealth_model.encoder.lexicon import Lexicon
 from stealth_model.pipeline import Reconstructor, Result
-from stealth_model.retrieval import Index, builtin_index
+from stealth_model.retrieval import builtin_index
 from stealth_model.retrieval.reranking import SHORTLIST, WEIGHTS, Rerank, Reranker, split
 
 TUNING_QUERIES = 500  # of each of two sorts
@@ -71,9 +71,9 @@ def tune() -> dict[str, Any]:
     return {"queries": len(queries), "chosen": chosen, "rows": rows}
 
 
-def accuracy(names: Path) -> dict[str, Any]:
+def accuracy(names: Path, corpus: str = "icd10") -> dict[str, Any]:
     texts, labels = read_labelled(names)
-    index, encoder = builtin_index("icd10"), load_encoder(device="cpu")
+    index, encoder = builtin_index(corpus), load_encoder(device="cpu")
     rows, plain = [], None
     for mode in WEIGHTS:
         reconstructor = Reconstructor(index, encoder, rerank=mode)
@@ -108,19 +108,12 @@ def accuracy(names: Path) -> dict[str, Any]:
     }
 
 
-def wider(names: Path, billable: Path) -> dict[str, Any]:
-    """Plain retrieval, once the billable codes have been added to `icd10`."""
-    texts, labels = read_labelled(names)
-    parts = [builtin_index("icd10"), Index.load(billable)]
-    vectors = np.concatenate([part.vectors() for part in parts])
-    index = Index.from_vectors(vectors, [*parts[0], *parts[1]], parts[0].space, group_by="code")
-    results = ask(Reconstructor(index), texts)
-    right = marks([result.candidates[0].fields["code"] for result in results], labels)
-    return {"data": names.name, "corpus": "icd10 and icd10-billable", **shares(right)}
+def detailed(names: Path) -> dict[str, Any]:
+    return accuracy(names, "icd10-detailed")
 
 
-def pitfalls(billable: Path) -> dict[str, Any]:
-    indexes = [builtin_index("icd10"), Index.load(billable)]
+def pitfalls() -> dict[str, Any]:
+    indexes = [builtin_index("icd10"), builtin_index("icd10-detailed")]
     encoder = load_encoder(device="cpu")
     cases = [(kind, text) for kind, texts in PITFALLS.items() for text in texts]
     rows = []
@@ -171,7 +164,7 @@ def by_status(results: list[Result], right: np.ndarray) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    steps: dict[str, Any] = {step.__name__: step for step in (tune, accuracy, wider, pitfalls)}
+    steps: dict[str, Any] = {step.__name__: step for step in (tune, accuracy, detailed, pitfalls)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("step", choices=steps)
     parser.add_argument("paths", type=Path, nargs="*")

@@ -5,7 +5,7 @@ python scripts/measure_scale.py million WORK   # recall, latency and memory of t
 python scripts/measure_scale.py kinds WORK     # the four kinds, on WORK/billable
 python scripts/measure_scale.py batch WORK     # 200,000 envelopes against WORK/billable
 
-Make WORK/billable first: stealth index icd10-billable --dtype bfloat16 --out WORK/billable
+Make WORK/billable first: stealth index icd10-billable --out WORK/billable
 Memory is read from /proc, so this needs Linux.
 """
 
@@ -88,8 +88,7 @@ def kinds(work: Path) -> dict[str, Any]:
 
 def batch(work: Path) -> dict[str, Any]:
     """The real command, killed once part of the way through, and then run again."""
-    texts = [row.text for row in builtin_index("icd10") if len(row.text) <= 20]
-    Index.load(work / "billable").save(work / "billable-ivf", kind="ivf-pq")
+    texts = [row.text for row in builtin_index("icd10") if len(row.text) <= 40]
     key = Key.generate()
     (work / "key").unlink(missing_ok=True)
     key.save(work / "key")
@@ -97,21 +96,16 @@ def batch(work: Path) -> dict[str, Any]:
     write_envelopes(
         work / "batch.enc", (encrypt(t, key, id=str(n)) for n, t in enumerate(messages))
     )
-    line = (
-        "reconstruct batch.enc --key key --index billable-ivf --out results.csv "
-        "--lookup table --dtype bfloat16"
-    )
-    started = time.perf_counter()
+    line = "reconstruct batch.enc --key key --index billable --out results.csv --model fast"
     runs = [watch(line, work, kill_at_chunks=40), watch(line, work)]
     manifest = json.loads((work / "results.csv.manifest.json").read_text())
     with (work / "results.csv").open(encoding="utf-8-sig") as file:
         ids = [row.partition(",")[0] for row in file][1:]
     return {
         "command": f"stealth {line}",
-        "messages": f"{len(texts):,} icd10 texts of at most 20 characters, repeated",
+        "messages": f"{len(texts):,} icd10 texts of at most 40 characters, repeated",
         "every_id_once_and_in_order": ids == [str(number) for number in range(ENVELOPES)],
         "cpu_seconds": sum(run["cpu_seconds"] for run in runs),
-        "wall_seconds_on_a_busy_machine": round(time.perf_counter() - started),
         "runs": runs,
         "manifest": manifest,
     }

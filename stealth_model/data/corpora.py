@@ -20,7 +20,7 @@ def load_records(
     """The records that have a text, from any of these sources:
 
     - a file, as for `read_records`;
-    - a built-in corpus: "icd10", "icd10-billable" or "icd10-categories";
+    - one of `BUILTIN_CORPORA`, such as "icd10";
     - "hub:owner/name[/config][:split]";
     - a name in `DATA_SETS`, or "NAME=FILE" for one's own copy of that data set.
     """

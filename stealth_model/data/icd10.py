@@ -10,6 +10,7 @@ from stealth_model.errors import StealthError
 
 BUILTIN_CORPORA = {
     "icd10": "ICD-10-CM codes of up to four characters, with their inclusion terms as aliases",
+    "icd10-detailed": "ICD-10-CM codes before any extension, with all their synonyms as aliases",
     "icd10-billable": "every billable ICD-10-CM code",
     "icd10-categories": "the three-character ICD-10-CM categories",
 }
@@ -33,12 +34,19 @@ def icd10_records(corpus: str) -> Iterator[Record]:
         description = icd.get_description(code)
         fields = {"code": code, "description": description}
         yield Record(code, description, fields)
-        if corpus == "icd10":
-            for number, alias in enumerate(icd.get_inclusion_term(code), start=1):
-                yield Record(f"{code}#{number}", alias, dict(fields))
+        for number, alias in enumerate(_aliases(icd, code, corpus), start=1):
+            yield Record(f"{code}#{number}", alias, dict(fields))
+
+
+def _aliases(icd: Any, code: str, corpus: str) -> list[str]:
+    if corpus == "icd10-detailed":
+        return [*icd.get_inclusion_term(code), *icd.get_includes(code)]
+    return icd.get_inclusion_term(code) if corpus == "icd10" else []
 
 
 def _belongs(icd: Any, code: str, corpus: str) -> bool:
     if corpus == "icd10-billable":
         return bool(icd.is_leaf(code))
+    if corpus == "icd10-detailed":  # an extension mostly tells the kind of encounter
+        return not icd.is_extended_subcategory(code)
     return len(code.replace(".", "")) <= (4 if corpus == "icd10" else 3)

@@ -40,7 +40,7 @@ class Figures:
         cls, name: str, rows: pd.DataFrame, settings: Mapping[str, Any], seed: int | None
     ) -> Self:
         """Stamp `rows` with this machine's versions and hardware."""
-        return cls(name, dict(settings), seed, _versions(), _hardware(), rows)
+        return cls(name, dict(settings), seed, _versions(), hardware(), rows)
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
@@ -95,7 +95,7 @@ def _versions() -> dict[str, str]:
     return versions
 
 
-def _hardware() -> dict[str, Any]:
+def hardware() -> dict[str, Any]:
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
     return {

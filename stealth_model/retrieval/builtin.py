@@ -19,7 +19,7 @@ def builtin_index(
     space: Space | None = None,
     device: str = "auto",
 ) -> Index:
-    """The index of `icd10`, `icd10-billable` or `icd10-categories`, in float32 on any device."""
+    """The index of one of `BUILTIN_CORPORA`, in float32 on any device."""
     check_builtin(name)
     space = space or Space.default()
     folder = builtin_folder(name, space)

@@ -11,7 +11,7 @@ from stealth_model.errors import StealthError, UsageError
 
 
 @pytest.mark.parametrize(
-    ("corpus", "codes"), [("icd10", 12_014), ("icd10-billable", 74_719), ("icd10-categories", 1918)]
+    ("corpus", "codes"), [("icd10", 12_014), ("icd10-detailed", 46_881), ("icd10-billable", 74_719), ("icd10-categories", 1918)]
 )
 def test_icd10_has_each_code_once_and_no_headings(corpus, codes):
     records = list(load_records(corpus))
@@ -19,13 +19,19 @@ def test_icd10_has_each_code_once_and_no_headings(corpus, codes):
     assert len({record.fields["code"] for record in records}) == codes
     assert len({record.id for record in records}) == len(records)
     assert not any("-" in record.id for record in records)
-    assert (len(records) > codes) == (corpus == "icd10")
+    assert (len(records) > codes) == (corpus in ("icd10", "icd10-detailed"))
 
 
 def test_an_alias_carries_its_codes_description():
     alias = next(record for record in load_records("icd10") if record.text == "Classical cholera")
     description = "Cholera due to Vibrio cholerae 01, biovar cholerae"
     assert alias == Record("A00.0#1", alias.text, {"code": "A00.0", "description": description})
+
+
+def test_the_detailed_corpus_has_long_codes_and_includes_notes():
+    codes = {record.text: record.fields["code"] for record in load_records("icd10-detailed")}
+    assert codes["snail fever"] == "B65"
+    assert codes["Unilateral primary osteoarthritis, left knee"] == "M17.12"
 
 
 def test_a_corpus_drops_empty_texts_but_keeps_its_ids(tmp_path):
