@@ -58,6 +58,7 @@ def attack(
     ] = None,
     seed: Annotated[int, typer.Option(help="Fixes the draw and the attackers.")] = 0,
     device: options.DeviceOption = "auto",
+    dtype: options.DtypeOption = "auto",
 ) -> None:
     """Measure what each kind of adversary gets from your own texts. All of it runs locally."""
     for name in names or ():
@@ -80,7 +81,9 @@ def attack(
 
     with progress_bar("Indexing") as progress:
         corpus = None if index is None else open_index(index, device=device, progress=progress)
-    encoder = load_encoder(model, space=None if corpus is None else corpus.space, device=device)
+    space = None if corpus is None else corpus.space
+    encoder = load_encoder(model, space=space, device=device, dtype=dtype)
+    note(f"Model {model} on {encoder.runtime}.")
     texts = (record.text for record in load_records(data, column=column))
     sample = Sample(texts, encoder, index=corpus, name=source_name(data), limit=limit, seed=seed)
     note(f"Auditing {len(sample.texts):,} texts; {len(sample.held_out):,} are held out as targets.")

@@ -94,8 +94,10 @@ def evaluate(
     repeats: Annotated[int | None, _for("speed", "Timed rounds.")] = None,
 ) -> None:
     """Run one of the paper's experiments on your data, beside decrypt-then-embed and chance."""
+    from stealth_model.encoder import resolve_runtime
     from stealth_model.evaluation.studies import run_study, summary
 
+    note(f"Running on {resolve_runtime(device, dtype)}.")
     with progress_bar(study) as progress:
         figures = run_study(
             study,

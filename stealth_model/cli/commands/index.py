@@ -47,7 +47,7 @@ def index(
 ) -> None:
     """Embed a public corpus into a folder, or update one. A killed run resumes."""
     if corpus is None and (add or not (remove or kind or group_by)):
-        raise UsageError("Name a corpus: a file, - for standard input, or a built-in one such as icd10.")
+        raise UsageError("Name a corpus: a file, - for standard input, or icd10.")
     if corpus is not None and remove and not add:
         raise UsageError("--remove changes an existing index. Leave out the corpus, or give --add.")
     if model != "full" and (corpus is None or add):

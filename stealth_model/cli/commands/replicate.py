@@ -32,11 +32,13 @@ def replicate(
     dtype: DtypeOption = "auto",
 ) -> None:
     """Train paper and byte, run the studies, and set the figures beside the paper's."""
+    from stealth_model.encoder import resolve_runtime
     from stealth_model.evaluation import replication
 
     note(replication.describe(scale))
     if dry_run:
         return
+    note(f"Running on {resolve_runtime(device, dtype)}.")
     out = out or Path("runs", scale)
     with progress_bar("replicating") as progress:
         figures = replication.replicate(
