@@ -1,6 +1,7 @@
 """Muon for CPUs. torch's orthogonalises in bfloat16, which most CPUs run ten times slower."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 
@@ -33,7 +34,8 @@ def _orthogonalize(matrix: Tensor, coefficients: tuple[float, float, float], ste
         return _orthogonalize(matrix.T, coefficients, steps).T
     a, b, c = coefficients
     matrix = matrix / matrix.norm().clamp(min=1e-7)
-    squares, directions = torch.linalg.eigh(matrix @ matrix.T)
+    # A dead unit's momentum decays into subnormal numbers, on which `eigh` gives NaN.
+    squares, directions = torch.linalg.eigh(F.hardshrink(matrix @ matrix.T, 1e-12))
     gains = torch.ones_like(squares)
     for _ in range(steps):
         current = squares.clamp(min=0) * gains.square()

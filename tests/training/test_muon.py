@@ -20,3 +20,16 @@ def test_the_cpu_muon_takes_the_steps_that_torchs_does(shape):
             optimizer.step()
     # torch's own rounding, in bfloat16, is what is left.
     assert (ours - theirs).norm() < 0.03 * (theirs - start).norm()
+
+
+def test_weights_stay_finite_while_the_momentum_of_dead_units_dies_away():
+    torch.manual_seed(0)
+    weight = torch.nn.Parameter(torch.randn(256, 128))
+    optimizer = muon([weight], 0.01, 0.1)
+    for exponent in range(-30, -10):
+        for live_columns in (0, 30):
+            optimizer.state.clear()
+            weight.grad = torch.randn(256, 128) * 10.0**exponent * (torch.rand(128) < 0.3)
+            weight.grad[:, :live_columns] = torch.randn(256, live_columns)
+            optimizer.step()
+            assert weight.isfinite().all()
