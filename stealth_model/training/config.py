@@ -135,7 +135,7 @@ class TrainConfig(_Settings):
             raise _bad_setting(error, "model.") from None
 
     def defining(self) -> dict[str, Any]:
-        """The settings that a resumed run must share. The data is compared by content."""
+        """The settings that decide the weights. The data is compared by content."""
         incidental = "data cache device gradient_checkpointing minutes save_seconds workers"
         return self.model_dump(mode="json", exclude=set(incidental.split()))
 

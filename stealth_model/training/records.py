@@ -19,6 +19,7 @@ from stealth_model.files import write_bytes
 
 STATE, CURVES = "state.safetensors", "curves.jsonl"
 _VERSION = 1
+_LENGTH = ("epochs", "steps")  # a run may be resumed to end sooner or later
 
 
 @dataclass
@@ -56,6 +57,7 @@ def load_state(out: Path, settings: dict[str, Any]) -> tuple[RunState, dict[str,
             tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
     except (KeyError, OSError, SafetensorError, TypeError, ValueError):
         raise StealthError(f"{out / STATE} is damaged. Choose another --out.") from None
+    state.settings |= {name: settings[name] for name in _LENGTH}
     if changed := [name for name, value in state.settings.items() if settings.get(name) != value]:
         raise StealthError(
             f"{out} holds a run with other {', '.join(changed)}. "

@@ -101,6 +101,13 @@ def test_a_run_stopped_by_its_time_budget_resumes_exactly(run, tmp_path, monkeyp
     assert curves(tmp_path / "model") == curves(tmp_path / "unbroken")
 
 
+def test_a_run_can_be_resumed_with_another_length(run, tmp_path):
+    run(steps=4)
+    first = curves(tmp_path / "model")
+    assert run(steps=8).steps == 8
+    assert curves(tmp_path / "model")[: len(first)] == first
+
+
 def test_a_disk_that_fills_at_any_write_loses_nothing(run, tmp_path, monkeypatch):
     short = {"steps": 4, "validate_every": 2, "cache": str(tmp_path / "cache")}
     run("unbroken", **short)
