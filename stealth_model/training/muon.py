@@ -1,7 +1,6 @@
 """Muon for CPUs. torch's orthogonalises in bfloat16, which most CPUs run ten times slower."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 
@@ -29,15 +28,19 @@ def muon(matrices: list[nn.Parameter], rate: float, decay: float) -> torch.optim
 
 
 def _orthogonalize(matrix: Tensor, coefficients: tuple[float, float, float], steps: int) -> Tensor:
-    """Newton-Schulz changes only the singular values, so iterate on those, not on the matrix."""
+    """Newton-Schulz, iterated on the small Gram matrix and applied to the wide one only once.
+
+    `eigh` would be quicker still, but gives NaN on some gradients with dead units.
+    """
     if matrix.shape[0] > matrix.shape[1]:
         return _orthogonalize(matrix.T, coefficients, steps).T
     a, b, c = coefficients
     matrix = matrix / matrix.norm().clamp(min=1e-7)
-    # A dead unit's momentum decays into subnormal numbers, on which `eigh` gives NaN.
-    squares, directions = torch.linalg.eigh(F.hardshrink(matrix @ matrix.T, 1e-12))
-    gains = torch.ones_like(squares)
-    for _ in range(steps):
-        current = squares.clamp(min=0) * gains.square()
-        gains *= a + b * current + c * current.square()
-    return (directions * gains) @ directions.T @ matrix
+    gram, product = matrix @ matrix.T, None
+    for remaining in reversed(range(steps)):
+        factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+        factor.diagonal().add_(a)
+        product = factor if product is None else factor @ product
+        if remaining:
+            gram = factor @ gram @ factor
+    return matrix if product is None else product @ matrix
