@@ -72,7 +72,9 @@ def every_case(rows: list[Row]) -> None:
     cases = pd.DataFrame(rows).rename(columns={"score": "attack"})
     scores = cases.melt(["case", "metric", "verdict"], list(MARKS), "who")
     base = alt.Chart(scores).encode(
-        x=alt.X("value:Q", title="Attacker's score").scale(domain=[0, 1]).axis(tickCount=5),
+        x=alt.X("value:Q", title="Attacker's score", stack=None)
+        .scale(domain=[0, 1])
+        .axis(tickCount=5),
         y=charts.category("case", "Case"),
         color=charts.colour("who", MARKS),
         tooltip=["case", "who", "metric", charts.number("value"), "verdict"],

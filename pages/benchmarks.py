@@ -40,16 +40,24 @@ def claims() -> None:
         "models that reaches the claim, or else the nearest.",
     )
     markup.table(
-        ["Claim", "Paper", "As published", "Ours", "Verdict"],
+        ["Claim and verdict", "Paper", "As published", "Ours"],
         (
             [
-                markup.join([row.claim, div("note", f"{row.source} · {row.command}")]),
+                div(
+                    "claim",
+                    div(
+                        "tags",
+                        row.claim,
+                        markup.tag(row.verdict.capitalize(), VERDICTS[row.verdict]),
+                    ),
+                    div("note", f"{row.source} · {row.command}"),
+                ),
                 *map(recorded.number, (row.paper, row.as_published)),
                 markup.join([recorded.number(row.ours), div("note", row.model)]),
-                markup.tag(row.verdict.capitalize(), VERDICTS[row.verdict]),
             ]
             for row in rows.itertuples()
         ),
+        "claims",
     )
 
 

@@ -73,11 +73,11 @@ def empty_state(title: str, hint: str) -> None:
     show("empty", bold(title), div("note", with_code(hint)))
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], classes: str = "") -> None:
     head = join(Markup('<th class="label">{}</th>').format(name) for name in columns)
     body = join(Markup("<tr>{}</tr>").format(join(map(_cell, row))) for row in rows)
     whole = Markup("<table><thead><tr>{}</tr></thead><tbody>{}</tbody></table>")
-    show("rows", whole.format(head, body))
+    show(f"rows {classes}".strip(), whole.format(head, body))
 
 
 def _cell(value: object) -> Markup:

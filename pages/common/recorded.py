@@ -46,7 +46,9 @@ def load(name: str, command: str) -> Recorded | None:
 def number(value: float | None) -> str:
     if value is None or pd.isna(value):
         return ""
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.4g}"
+    if abs(value) >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.1e}" if 0 < abs(value) < 1e-3 else f"{round(value, 4):.4g}"
 
 
 def label(how: str) -> None:

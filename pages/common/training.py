@@ -25,7 +25,7 @@ def curves() -> None:
     model = state.choose("Model", list(files), "trained_model")
     points = pd.read_json(files[model], lines=True)
     recorded.label(f"by `stealth train`. {engine.MODELS[model]}")
-    steps = alt.X("step:Q", title="Training step")
+    steps = alt.X("step:Q", title="Training step").axis(tickCount=5)
     left, right = st.columns(2, gap="large")
     with left:
         st.subheader("Loss")

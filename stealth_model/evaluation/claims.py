@@ -82,7 +82,7 @@ def _lead_over_rivals(rows: pd.DataFrame) -> pd.Series:
 CLAIMS = (
     Claim(
         "Embeddings can replace the plaintext's (share of its score, worst task)",
-        "5, 6",
+        "Sections 5, 6",
         1.0,
         "downstream",
         _share_of_baseline,
