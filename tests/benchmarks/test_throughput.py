@@ -6,6 +6,8 @@ import time
 import pytest
 import torch
 
+pytest.importorskip("Crypto", reason="only what the kernels need is installed")
+
 from stealth_model.crypto import Key, encrypt
 from stealth_model.encoder import load_encoder
 from stealth_model.pipeline import Reconstructor

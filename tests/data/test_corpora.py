@@ -11,7 +11,13 @@ from stealth_model.errors import StealthError, UsageError
 
 
 @pytest.mark.parametrize(
-    ("corpus", "codes"), [("icd10", 12_014), ("icd10-detailed", 46_881), ("icd10-billable", 74_719), ("icd10-categories", 1918)]
+    ("corpus", "codes"),
+    [
+        ("icd10", 12_014),
+        ("icd10-detailed", 46_881),
+        ("icd10-billable", 74_719),
+        ("icd10-categories", 1918),
+    ],
 )
 def test_icd10_has_each_code_once_and_no_headings(corpus, codes):
     records = list(load_records(corpus))

@@ -11,10 +11,15 @@ from stealth_kernels import BackendUnavailableError, scan, scan_native
 from tests.kernels.offline import assert_fit_for, compile_launches
 
 
+@pytest.fixture
+def native():
+    pytest.importorskip("llvmlite")
+
+
 @pytest.fixture(params=["torch", "native", "triton"])
 def backend(request):
-    if request.param == "triton":
-        request.getfixturevalue("triton")
+    if request.param != "torch":
+        request.getfixturevalue(request.param)
     return request.param
 
 
@@ -71,7 +76,7 @@ def test_fetch(backend, on, size, width, count, dtype):
 
 
 @pytest.mark.parametrize("spread", [1, 40, 4096, 9001])
-def test_routed_requests_never_collide(spread):
+def test_routed_requests_never_collide(native, spread):
     """From all ids equal to all distinct, over several passes and blocks."""
     generator = torch.Generator().manual_seed(spread)
     table = torch.randn(9001, 48, generator=generator)
@@ -91,7 +96,7 @@ def test_compact():
     assert scan.compact(torch.tensor(values), torch.tensor(origins), 65).tolist() == expected
 
 
-def test_without_llvmlite_auto_falls_back_and_native_says_why(monkeypatch):
+def test_without_llvmlite_auto_falls_back_and_native_says_why(native, monkeypatch):
     ids = torch.tensor([1])
     assert scan.choose_backend("auto", ids) == "native"
     monkeypatch.setitem(sys.modules, "stealth_kernels.scan_ir", None)
@@ -101,7 +106,7 @@ def test_without_llvmlite_auto_falls_back_and_native_says_why(monkeypatch):
         scan.fetch(torch.eye(2), ids, "native")
 
 
-def test_compiled_loops_refuse_narrower_integers():
+def test_compiled_loops_refuse_narrower_integers(native):
     with pytest.raises(ValueError, match="int64"):
         scan.walk(torch.tensor([True]), torch.tensor([1], dtype=torch.int32), 1, "native")
 
