@@ -17,6 +17,9 @@ from torch import Tensor, nn
 _rearranged: WeakKeyDictionary[nn.Module, tuple[tuple[int, int], Tensor]] = WeakKeyDictionary()
 _TYPICAL_ROWS = 1024
 
+ROW_MULTIPLE = 16
+"""oneDNN keeps half a megabyte of code for each shape it meets, so callers round their rows up."""
+
 
 class Linear(nn.Linear):
     def forward(self, rows: Tensor, *, gelu: bool = False) -> Tensor:

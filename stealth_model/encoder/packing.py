@@ -35,6 +35,10 @@ class Layout:
     secret: bool = False
     """Whether `lengths` must not show, which rules out kernels that skip padding."""
 
+    @property
+    def rows(self) -> int:
+        return sum(windows * size for windows, size in self.groups)
+
     def split_rows(self, packed: Tensor) -> list[Tensor]:
         """`[rows, ...]` -> one `[windows, size, ...]` view a group."""
         parts = packed.split([windows * size for windows, size in self.groups])

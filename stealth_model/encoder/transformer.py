@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from stealth_kernels import key_attention
 from stealth_kernels.backends import Backend
 from stealth_model.encoder.config import EncoderConfig
-from stealth_model.encoder.linear import Linear
+from stealth_model.encoder.linear import ROW_MULTIPLE, Linear
 from stealth_model.encoder.packing import Layout
 
 
@@ -65,7 +65,7 @@ class Layer(nn.Module):
         terms = None
         if self.key_terms is not None:
             terms = self.key_terms(keys).unflatten(1, (2, self.heads, -1))
-        projected = self.qkv(hidden).unflatten(1, (3, self.heads, -1))
+        projected = self.qkv(hidden)[: layout.rows].unflatten(1, (3, self.heads, -1))
         # On a CPU, attention's backward pass is several times slower in bfloat16 than in float32.
         widen = projected.is_cpu and projected.requires_grad
         groups = zip(
@@ -77,6 +77,8 @@ class Layer(nn.Module):
         backend: Backend = "torch" if layout.secret else "auto"
         with torch.autocast("cpu", enabled=False) if widen else nullcontext():
             mixed = [_attend_group(*group, bias, backend) for group in groups]
+        if spare := len(hidden) - layout.rows:
+            mixed.append(mixed[0].new_zeros(spare, hidden.shape[1]))
         return self.attention_out(torch.cat(mixed))
 
 
@@ -93,6 +95,8 @@ class Transformer(nn.Module):
     def forward(self, hidden: Tensor, layout: Layout, keys: Tensor | None = None) -> Tensor:
         """hidden `[rows, width]`, keys `[windows, width]` (Eq. 3's output) -> `[rows, width]`."""
         dtype = self.norm.weight.dtype
+        if hidden.is_cpu and not self.training:
+            hidden = F.pad(hidden, (0, 0, 0, -len(hidden) % ROW_MULTIPLE))
         hidden = hidden.to(dtype) if self.pre_norm else self.norm(hidden.to(dtype))
         keys = None if keys is None else keys.to(dtype)
         bias = None
@@ -103,6 +107,7 @@ class Transformer(nn.Module):
                 hidden = checkpoint(layer, hidden, layout, keys, bias, use_reentrant=False)
             else:
                 hidden = layer(hidden, layout, keys, bias)
+        hidden = hidden[: layout.rows]
         return self.norm(hidden) if self.pre_norm else hidden
 
 

@@ -138,3 +138,13 @@ def test_runtime_choices_are_named_and_checked():
         resolve_runtime(dtype="int8")
     with pytest.raises(StealthError, match="not available"):
         resolve_runtime("cuda:99")
+
+
+def test_linear_layers_meet_few_shapes(tiny_encoder, sealed):
+    """Each new shape stays in oneDNN's cache, so a long job's memory would grow."""
+    sizes = set()
+    layer = tiny_encoder.backbone.transformer.layers[0].up
+    with layer.register_forward_pre_hook(lambda _, inputs: sizes.add(len(inputs[0]))):
+        for words in range(1, 47):
+            tiny_encoder.embed(sealed(["fever " * words]), "table")
+    assert sizes == {16, 32, 48}
