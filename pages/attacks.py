@@ -1,7 +1,8 @@
 """What each kind of adversary learns, beside a baseline and a control."""
 
 import time
-from typing import Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 import altair as alt
 import pandas as pd
@@ -10,10 +11,14 @@ import streamlit as st
 from pages.common import charts, corpus, engine, layout, markup, recorded, shredding, state
 from pages.common.markup import Tone, figure
 from stealth_model.attacks import ATTACKS, Attack, Settings
+from stealth_model.errors import StealthError
+
+if TYPE_CHECKING:
+    from stealth_model.attacks import Sample
 
 Row = dict[str, Any]
 
-LIVE_TEXTS = 1000
+LIVE_TEXTS, DECODER_TEXTS = 1000, 520
 VERDICTS: dict[str, Tone] = {"leaks": "bad", "no gain": "good", "inconclusive": "warn"}
 MARKS = {"attack": charts.RED, "baseline": charts.GREY, "control": charts.INDIGO}
 EXAMPLES = {
@@ -24,20 +29,26 @@ EXAMPLES = {
 }
 
 
-def rerun(attack: Attack) -> tuple[list[Row], str]:
-    """The rows of a small attack on the public corpus, and how they were made."""
+def targets() -> "Sample":
     index, encoder = engine.ready().index, engine.encoder("full")
     engine.import_studies()
-    from stealth_model.attacks import Sample, run_attacks
+    from stealth_model.attacks import Sample
 
     def draw() -> Sample:
         texts = [record.text for record in index]
         return Sample(texts, encoder, vectors=index.vectors(), limit=LIVE_TEXTS)
 
+    return corpus.derived("audit", index, None, draw)
+
+
+def rerun(attack: Attack) -> tuple[list[Row], str]:
+    """The rows of a small attack on the public corpus, and how they were made."""
+    sample = targets()
+    from stealth_model.attacks import run_attacks
+
     started = time.perf_counter()
-    sample = corpus.derived("audit", index, None, draw)
     with st.spinner("Attacking", show_time=True):
-        report = run_attacks(sample, [attack.name], Settings.quick())
+        report = run_attacks(sample, [attack.name], Settings.quick(decoder_texts=DECODER_TEXTS))
     took = time.perf_counter() - started
     how = f"A smaller attacker than the recorded one, on {len(sample.texts):,} texts: {took:.1f} s."
     return report.to_dict(examples=True)["rows"], how
@@ -124,6 +135,9 @@ def adversaries() -> None:
                 [EXAMPLES[n] for n in columns], ([one[n] for n in columns] for one in shown)
             )
         every_case(rows)
+    if engine.started().ready.is_set():
+        with suppress(StealthError):  # a live run reports it
+            targets()  # while the visitor reads, so that a live run starts at once
 
 
 layout.show_page(
