@@ -22,7 +22,7 @@ Envelopes = list[Envelope | BadEnvelope]
 def settings() -> None:
     if state.choose("Envelopes", ["From Encrypt", "Upload"], "envelope_source") == "Upload":
         uploads.uploader("Envelope file", "envelopes", f"Up to {uploads.ENVELOPES}.")
-        uploads.uploader("Key file", "key", "Without one, this session's key is used.")
+        uploads.uploader("Key file", "key", "Without one, the Encrypt page's key is used.")
     elif st.session_state.text_source == "Type":
         messages.text_box()
     else:
@@ -36,7 +36,7 @@ def settings() -> None:
 
 
 def inputs() -> tuple[Envelopes, AnyKey, list[str]]:
-    """The envelopes, the key to try, and the texts if this session wrote them."""
+    """The envelopes, the key to try, and the texts if they come from the Encrypt page."""
     key, texts = st.session_state.master_key, []
     if st.session_state.envelope_source == "From Encrypt":
         rows = messages.records()

@@ -73,7 +73,7 @@ def _navigation() -> None:
             st.page_link("app.py", label="Home", icon=":material/home:")
             for name, icon in _PAGES.items():
                 st.page_link(f"pages/{name}.py", label=name.title(), icon=f":material/{icon}:")
-        st.caption("Your texts, key and uploads stay in this session's memory.")
+        st.caption("Your texts, key and uploads stay in memory, for this visit only.")
         st.button("Reset everything", icon=":material/restart_alt:", on_click=state.reset)
 
 
