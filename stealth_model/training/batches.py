@@ -21,7 +21,7 @@ from stealth_model.training.targets import Targets
 @dataclass(frozen=True)
 class PieceTargets:
     states: Tensor
-    """`[pieces, dim]` for the whole global batch."""
+    """`[pieces, dim]` for the whole global batch, in float16."""
     phrases: Tensor
     """`[pieces]` the phrase that each is part of, numbered from 0."""
     mine: slice
@@ -105,7 +105,7 @@ class Batches(Dataset[Batch]):
             spans.append(own + start)
             start += tokens * self.variants
         return PieceTargets(
-            states=torch.tensor(np.concatenate(states)).float(),
+            states=torch.from_numpy(np.concatenate(states)),
             phrases=torch.tensor(np.cumsum(places % self.config.loss.phrase_pieces == 0) - 1),
             mine=slice(int(bounds[share.start]), int(bounds[share.stop])),
             spans=torch.tensor(np.concatenate(spans)).long(),

@@ -35,7 +35,7 @@ class _Losses(nn.Module):
             states = span_means(encoded.states, batch.pieces.spans.to(device))
             pieces = PieceComparison(
                 states=self.encoder.projection(states),
-                targets=batch.pieces.states.to(device),
+                targets=batch.pieces.states.to(device).float(),
                 phrases=batch.pieces.phrases.to(device),
                 mine=batch.pieces.mine,
                 ranks=self.ranks.size,

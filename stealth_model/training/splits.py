@@ -40,11 +40,10 @@ def split(texts: Iterable[str], space: Space, *, max_bytes: int, held_out: int) 
             found.setdefault(_identity(passage), (passage, part))
 
     shuffled = [found[identity] for identity in sorted(found)]
-    lexicon = Lexicon.from_tokenizer(space.reference.tokenizer_file)
-    slots = lexicon.read_public([passage for passage, _ in shuffled]).slots
+    unreadable = _unreadable((passage for passage, _ in shuffled), space)
     parts: dict[Part, list[str]] = {"train": [], "validation": [], "test": []}
-    for (passage, part), count in zip(shuffled, slots, strict=True):
-        if count:
+    for passage, part in shuffled:
+        if passage not in unreadable:
             parts[part].append(passage)
 
     total = sum(map(len, parts.values()))
@@ -66,6 +65,13 @@ def passages(text: str, max_bytes: int) -> Iterator[str]:
         yield head.rstrip()
         rest = rest[len(head.encode()) :]
     yield rest.decode()
+
+
+def _unreadable(texts: Iterable[str], space: Space) -> set[str]:
+    """Those with no pieces. An ASCII letter always makes one, so most need not be read."""
+    doubtful = [text for text in texts if not re.search("[A-Za-z]", text)]
+    slots = Lexicon.from_tokenizer(space.reference.tokenizer_file).read_public(doubtful).slots
+    return {text for text, count in zip(doubtful, slots, strict=True) if not count}
 
 
 def _identity(text: str) -> bytes:

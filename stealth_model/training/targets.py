@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from stealth_model.encoder import Runtime, Space
+from stealth_model.encoder.backbone import chunks
 from stealth_model.files import atomic_write
 from stealth_model.progress import Progress
 
@@ -58,20 +59,22 @@ def cached_targets(
                 files["sentences"].write(space.project(pooled.sequences).numpy().tobytes())
                 files["counts"].write(np.array(tokens.pieces.slots, "<i4").tobytes())
                 if pooled.states is not None:
-                    states = pooled.states.cpu() @ space.projection
-                    files["states"].write(states.half().numpy().tobytes())
+                    states = pooled.states @ space.projection.to(runtime.device)
+                    files["states"].write(states.half().cpu().numpy().tobytes())
             if with_pieces:
-                tokenizer = _plain_tokenizer(space)
-                for text in texts:
-                    files["spans"].write(byte_spans(text, tokenizer).tobytes())
+                for spans in _all_byte_spans(texts, _plain_tokenizer(space)):
+                    files["spans"].write(spans.tobytes())
     return Targets(folder, space.dim, with_pieces)
 
 
-def byte_spans(text: str, tokenizer: Tokenizer) -> np.ndarray:
-    """The tokenizer's piece offsets, which count characters, in UTF-8 bytes."""
-    octets = np.frombuffer(text.encode() + b" ", np.uint8)
-    character_starts = np.flatnonzero((octets & 0xC0) != 0x80).astype("<i4")
-    return character_starts[np.array(tokenizer.encode(text, add_special_tokens=False).offsets)]
+def _all_byte_spans(texts: Sequence[str], tokenizer: Tokenizer) -> Iterator[np.ndarray]:
+    """Each text's piece offsets in UTF-8 bytes. The tokenizer's own count characters."""
+    for chunk in chunks([len(text) for text in texts]):
+        encodings = tokenizer.encode_batch(texts[chunk], add_special_tokens=False)
+        for text, encoding in zip(texts[chunk], encodings, strict=True):
+            octets = np.frombuffer(text.encode() + b" ", np.uint8)
+            character_starts = np.flatnonzero((octets & 0xC0) != 0x80).astype("<i4")
+            yield character_starts[np.array(encoding.offsets)]
 
 
 def _plain_tokenizer(space: Space) -> Tokenizer:

@@ -16,7 +16,10 @@ from stealth_model.encoder.lexicon.tables import LENGTH_BITS, SPACE, Layout, loa
 Buffer = bytes | bytearray | memoryview
 
 _PAD_BYTE = 0xFF
-_PASS_BYTES = 1 << 16  # texts are read in groups of about this size, which bounds memory
+# Texts are read in groups of about this size, which bounds memory. On a GPU, each group costs
+# hundreds of launches whatever its size.
+_PASS_BYTES = 1 << 16
+_GPU_PASS_BYTES = 1 << 19
 _SMALLEST_BUCKET = 16
 
 
@@ -62,7 +65,7 @@ class Lexicon(nn.Module):
             raise ValueError("Each ciphertext needs a keystream of its length and a padding flag.")
         parts = [
             self._read_group(ciphertexts[group], keystreams[group], padded[group], steps)
-            for group in _groups(sizes)
+            for group in _groups(sizes, _PASS_BYTES if self.fold_keys.is_cpu else _GPU_PASS_BYTES)
         ]
         nothing = self.fold_values[:0]
         return Pieces(
@@ -150,10 +153,10 @@ class PieceTable(nn.Module):
         return steps_for(lookup).fetch(self.weight, ids)
 
 
-def _groups(sizes: list[int]) -> Iterator[slice]:
+def _groups(sizes: list[int], limit: int) -> Iterator[slice]:
     start = total = 0
     for index, size in enumerate(sizes):
-        if total and total + size + 1 > _PASS_BYTES:
+        if total and total + size + 1 > limit:
             yield slice(start, index)
             start, total = index, 0
         total += size + 1
