@@ -1,7 +1,7 @@
 """Freshly encrypted batches. Each is a function of the seed and its number, and of nothing else."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -39,6 +39,12 @@ class Batch:
     targets: Tensor
     """`[batch, dim]`"""
     pieces: PieceTargets | None
+
+    def pin_memory(self) -> "Batch":
+        """`DataLoader` calls this on a thread of its own. Only the piece states are large."""
+        if self.pieces is None:
+            return self
+        return replace(self, pieces=replace(self.pieces, states=self.pieces.states.pin_memory()))
 
 
 def seal(

@@ -201,10 +201,13 @@ class _Run:
 
     def _stream(self) -> Iterator[Batch]:
         workers, each = self.config.workers, self.config.accumulation
+        on_gpu = self.runtime.device.type == "cuda"
         if workers is None:  # on a CPU, workers would take cores from the model
-            workers = _GPU_WORKERS if self.runtime.device.type == "cuda" else 0
+            workers = _GPU_WORKERS if on_gpu else 0
         numbers = range(self.state.step * each, self.steps * each)
-        return iter(DataLoader(self.batches, None, sampler=numbers, num_workers=workers))
+        return iter(
+            DataLoader(self.batches, None, sampler=numbers, num_workers=workers, pin_memory=on_gpu)
+        )
 
     def _reason_to_stop(self, elapsed: float) -> Stop | None:
         minutes, patience = self.config.minutes, self.config.patience

@@ -31,10 +31,22 @@ def encoder(request, tiny_encoder, tiny_space):
 
 
 def test_an_embedding_does_not_depend_on_the_scheme(tiny_encoder, sealed):
-    expected = tiny_encoder.space.embed(TEXTS)
+    expected = tiny_encoder.space.embed(TEXTS, device="cpu")
     for scheme in SCHEMES:
         vectors = tiny_encoder.embed(sealed(TEXTS, scheme=scheme, variants=2)).vectors
         np.testing.assert_allclose(vectors, expected, atol=1e-6, err_msg=scheme)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(("dtype", "allowed"), [("float32", 1e-5), ("float16", 5e-3)])
+@pytest.mark.parametrize("pad", [False, True])
+@pytest.mark.parametrize("lookup", ["scan", "table"])
+def test_a_gpu_agrees_with_the_cpu(encoder, sealed, lookup, pad, dtype, allowed):
+    messages = sealed(TEXTS, variants=2, pad=pad)
+    on_gpu = Encoder(encoder.config, encoder.space)
+    on_gpu.load_state_dict(encoder.state_dict())
+    vectors = on_gpu.use(resolve_runtime("cuda", dtype)).embed(messages, lookup).vectors
+    np.testing.assert_allclose(vectors, encoder.embed(messages, lookup).vectors, atol=allowed)
 
 
 def test_an_embedding_does_not_depend_on_its_batch(encoder, sealed):

@@ -142,5 +142,6 @@ def test_embeddings_keep_their_rows_and_a_failure_is_nan(tiny_encoder, tmp_path,
     rows = embed_envelopes(ENVELOPES[:count], KEY, tiny_encoder)
     write_embeddings(rows, tiny_encoder.space.dim, tmp_path / "e.npy")
     texts = [CORPUS[n % 3].text for n in range(9)]
-    expected = np.insert(tiny_encoder.space.embed(texts), 1, np.nan, axis=0)[:count]
+    vectors = tiny_encoder.space.embed(texts, device="cpu")
+    expected = np.insert(vectors, 1, np.nan, axis=0)[:count]
     np.testing.assert_allclose(np.load(tmp_path / "e.npy"), expected, atol=1e-5)

@@ -71,7 +71,10 @@ def residue(tmp_path, monkeypatch, tiny_space, key):
     envelopes = [encrypt(text, key, pad=pad) for text in TEXTS for pad in (False, True)]
     write_envelopes(tmp_path / "envelopes", envelopes)
     homes = dict.fromkeys(["HOME", "TMPDIR", "XDG_CACHE_HOME"], str(tmp_path))
-    environment = os.environ | homes | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    paths = filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")])
+    # CUDA maps device memory, which a scan of the process cannot read.
+    settings = {"PYTHONPATH": os.pathsep.join(paths), "CUDA_VISIBLE_DEVICES": ""}
+    environment = os.environ | homes | settings
 
     def run(*arguments):
         command = [sys.executable, "-m", "tests.privacy.child", *arguments]

@@ -34,7 +34,7 @@ def cross_encoder(tiny_reference, tmp_path_factory):
 
 def index_at(cosines, texts, space):
     """An index whose rows lie at these cosines from MESSAGE, whatever their texts say."""
-    [toward] = space.embed([MESSAGE])
+    [toward] = space.embed([MESSAGE], device="cpu")
     aside = np.roll(toward, 1) - toward * (np.roll(toward, 1) @ toward)
     aside /= np.linalg.norm(aside)
     vectors = np.array([cos * toward + (1 - cos**2) ** 0.5 * aside for cos in cosines])

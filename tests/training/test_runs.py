@@ -32,6 +32,16 @@ def test_byte_learns_and_paper_does_not(run):
     assert run("paper", preset="paper", **LONGER).test["recall_at_1"] < 0.25
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_byte_learns_on_a_gpu_across_a_resume(run, dtype):
+    settings = LONGER | {"device": "cuda", "dtype": dtype}
+    run(**settings | {"steps": 8})
+    report = run(**settings)
+    assert "cuda" in report.runtime
+    assert report.test["recall_at_1"] > 0.6
+
+
 def test_paper_learns_under_xor_with_one_key(run):
     report = run(preset="paper", schemes=["xor"], fixed_key=True, **LONGER)
     assert report.test["recall_at_1"] > 0.4
