@@ -11,7 +11,6 @@ import pandas as pd
 
 from stealth_model.crypto import DEFAULT_SCHEME
 from stealth_model.encoder import Encoder
-from stealth_model.errors import UsageError
 from stealth_model.evaluation.bench import Bench
 from stealth_model.evaluation.rival_networks import use_gpt2, use_mixture_of_experts
 from stealth_model.evaluation.samples import Sample
@@ -40,13 +39,7 @@ def measure_keys(
         for settings in [{"preset": preset, "variants": count}]
     ]
     return run_trials(
-        _chosen(trials, only),
-        samples,
-        bench,
-        size=size,
-        steps=steps,
-        scheme=scheme,
-        progress=progress,
+        trials, samples, bench, size=size, steps=steps, scheme=scheme, only=only, progress=progress
     )
 
 
@@ -77,13 +70,7 @@ def measure_losses(
     # With `eq13`, the trainer leaves out the per-piece targets, which no rival reads.
     trials += [trial(name, "rival", partial(RivalLoss, name), eq13=True) for name in RIVALS]
     return run_trials(
-        _chosen(trials, only),
-        samples,
-        bench,
-        size=size,
-        steps=steps,
-        scheme=scheme,
-        progress=progress,
+        trials, samples, bench, size=size, steps=steps, scheme=scheme, only=only, progress=progress
     )
 
 
@@ -109,13 +96,7 @@ def measure_architecture(
         )
     ]
     return run_trials(
-        _chosen(trials, only),
-        samples,
-        bench,
-        size=size,
-        steps=steps,
-        scheme=scheme,
-        progress=progress,
+        trials, samples, bench, size=size, steps=steps, scheme=scheme, only=only, progress=progress
     )
 
 
@@ -131,10 +112,3 @@ def _network(
     if adapt:
         model["pooling"] = "mean"  # under causal attention, the first row sees nothing
     return Trial(name, columns, {"preset": preset, "model": model}, adapt=adapt)
-
-
-def _chosen(trials: list[Trial], only: Collection[str]) -> list[Trial]:
-    names = [trial.name for trial in trials]
-    if unknown := sorted(set(only) - set(names)):
-        raise UsageError(f"There is no trial {unknown[0]!r}. Choose from {', '.join(names)}.")
-    return [trial for trial in trials if not only or trial.name in only]

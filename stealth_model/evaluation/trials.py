@@ -1,7 +1,7 @@
 """Train one network after another on an equal budget, and score each on the same held-out texts."""
 
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -62,8 +62,10 @@ def run_trials(
     steps: int | None,
     scheme: str,
     progress: Progress | None,
+    only: Collection[str] = (),
 ) -> pd.DataFrame:
-    """A row for each trial, and then for each of `bench`'s own contenders."""
+    """A row for each trial, or each that `only` names, and then for `bench`'s own contenders."""
+    trials = _chosen(trials, only)
     budget = budget_settings(size, steps)
     shared = budget | {"preset": "byte", "schemes": [scheme], "seed": bench.seed}
     shared |= {"patience": 0, "validate_every": budget["steps"], **bench.placement}
@@ -132,3 +134,10 @@ class _Arena:
 def _config(shared: Mapping[str, Any], own: Mapping[str, Any]) -> TrainConfig:
     model = {**shared.get("model", {}), **own.get("model", {})}
     return TrainConfig.create(**{**shared, **own, "model": model})
+
+
+def _chosen(trials: Sequence[Trial], only: Collection[str]) -> list[Trial]:
+    names = [trial.name for trial in trials]
+    if unknown := sorted(set(only) - set(names)):
+        raise UsageError(f"There is no trial {unknown[0]!r}. Choose from {', '.join(names)}.")
+    return [trial for trial in trials if not only or trial.name in only]
