@@ -44,12 +44,11 @@ def key_attention(
     """
     _check_inputs(q, k, v, key_k, key_v, lengths)
     q, k, v = _in_one_dtype(q, k, v)
-    bias = _output_bias(q, key_k, key_v)
     if use_triton(backend, q, _unsupported(q, backend)):
         from stealth_kernels import attention_ops
 
-        return attention_ops.attend(q, k, v, bias, lengths)
-    return _attend(q, k, v, bias, lengths)
+        return attention_ops.attend(q, k, v, key_k, key_v, lengths)
+    return _attend(q, k, v, output_bias(q, key_k, key_v), lengths)
 
 
 def _unsupported(q: Tensor, backend: Backend) -> str | None:
@@ -92,7 +91,7 @@ class _KeepBits(torch.autograd.Function):
         return _KeepBits.apply(d_kept, *ctx.saved_tensors), None
 
 
-def _output_bias(q: Tensor, key_k: Tensor | None, key_v: Tensor | None) -> Tensor | None:
+def output_bias(q: Tensor, key_k: Tensor | None, key_v: Tensor | None) -> Tensor | None:
     """All that the key terms add to the output: `[batch, heads, head_size]`, or None."""
     bias = None if key_v is None else key_v.to(q.dtype)
     if key_k is None or not (key_k.requires_grad and torch.is_grad_enabled()):

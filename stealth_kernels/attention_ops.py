@@ -7,6 +7,7 @@ from torch import Tensor
 
 from stealth_kernels import attention_kernels as kernels
 from stealth_kernels import runtime
+from stealth_kernels.attention import output_bias
 
 
 class Tile(NamedTuple):
@@ -24,8 +25,8 @@ class Tiles(NamedTuple):
     keys: Tile
 
 
-# By (architecture, bytes an element, padded head size). Chosen from the compiler's reports, not
-# from timings: none spills, and those for sm_80 fit the 99 KB of the smallest later GPU.
+# By (architecture, bytes an element, padded head size). None spills. Those for sm_90 were timed on
+# an H200 (scripts/tune_kernels.py). Those for sm_80 are untimed, and fit every later GPU's 99 KB.
 TILES = {
     (80, 2, 32): Tiles(Tile(64, 64, 4, 3), Tile(64, 64, 4, 3), Tile(64, 64, 4, 2)),
     (80, 2, 64): Tiles(Tile(128, 64, 4, 3), Tile(64, 64, 4, 3), Tile(64, 64, 4, 2)),
@@ -33,28 +34,56 @@ TILES = {
     (80, 4, 32): Tiles(Tile(64, 32, 4, 2), Tile(64, 32, 4, 2), Tile(64, 16, 4, 2)),
     (80, 4, 64): Tiles(Tile(64, 16, 4, 2), Tile(32, 32, 4, 2), Tile(32, 16, 4, 2)),
     (80, 4, 128): Tiles(Tile(16, 32, 4, 2), Tile(16, 16, 4, 1), Tile(16, 16, 4, 1)),
-    (90, 2, 32): Tiles(Tile(64, 64, 4, 3), Tile(64, 64, 4, 3), Tile(64, 64, 4, 2)),
-    (90, 2, 64): Tiles(Tile(128, 64, 8, 3), Tile(128, 64, 8, 3), Tile(64, 64, 4, 2)),
-    (90, 2, 128): Tiles(Tile(128, 64, 8, 3), Tile(128, 64, 8, 2), Tile(64, 32, 4, 2)),
-    (90, 4, 32): Tiles(Tile(64, 32, 4, 2), Tile(64, 32, 4, 2), Tile(64, 16, 4, 2)),
-    (90, 4, 64): Tiles(Tile(64, 32, 4, 2), Tile(64, 16, 4, 2), Tile(32, 16, 4, 2)),
-    (90, 4, 128): Tiles(Tile(16, 32, 4, 2), Tile(16, 16, 4, 1), Tile(16, 16, 4, 1)),
+    (90, 2, 32): Tiles(Tile(64, 64, 4, 2), Tile(64, 64, 4, 2), Tile(64, 32, 4, 2)),
+    (90, 2, 64): Tiles(Tile(64, 64, 4, 3), Tile(64, 32, 4, 3), Tile(64, 32, 4, 3)),
+    (90, 2, 128): Tiles(Tile(128, 32, 8, 3), Tile(128, 64, 8, 3), Tile(64, 32, 4, 3)),
+    (90, 4, 32): Tiles(Tile(64, 32, 4, 2), Tile(64, 32, 4, 2), Tile(64, 32, 4, 2)),
+    (90, 4, 64): Tiles(Tile(64, 64, 4, 2), Tile(64, 32, 4, 2), Tile(32, 32, 4, 2)),
+    (90, 4, 128): Tiles(Tile(32, 32, 4, 2), Tile(16, 16, 4, 1), Tile(16, 16, 4, 1)),
 }
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, lengths: Tensor | None) -> Tensor:
-    """`softmax(q k^T / sqrt(head_size)) v + bias` over each sequence's first `lengths` tokens."""
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    key_k: Tensor | None,
+    key_v: Tensor | None,
+    lengths: Tensor | None,
+) -> Tensor:
+    """`key_attention` through the kernels, on checked inputs."""
     batch, heads, tokens, head_size = q.shape
+    traced = runtime.is_traced(q)
+    bias = output_bias(q, key_k if traced else None, key_v)
     # Filling these in costs less than compiling and checking every kernel four times.
     if bias is None:
         bias = q.new_zeros(batch, heads, head_size)
     if lengths is None:
         lengths = torch.full((batch,), tokens, device=q.device)
-    return forward(q, k, v, bias, lengths.long())[0]
+    if traced:
+        return forward(q, k, v, bias, lengths.long())[0]
+    return _Eager.apply(q, k, v, bias, lengths.long(), key_k)
 
 
-@torch.library.custom_op("stealth::key_attention", mutates_args=())
-def forward(
+class _Eager(torch.autograd.Function):
+    """The custom op's work without its dispatch. `key_k` comes only for its zero gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Tensor) -> Tensor:
+        out, log_sums = _forward(*inputs[:-1])
+        ctx.save_for_backward(*inputs[:-1], out, log_sums)
+        return out
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        q, k, v, bias, lengths, out, log_sums = ctx.saved_tensors
+        gradients = _backward(q, k, v, bias, lengths, out, log_sums, d_out)
+        d_key_k = torch.zeros_like(bias) if ctx.needs_input_grad[-1] else None
+        return *gradients, None, d_key_k
+
+
+def _forward(
     q: Tensor, k: Tensor, v: Tensor, bias: Tensor, lengths: Tensor
 ) -> tuple[Tensor, Tensor]:
     out, log_sums = _forward_outputs(q)
@@ -64,8 +93,7 @@ def forward(
     return out, log_sums
 
 
-@torch.library.custom_op("stealth::key_attention_backward", mutates_args=())
-def backward(
+def _backward(
     q: Tensor,
     k: Tensor,
     v: Tensor,
@@ -91,6 +119,10 @@ def backward(
     key_tensors = (q, k, v, lengths, log_sums, deltas, d_out, d_k, d_v)
     _launch(kernels.attention_backward_keys, tiles.keys, key_tensors, strided)
     return d_q, d_k, d_v, d_bias_parts.sum(2).to(bias.dtype)
+
+
+forward = torch.library.custom_op("stealth::key_attention", _forward, mutates_args=())
+backward = torch.library.custom_op("stealth::key_attention_backward", _backward, mutates_args=())
 
 
 def _launch(
@@ -128,8 +160,9 @@ def _with_dense_rows(tensor: Tensor) -> Tensor:
 
 def _token_major_like(q: Tensor) -> Tensor:
     """An empty tensor like `q` whose heads merge back into one width without a copy."""
-    batch, heads, tokens, head_size = q.shape
-    return q.new_empty(batch, tokens, heads, head_size).transpose(1, 2)
+    _, heads, tokens, head_size = q.shape
+    width = heads * head_size
+    return q.new_empty_strided(q.shape, (tokens * width, head_size, width, 1))
 
 
 @forward.register_fake

@@ -9,11 +9,11 @@ from stealth_kernels import distances_kernels as kernels
 from stealth_kernels import runtime
 from stealth_kernels.distances import NORM_FLOOR, unit_rows
 
-# By architecture, for every kernel that makes distance tiles. Chosen from the compiler's reports,
-# not from timings: none spills, and that for sm_80 fits the 99 KB of the smallest later GPU.
+# By architecture, for every kernel that makes distance tiles. That for sm_90 was timed on an H200
+# (scripts/tune_kernels.py). That for sm_80 is untimed, and fits the smallest later GPU's 99 KB.
 TILES = {
     80: {"ROWS": 128, "COLUMNS": 64, "DEPTH": 32, "num_warps": 8, "num_stages": 3},
-    90: {"ROWS": 128, "COLUMNS": 64, "DEPTH": 64, "num_warps": 8, "num_stages": 3},
+    90: {"ROWS": 128, "COLUMNS": 64, "DEPTH": 32, "num_warps": 4, "num_stages": 3},
 }
 # Every tile above divides these, so split rows are loaded without masks.
 _ROW_MULTIPLE = 128
@@ -41,7 +41,7 @@ def split_unit_rows(matrix: Tensor) -> Tensor:
     return units
 
 
-def through_normalisation(d_units: Tensor, matrix: Tensor) -> Tensor:
+def _through_normalisation(d_units: Tensor, matrix: Tensor) -> Tensor:
     """Turn the float32 gradient of a matrix's unit rows into that of the matrix."""
     norms = torch.linalg.vector_norm(matrix, dim=1, keepdim=True, dtype=torch.float32)
     norms = norms.clamp(min=NORM_FLOOR)
@@ -76,8 +76,8 @@ def _differentiate(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, Tensor | Non
     with torch.autocast(a.device.type, enabled=False):
         unit_a, unit_b = unit_rows(a, b)
         return (
-            through_normalisation(-(d_out @ unit_b), a) if needs_a else None,
-            through_normalisation(-(d_out.T @ unit_a), b) if needs_b else None,
+            _through_normalisation(-(d_out @ unit_b), a) if needs_a else None,
+            _through_normalisation(-(d_out.T @ unit_a), b) if needs_b else None,
         )
 
 

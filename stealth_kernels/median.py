@@ -12,6 +12,7 @@ from torch import Tensor
 STEPS_PER_UNIT = 2**24
 DIGIT_BITS = 13
 BINS = 2**DIGIT_BITS
+DIGIT_SHIFTS = (DIGIT_BITS, 0)
 
 
 def median_by_counting(
@@ -25,7 +26,7 @@ def median_by_counting(
     pairs = batch * (batch - 1) // 2
     rank: Tensor | int = (pairs - 1) // 2
     base = torch.zeros((), dtype=torch.int64, device=device)
-    for shift in (DIGIT_BITS, 0):
+    for shift in DIGIT_SHIFTS:
         counts = count(base, shift)
         below = counts.cumsum(0) <= rank
         rank = rank - (counts * below).sum()

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from stealth_kernels import runtime
 
-# Chosen from the compiler's reports, not from timings: none spills on sm_80 or sm_90.
+# Timed on an H200 (scripts/tune_kernels.py). None spills on sm_80 or sm_90.
 _SEARCH_TILE: dict[str, Any] = {"QUERIES": 128, "KEYS": 16, "SHARE": 1024, "num_warps": 4}
-_FETCH_TILE: dict[str, Any] = {"IDS": 64, "ROWS": 128, "BYTES": 128, "num_stages": 3}
+_FETCH_TILE: dict[str, Any] = {"IDS": 256, "ROWS": 64, "BYTES": 128, "num_warps": 8}
 _WALKERS = 128
 
 

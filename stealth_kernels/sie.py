@@ -38,7 +38,7 @@ def sie_pairwise(
     if fused and batch > 1:
         from stealth_kernels import sie_ops
 
-        losses, _ = sie_ops.forward(z, g, concentration)
+        losses = sie_ops.losses(z, g, concentration)
     else:
         with torch.autocast(z.device.type, enabled=False):
             z, g = unit_rows(z, g)

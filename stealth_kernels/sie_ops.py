@@ -1,4 +1,7 @@
-"""Launchers and torch custom ops for the SIE kernels."""
+"""Launchers and torch custom ops for the SIE kernels.
+
+Up to a few thousand rows, launching costs more than computing, so the small steps are kernels too.
+"""
 
 from typing import Any
 
@@ -7,8 +10,9 @@ from torch import Tensor
 
 from stealth_kernels import runtime
 from stealth_kernels import sie_kernels as kernels
-from stealth_kernels.distances_ops import split_unit_rows, through_normalisation, tile_for
-from stealth_kernels.median import BINS, median_by_counting
+from stealth_kernels.distances import NORM_FLOOR
+from stealth_kernels.distances_ops import split_unit_rows, tile_for
+from stealth_kernels.median import BINS, DIGIT_SHIFTS
 
 # Several waves over an A100's 108 processors. The backward pass gets fewer, because each of its
 # programs has a band of partial gradients in memory.
@@ -18,59 +22,90 @@ _BACKWARD_PROGRAMS = 256
 _HISTOGRAM_COPIES = 32
 
 
+def losses(z: Tensor, g: Tensor, concentration: float) -> Tensor:
+    """Eq. 9 and Eq. 12 as one `[2]` tensor, for at least two rows."""
+    if runtime.is_traced(z):
+        return forward(z, g, concentration)[0]
+    return _Eager.apply(z, g, concentration)
+
+
+class _Eager(torch.autograd.Function):
+    """The custom op's work without its dispatch, and with the rows split only once."""
+
+    @staticmethod
+    def forward(ctx: Any, z: Tensor, g: Tensor, concentration: float) -> Tensor:
+        units = split_unit_rows(z), split_unit_rows(g)
+        both, median = _losses_and_median(len(z), *units, concentration)
+        ctx.save_for_backward(z, *units, median)
+        ctx.concentration = concentration
+        return both
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, d_losses: Tensor) -> tuple[Tensor, None, None]:
+        z, units, g, median = ctx.saved_tensors
+        return _gradient(z, units, g, median, d_losses, ctx.concentration), None, None
+
+
 @torch.library.custom_op("stealth::sie_pairwise", mutates_args=())
 def forward(z: Tensor, g: Tensor, concentration: float) -> tuple[Tensor, Tensor]:
-    """Eq. 9 and Eq. 12 as one `[2]` tensor, and the median, for at least two rows."""
-    batch, tile = len(z), tile_for(z)
-    bands, lanes = _grid(z, _FORWARD_PROGRAMS)
-    z, g = split_unit_rows(z), split_unit_rows(g)
-
-    def count(base: Tensor, shift: int) -> Tensor:
-        counts = base.new_zeros(_HISTOGRAM_COPIES, BINS)
-        args = (g, counts, base, shift, g.shape[2], batch, lanes)
-        runtime.launch(kernels.count_distances, bands * lanes, *args, COPIES=len(counts), **tile)
-        return counts.sum(0)
-
-    median = median_by_counting(count, batch, z.device)
-    sums = median.new_empty(bands * lanes, 2)
-    args = (z, g, median, sums, concentration, z.shape[2], g.shape[2], batch, lanes)
-    runtime.launch(kernels.sie_forward, bands * lanes, *args, **tile)
-    return sums.sum(0) * (2 / (batch * (batch - 1))), median
+    return _losses_and_median(len(z), split_unit_rows(z), split_unit_rows(g), concentration)
 
 
 @torch.library.custom_op("stealth::sie_pairwise_backward", mutates_args=())
 def backward(
     z: Tensor, g: Tensor, median: Tensor, d_losses: Tensor, concentration: float
 ) -> Tensor:
-    batch, true_width = z.shape
-    bands, lanes = _grid(z, _BACKWARD_PROGRAMS)
-    units, g = split_unit_rows(z), split_unit_rows(g)
-    width = units.shape[2]
-    # The kernel multiplies in float16, so a loss scale of any size is applied after it.
-    size = d_losses.abs().amax().clamp(min=torch.finfo(torch.float32).tiny)
-    totals = median.new_zeros(len(units), lanes, width)
-    args = (
-        units,
-        g,
-        median,
-        d_losses / size,
-        totals,
-        concentration,
-        width,
-        g.shape[2],
-        batch,
-        lanes,
-    )
-    runtime.launch(kernels.sie_backward, bands * lanes, *args, **tile_for(z))
-    d_units = totals[:batch, :, :true_width].sum(1) * (size * (-4 / (batch * (batch - 1))))
-    return through_normalisation(d_units, z).contiguous()
+    return _gradient(z, split_unit_rows(z), split_unit_rows(g), median, d_losses, concentration)
 
 
-def _grid(z: Tensor, programs: int) -> tuple[int, int]:
-    """Bands of rows, and how many lanes share a band so that about `programs` run."""
+def _losses_and_median(
+    batch: int, z: Tensor, g: Tensor, concentration: float
+) -> tuple[Tensor, Tensor]:
+    """`z` and `g` are split unit rows."""
     tile = tile_for(z)
-    bands = runtime.ceil_div(len(z), tile["ROWS"])
-    return bands, min(runtime.ceil_div(programs, bands), runtime.ceil_div(len(z), tile["COLUMNS"]))
+    bands, lanes = _grid(batch, tile, _FORWARD_PROGRAMS)
+    found = z.new_zeros(2, dtype=torch.int64)
+    median = z.new_empty((), dtype=torch.float32)
+    for shift in DIGIT_SHIFTS:
+        counts = found.new_zeros(_HISTOGRAM_COPIES, BINS)
+        args = (g, counts, found, shift, g.shape[2], batch, lanes, _HISTOGRAM_COPIES)
+        runtime.launch(kernels.count_distances, bands * lanes, *args, **tile)
+        tensors = (counts, found, median)
+        runtime.launch(kernels.pick_digit, 1, *tensors, shift, batch, len(counts), num_warps=16)
+
+    sums = median.new_empty(bands * lanes, 2)
+    sizes = (z.shape[2], g.shape[2], batch, lanes)
+    inputs = (z, g, median, sums, 2 / (batch * (batch - 1)), concentration)
+    runtime.launch(kernels.sie_forward, bands * lanes, *inputs, *sizes, **tile)
+    return sums.sum(0), median
+
+
+def _gradient(
+    z: Tensor, units: Tensor, g: Tensor, median: Tensor, d_losses: Tensor, concentration: float
+) -> Tensor:
+    """`units` and `g` are split unit rows."""
+    (batch, true_width), (rows, _, width), tile = z.shape, units.shape, tile_for(z)
+    bands, lanes = _grid(batch, tile, _BACKWARD_PROGRAMS)
+    totals, d_losses = median.new_zeros(rows, lanes, width), d_losses.contiguous()
+    args = (units, g, median, d_losses, totals, concentration, width, g.shape[2], batch, lanes)
+    runtime.launch(kernels.sie_backward, bands * lanes, *args, **tile)
+
+    d_z = z.new_empty(z.shape)
+    runtime.launch(
+        kernels.finish_gradient,
+        batch,
+        *(z, totals, d_losses, d_z, z.stride(), true_width, width, lanes),
+        *(-4 / (batch * (batch - 1)), NORM_FLOOR),
+        DIMS=1 << (width - 1).bit_length(),
+    )
+    return d_z
+
+
+def _grid(batch: int, tile: dict[str, int], programs: int) -> tuple[int, int]:
+    """Bands of rows, and how many lanes share a band so that about `programs` run."""
+    bands = runtime.ceil_div(batch, tile["ROWS"])
+    return bands, min(runtime.ceil_div(programs, bands), runtime.ceil_div(batch, tile["COLUMNS"]))
 
 
 @forward.register_fake

@@ -1,6 +1,7 @@
 """Timing, peak memory and the JSON report of the kernel benchmarks."""
 
 import os
+import statistics
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,22 @@ from tests.benchmarks.rivals import DEVICE, synchronised
 from tests.kernels.memory import peak_bytes
 
 SECONDS_EACH = 0.5
+CYCLES_A_SECOND = 2e9
 ROWS = pytest.StashKey[list]()
+
+
+def device_milliseconds(queue, seconds):
+    """The GPU's own time for `queue()`: it idles for longer than the launches take, then starts."""
+    times = []
+    for _ in range(3):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda._sleep(int(2 * seconds * CYCLES_A_SECOND))
+        start.record()
+        queue()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end))
+    return statistics.median(times)
 
 
 @pytest.fixture
@@ -34,7 +50,7 @@ def measure(benchmark, request):
             if benchmark.disabled:
                 benchmark(run)
                 return
-            run = synchronised(run)
+            queue, run = run, synchronised(run)
             run()
             start = time.perf_counter()
             run()
@@ -51,6 +67,8 @@ def measure(benchmark, request):
                 "cores_used": round(cores, 2),
                 "peak_mb": round(peak_bytes(run, DEVICE) / 1e6, 2),
             }
+            if DEVICE == "cuda":
+                figures["device_ms"] = round(device_milliseconds(queue, stats.median), 3)
             benchmark.extra_info.update(figures | details)
             rows.append(labels | figures | details)
 

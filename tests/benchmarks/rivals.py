@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from stealth_kernels import key_attention, sie_pairwise
-from tests.kernels.definitions import equation_4, equations_9_and_12, real_tokens
+from tests.kernels.definitions import TOLERANCE, equation_4, equations_9_and_12, real_tokens
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Forced on a GPU, so that the torch path can never be reported as a kernel.
@@ -70,15 +70,24 @@ def _fastest_sdpa_backend(inputs):
     if DEVICE == "cpu":
         return SDPBackend.FLASH_ATTENTION  # The only fused one.
 
+    # In the layout that the benchmark will use. After a gradient in another one, cuDNN's backward
+    # pass gave wrong answers (torch 2.11).
+    upstream = torch.randn_like(inputs[0])
+
     def run(backend):
-        torch.autograd.grad(_sdpa_on(backend, *inputs).sum(), inputs[:5])
+        return torch.autograd.grad(_sdpa_on(backend, *inputs), inputs[:5], upstream)
+
+    def is_right(backend):
+        ours, theirs = run(backend)[0], run(SDPBackend.EFFICIENT_ATTENTION)[0]
+        return (ours - theirs).norm() < TOLERANCE[torch.bfloat16] * theirs.norm()
 
     seconds = {}
     for backend in SDPA_BACKENDS:
         try:
             with warnings.catch_warnings(action="ignore"):
-                timer = timeit.Timer(synchronised(partial(run, backend)))
-                seconds[backend] = min(timer.repeat(repeat=10, number=1))
+                if is_right(backend):
+                    timer = timeit.Timer(synchronised(partial(run, backend)))
+                    seconds[backend] = min(timer.repeat(repeat=10, number=1))
         except torch.OutOfMemoryError:
             raise
         except RuntimeError:

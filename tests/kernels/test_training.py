@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 from stealth_kernels import cosine_distances, key_attention, sie_pairwise
@@ -117,3 +118,15 @@ def test_custom_ops_keep_their_contracts(triton, device):
         assert set(torch.library.opcheck(operation, inputs, test_utils=checks).values()) == {
             "SUCCESS"
         }
+
+
+def test_tracers_see_the_custom_ops_that_eager_code_goes_round(triton, device):
+    def loss(x):
+        z = key_attention(x, x, x, backend="triton").sum((1, 2))
+        return sum(sie_pairwise(z, x[:, 0, 0], backend="triton"))
+
+    traced_on, x = torch.randn(2, 3, 1, 5, 16, device=device)
+    graph = make_fx(loss)(traced_on)
+    assert "stealth.key_attention" in graph.code
+    assert "stealth.sie_pairwise" in graph.code
+    assert torch.equal(graph(x), loss(x))
