@@ -18,6 +18,9 @@ from stealth_model.encoder.transformer import Transformer
 # Rows in one pass through the transformer. On a CPU, more would only fall out of the cache.
 _CPU_ROWS = 1024
 _GPU_ROWS = 65536
+# Padding that is worth one attention call less. On a GPU, launching costs more than rows do.
+_CPU_SPARE_ROWS = 0
+_GPU_SPARE_ROWS = 8192
 _CHUNK_BYTES = 1 << 18
 
 
@@ -64,8 +67,7 @@ class Backbone(nn.Module):
             padded=tokens.padded,
             window=self.config.window,
             markers=self.reader.markers,
-            # Each size is one attention call. A GPU launch costs more than the padding does.
-            multiple=1 if on_cpu else 32,
+            spare_rows=_CPU_SPARE_ROWS if on_cpu else _GPU_SPARE_ROWS,
             max_rows=_CPU_ROWS if on_cpu and not self.training else _GPU_ROWS,
         ):
             window_keys = None if keys is None else keys.index_select(0, batch.sequences)

@@ -4,6 +4,7 @@ Every shape and index here comes from `slots`, which are public. The true counts
 padded envelopes, so they are only ever compared and multiplied.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -15,7 +16,7 @@ from torch import Tensor
 
 class Window(NamedTuple):
     size: int
-    """Rows that it takes in a batch: its slots, its markers and any rounding."""
+    """Rows that it takes in a batch: its slots, its markers and any padding."""
     sequence: int
     offset: int
     """Of its first token within its sequence."""
@@ -77,24 +78,23 @@ def batches(
     padded: bool,
     window: int,
     markers: int,
-    multiple: int,
+    spare_rows: int,
     max_rows: int,
 ) -> Iterator[Batch]:
     """Pack all windows of all sequences, shortest first, about `max_rows` at a time.
 
-    Rounding sizes up to a `multiple` trades a little padding for fewer attention calls.
+    Each size takes one attention call, and may use up to `spare_rows` of padding to save calls.
     """
     windows, start = [], 0
     for sequence, total in enumerate(slots):
         for offset in range(0, total, window):
             taken = min(window, total - offset)
-            size = min(-(-(taken + markers) // multiple) * multiple, window + markers)
-            windows.append(Window(size, sequence, offset, start + offset, taken))
+            windows.append(Window(taken + markers, sequence, offset, start + offset, taken))
         start += total
 
     chosen: list[Window] = []
     rows = 0
-    for candidate in sorted(windows):
+    for candidate in _in_fewer_sizes(sorted(windows), spare_rows):
         if chosen and rows + candidate.size > max_rows:
             yield _pack(chosen, counts, markers, padded)
             chosen, rows = [], 0
@@ -102,6 +102,20 @@ def batches(
         rows += candidate.size
     if chosen:
         yield _pack(chosen, counts, markers, padded)
+
+
+def _in_fewer_sizes(ascending: list[Window], spare_rows: int) -> list[Window]:
+    """From the longest down, pad windows to the size before until its `spare_rows` are used up."""
+    if not spare_rows:
+        return ascending
+    sizes: dict[int, int] = {}
+    size = spent = 0
+    for own, count in reversed(Counter(window.size for window in ascending).items()):
+        spent += count * (size - own)
+        if not size or spent > spare_rows:
+            size, spent = own, 0
+        sizes[own] = size
+    return [Window(sizes[window.size], *window[1:]) for window in ascending]
 
 
 def _pack(windows: list[Window], counts: Tensor, markers: int, padded: bool) -> Batch:

@@ -9,6 +9,7 @@ from stealth_model.crypto import DAMAGED, SCHEMES, Unlocked
 from stealth_model.crypto._chosen import seal_chosen
 from stealth_model.encoder import Encoder, load_encoder, preset_config, resolve_runtime
 from stealth_model.encoder.model import NOTHING_TO_READ
+from stealth_model.encoder.packing import batches
 from stealth_model.encoder.pooling import VariantAggregation
 from stealth_model.errors import StealthError, UsageError
 
@@ -54,6 +55,25 @@ def test_an_embedding_does_not_depend_on_its_batch(encoder, sealed):
     alone = np.concatenate([encoder.embed([message]).vectors for message in messages])
     np.testing.assert_allclose(encoder.embed(messages).vectors, alone, atol=1e-5)
     np.testing.assert_allclose(np.linalg.norm(alone, axis=1), 1, atol=1e-5)
+
+
+@pytest.mark.parametrize("spare_rows", [3, 8192])
+def test_padding_to_save_attention_calls_changes_nothing(encoder, sealed, monkeypatch, spare_rows):
+    messages = sealed(TEXTS)
+    exact = encoder.embed(messages).vectors
+    monkeypatch.setattr("stealth_model.encoder.backbone._CPU_SPARE_ROWS", spare_rows)
+    np.testing.assert_allclose(encoder.embed(messages).vectors, exact, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("spare_rows", "groups"),
+    [(0, [(2, 2), (1, 3), (1, 8), (1, 9)]), (2, [(3, 3), (2, 9)]), (7, [(2, 2), (3, 9)])],
+)
+def test_each_size_pads_no_more_than_its_spare_rows(spare_rows, groups):
+    slots = [8, 1, 2, 7, 1]
+    shape = {"padded": False, "window": 8, "markers": 1, "max_rows": 99}
+    [batch] = batches(slots, torch.tensor(slots), spare_rows=spare_rows, **shape)
+    assert batch.layout.groups == groups
 
 
 def test_chunks_keep_vectors_and_errors_in_order(tiny_encoder, monkeypatch):
