@@ -55,6 +55,9 @@ def test_encrypt_reconstruct_coverage_and_an_attack(small_index, tmp_path):
         settle(page)
         page.get_by_role("button", name="Rerun live").click()
         expect(page.get_by_text("What was recovered")).to_be_visible()
+        settle(page)
+        bar = page.locator(".vega-embed .mark-rect path").first.bounding_box()
+        assert bar["width"] > 100  # a stacked axis would leave the attacker's bar undrawn
 
     assert [url for url in requests if not url.startswith((server.url, "data:", "blob:"))] == []
     assert [url for url in requests if "zebra" in url] == []
