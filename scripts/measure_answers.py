@@ -23,6 +23,7 @@ from stealth_model.crypto import Key, encrypt
 from stealth_model.data import read_records
 from stealth_model.encoder import load_encoder, resolve_runtime
 from stealth_model.encoder.lexicon import Lexicon
+from stealth_model.evaluation.labels import agreement, icd_categories
 from stealth_model.pipeline import Reconstructor, Result
 from stealth_model.retrieval import builtin_index
 from stealth_model.retrieval.reranking import SHORTLIST, WEIGHTS, Rerank, Reranker, split
@@ -141,10 +142,9 @@ def read_labelled(path: Path) -> tuple[list[str], list[list[str]]]:
 
 def marks(codes: Sequence[str], labels: Sequence[Sequence[str]]) -> np.ndarray:
     """[queries, 2]: 1 where the three-character category is right, and where the code is."""
-    pairs = zip(codes, labels, strict=True)
-    return np.array(
-        [(c[:3] in [one[:3] for one in label], c in label) for c, label in pairs], float
-    )
+    truths = ["|".join(label) for label in labels]
+    categories = agreement(icd_categories(truths), icd_categories(codes))
+    return np.column_stack([categories, agreement(truths, codes)])
 
 
 def shares(right: np.ndarray) -> dict[str, float]:
