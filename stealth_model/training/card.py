@@ -36,6 +36,7 @@ def model_card(encoder: Encoder, report: Report) -> str:
     config, settings, tested = encoder.config, report.settings, report.texts["test"]
     keys = "one fixed key" if settings["fixed_key"] else "a fresh key for every variant and step"
     data = ", ".join(f"`{name}`" for name in settings["data"]) or "texts passed to `train`"
+    start = f", from the weights of `{name}`" if (name := settings.get("start_from")) else ""
     return f"""---
 library_name: stealth
 tags: [sentence-similarity, encrypted-text]
@@ -56,7 +57,7 @@ stealth reconstruct ENVELOPES --key KEY --index INDEX --model FOLDER_OR_HUB_ID
 | Reference | `{settings["reference"]}`, space `{encoder.space.fingerprint[:12]}` |
 | Data | {data}: {report.texts["train"]:,} training texts |
 | Encryption | {", ".join(settings["schemes"])}; {keys} |
-| Run | {report.steps:,} steps ({report.stopped}); {report.runtime} |
+| Run | {report.steps:,} steps ({report.stopped}){start}; {report.runtime} |
 | Test cosine to the reference | {report.test["cosine"]:.3f} |
 | Test R@1 among {tested:,} texts | {report.test["recall_at_1"]:.3f} (chance {1 / tested:.3f}) |
 | Thresholds | match {config.match_threshold}, related {config.related_threshold} |

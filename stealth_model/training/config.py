@@ -66,6 +66,7 @@ class TrainConfig(_Settings):
     model: dict[str, Any] = {}
     reference: str | None = None
     local_start: bool = False
+    start_from: str | None = None
 
     data: tuple[str, ...] = ()
     column: str | None = None

@@ -25,13 +25,12 @@ from stealth_model.training.card import Report, Stop, model_card
 from stealth_model.training.config import TrainConfig
 from stealth_model.training.distributed import Ranks, join
 from stealth_model.training.learner import Learner, section
-from stealth_model.training.locality import start_local
 from stealth_model.training.records import Curves, load_state, save_state
 from stealth_model.training.sie import SIELoss
 from stealth_model.training.splits import Part, split
+from stealth_model.training.starting import starting_encoder
 from stealth_model.training.targets import cached_targets, digest
 
-_FIT_TEXTS = 10_000
 _GPU_WORKERS = 4
 
 
@@ -57,19 +56,10 @@ def train(
             raise UsageError("There is no training data. Give --data, or `data` in the config.")
         texts = (r.text for name in config.data for r in load_records(name, column=config.column))
     texts = list(texts)
-    if space is None and config.reference is not None:
-        space = Space.fit(config.reference, texts[:: len(texts) // _FIT_TEXTS + 1])
-    space = space or Space.default()
+    encoder = starting_encoder(config, texts, space, adapt)
 
     with join(runtime.device) as ranks:
         runtime = replace(runtime, device=ranks.device or runtime.device)
-        with torch.random.fork_rng([]):
-            torch.manual_seed(config.seed)
-            encoder = Encoder(config.encoder_config(space.reference), space)
-            if config.local_start and config.preset != "fast":
-                start_local(encoder)
-            if adapt:
-                adapt(encoder)
         if not ranks.leads:
             progress = notify = None
         run = _Run(config, Path(out), encoder, runtime, ranks, progress, notify or _ignore)
@@ -164,7 +154,8 @@ class _Run:
         self._export()
         test = self._embed("test", encoder.config.variants)
         names = {
-            "data": [Path(name).name if Path(name).exists() else name for name in config.data],
+            "data": [_without_folder(name) for name in config.data],
+            "start_from": config.start_from and _without_folder(config.start_from),
             "reference": _without_path(encoder.space.reference_name),
         }
         report = Report(
@@ -260,6 +251,10 @@ class _Run:
         if self.ranks.leads:
             best: dict[str, Tensor] = {f"best/{name}": v for name, v in self.best.items()}
             save_state(self.out, self.state, self.learner.state() | best)
+
+
+def _without_folder(name: str) -> str:
+    return Path(name).name if Path(name).exists() else name
 
 
 def _without_path(name: str) -> str:

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from stealth_model.encoder import Encoder, load_encoder, resolve_runtime
-from stealth_model.errors import StealthError
+from stealth_model.errors import StealthError, UsageError
 from stealth_model.training import LossConfig, SIELoss, TrainConfig
 from stealth_model.training.batches import Batches
 from stealth_model.training.distributed import Ranks
@@ -53,6 +53,30 @@ def test_fast_learns_to_stand_in_for_the_layer_it_lacks(run, tmp_path):
     after = run("after", **fast, steps=60).test["cosine"]
     assert 1 - after < (1 - before) / 3
     assert not any("reader" in name for name in load_file(tmp_path / "after/model.safetensors"))
+
+
+def test_a_run_can_start_from_a_trained_model(run, tmp_path):
+    trained = run("first", **LONGER).test["cosine"]
+    idle = {"steps": 1, "learning_rate": 1e-9, "variants": 1}
+    report = run("second", start_from=str(tmp_path / "first"), options={"space": None}, **idle)
+    assert report.test["cosine"] == pytest.approx(trained, abs=1e-3)
+    assert run("new", **idle).test["cosine"] < trained - 0.1
+    assert "from the weights of `first`" in (tmp_path / "second" / "README.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"preset": "paper"}, "has preset = byte, but this run has paper"),
+        ({"model": {"layers": 2}}, "has layers = 1, but this run has 2"),
+        ({"reference": "another"}, "Drop --reference or --start-from"),
+    ],
+)
+def test_a_model_of_another_kind_is_no_start(run, tmp_path, changes, message):
+    run("first", steps=1)
+    with pytest.raises(UsageError, match=message):
+        run("second", start_from=str(tmp_path / "first"), **changes)
+    assert not (tmp_path / "second").exists()
 
 
 def test_the_papers_size_takes_a_step(texts, tiny_space, tmp_path):

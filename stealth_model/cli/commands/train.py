@@ -39,6 +39,9 @@ def train(
     reference: ReferenceOption = None,
     device: Annotated[str | None, typer.Option(help="auto, cpu or cuda.")] = None,
     dtype: Annotated[str | None, typer.Option(help="auto, float32, bfloat16 or float16.")] = None,
+    start_from: Annotated[
+        str | None, typer.Option(help="Begin with this trained model's weights: fast, or a folder.")
+    ] = None,
     assignments: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="NAME=VALUE", help="Any setting, such as loss.anchor=2."),
@@ -63,6 +66,7 @@ def train(
         "learning_rate": learning_rate,
         "seed": seed,
         "reference": reference,
+        "start_from": start_from,
         "device": device,
         "dtype": dtype,
     }

@@ -1,0 +1,53 @@
+"""The encoder that a run begins with: a new one, or one with a trained model's weights."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+
+from stealth_model.encoder import Encoder, Space, load_encoder
+from stealth_model.errors import UsageError
+from stealth_model.training.config import TrainConfig
+from stealth_model.training.locality import start_local
+
+_FIT_TEXTS = 10_000
+_CALIBRATED = ("match_threshold", "related_threshold")
+
+
+def starting_encoder(
+    config: TrainConfig,
+    texts: Sequence[str],
+    space: Space | None,
+    adapt: Callable[[Encoder], None] | None,
+) -> Encoder:
+    if config.reference is not None:
+        if config.start_from is not None:
+            raise UsageError("A trained model has its reference. Drop --reference or --start-from.")
+        space = space or Space.fit(config.reference, texts[:: len(texts) // _FIT_TEXTS + 1])
+    with torch.random.fork_rng([]):
+        torch.manual_seed(config.seed)
+        if config.start_from is None:
+            encoder = _new(config, space or Space.default())
+        else:
+            encoder = _trained(config.start_from, config, space)
+        if adapt:
+            adapt(encoder)
+    return encoder
+
+
+def _new(config: TrainConfig, space: Space) -> Encoder:
+    encoder = Encoder(config.encoder_config(space.reference), space)
+    if config.local_start and config.preset != "fast":
+        start_local(encoder)
+    return encoder
+
+
+def _trained(model: str, config: TrainConfig, space: Space | None) -> Encoder:
+    encoder = load_encoder(model, space=space, device="cpu")
+    wanted = vars(config.encoder_config(encoder.space.reference))
+    for name, value in vars(encoder.config).items():
+        if name not in _CALIBRATED and value != wanted[name]:
+            raise UsageError(
+                f"{model} has {name} = {value}, but this run has {wanted[name]}. "
+                "Give the --preset, --size and model settings that it was trained with."
+            )
+    return encoder
