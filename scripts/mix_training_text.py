@@ -1,96 +1,121 @@
 """Write the text that `fast` learns from: python scripts/mix_training_text.py $DATA/train OUT.jsonl
 
-Breadth of vocabulary and style matters more than volume, so each source gives a fixed share.
-It needs WordNet (Debian: wordnet-base), and takes code from the running Python's own library.
+The reference labels any text, so what limits `fast` is breadth of style and of vocabulary. Style
+comes from the sources. Vocabulary comes from copies of each text with some words swapped.
 """
 
-import ast
 import json
 import random
 import re
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
+import open_text
+import torch
+from torch.nn.functional import normalize
+
 from stealth_model.data import load_records
-from stealth_model.training.splits import passages
+from stealth_model.encoder.reference import Reference
+from stealth_model.training.splits import part_of, passages
 
-WORDNET = Path("/usr/share/wordnet")
-KILOBYTES = {
-    "wikitext2": 2000,
-    "mmlu": 2200,
-    "banking77": 300,
-    "cuad": 600,
-    "unfair_tos": 300,
-    "pubmedqa_contexts": 600,
-    "medquad_answers": 300,
-    "medquad_questions": 80,
-    "icd10": 350,
-    "wordnet definitions": 1900,
-    "wordnet examples": 1700,
-    "python": 900,
+PASSAGE_BYTES = (80, 120, 200, 300, 600, 1000)
+SENTENCES_TOGETHER = (1, 1, 1, 1, 1, 2, 3, 5)
+# Sources with little text, or with the informal kind that the others lack, get more copies.
+TRAIN_COPIES = {
+    "wikitext2": 3,
+    "mmlu": 2,
+    "banking77": 2,
+    "cuad": 1,
+    "unfair_tos": 1,
+    "pubmedqa_contexts": 2,
+    "medquad_answers": 0,
+    "medquad_questions": 0,
 }
-PASSAGE_BYTES = (120, 200, 300, 600)
 
 
-def wordnet(examples: bool) -> Iterator[str]:
-    for path in sorted(WORDNET.glob("data.*")):
-        for line in path.read_text().splitlines():
-            head, found, gloss = line.partition(" | ")
-            if found and examples:
-                yield from re.findall(r'"([^"]{12,})"', gloss)
-            elif found:
-                word = re.sub(r"\(.*", "", head.split()[4]).replace("_", " ")
-                definition = gloss.partition('"')[0].strip("; ")
-                yield f"{word}: {definition}"
+class WordSwapper:
+    """Swaps words for their neighbours in the reference's table, and now and then for any word."""
+
+    SWAPPED = 0.35
+    ANY_WORD = 0.15
+    NEIGHBOURS = 64
+
+    def __init__(self, reference: Reference, rng: random.Random) -> None:
+        self.rng = rng
+        self.words = [word for word in reference.vocabulary if re.fullmatch("[a-z]{3,}", word)]
+        rows = normalize(reference.weights["pieces"][[reference.vocabulary[w] for w in self.words]])
+        nearest = [(some @ rows.T).topk(self.NEIGHBOURS + 1).indices for some in rows.split(1024)]
+        self.neighbours = dict(zip(self.words, torch.cat(nearest)[:, 1:].tolist(), strict=True))
+
+    def __call__(self, text: str) -> str:
+        """Words of under four letters stay, which keeps most of the grammar."""
+        return re.sub("[A-Za-z]{4,}", self._swap, text)
+
+    def _swap(self, found: re.Match[str]) -> str:
+        rng, near = self.rng, self.neighbours.get(found[0].lower())
+        if rng.random() >= self.SWAPPED:
+            return found[0]
+        if near is None or rng.random() < self.ANY_WORD:
+            return rng.choice(self.words)
+        return self.words[rng.choice(near)]
 
 
-def sentences(examples: Iterable[str], rng: random.Random) -> Iterator[str]:
-    """WordNet's examples have no full stops, and stand alone. Messages often do neither."""
-    pool = list(examples)
+def cut(documents: Iterable[str], rng: random.Random) -> Iterator[str]:
+    """Passages of mixed sizes. A long document changes size as it goes."""
+    for document in documents:
+        for stretch in passages(document.replace("<unk>", ""), 2 * max(PASSAGE_BYTES)):
+            yield from passages(stretch, rng.choice(PASSAGE_BYTES))
+
+
+def grouped(sentences: Iterable[str], rng: random.Random) -> Iterator[str]:
+    """These sentences stand alone, and messages often do not."""
+    pool = list(dict.fromkeys(sentences))
     rng.shuffle(pool)
-    while pool:
-        some = [pool.pop() for _ in range(min(len(pool), rng.choice((1, 1, 1, 1, 2, 3, 5))))]
-        yield " ".join(text if text[-1] in ".?!" else f"{text}." for text in some)
+    remaining = iter(pool)
+    while some := list(islice(remaining, rng.choice(SENTENCES_TOGETHER))):
+        yield " ".join(some)
 
 
-def python_functions() -> Iterator[str]:
-    library = Path(sysconfig.get_path("stdlib"))
-    for path in sorted([*library.glob("*.py"), *library.glob("[!t]*/*.py")]):
-        if "site-packages" in path.parts:
-            continue
-        lines = path.read_text(errors="replace").split("\n")
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.FunctionDef) and ast.get_docstring(node):
-                function = " ".join(" ".join(lines[node.lineno - 1 : node.end_lineno]).split())
-                if node.col_offset == 0 or ">>>" in function:
-                    yield function[:700]
+def sources(train: Path, rng: random.Random) -> Iterator[tuple[str, Iterable[str], int]]:
+    """Each source's name, its texts, and how many swapped copies to make of each."""
+    for name, copies in TRAIN_COPIES.items():
+        yield name, cut((row.text for row in load_records(train / f"{name}.jsonl")), rng), copies
+    yield "icd10", (row.text for row in load_records("icd10")), 0
+    yield "wordnet definitions", open_text.wordnet_definitions(), 0
+    yield "wordnet examples", grouped(open_text.wordnet_examples(), rng), 3
+    yield "python", open_text.python_functions(), 2
+    yield "framenet", grouped(open_text.framenet_sentences(), rng), 1
+    yield "product reviews", cut(open_text.product_reviews(), rng), 6
+    yield "pros and cons", open_text.pros_and_cons(), 2
+    yield "film reviews", cut(open_text.film_reviews(), rng), 1
+    yield "masc", cut(open_text.masc_documents(), rng), 5
+    yield "speeches", cut(open_text.speeches(), rng), 1
+    yield "novels", cut(open_text.novels(), rng), 0
 
 
-def prose(source: str, rng: random.Random) -> Iterator[str]:
-    for record in load_records(source):
-        text = record.text.replace("<unk>", "")
-        yield from passages(text, rng.choice(PASSAGE_BYTES))
+def with_copies(text: str, copies: int, swap: WordSwapper) -> list[str]:
+    """Held-out texts get no copies, and no copy is held out, so validation sees only new text."""
+    if part_of(text) != "train":
+        return [text]
+    swapped = (swap(text) for _ in range(copies))
+    return list(dict.fromkeys([text, *(copy for copy in swapped if part_of(copy) == "train")]))
 
 
 def main(train: Path, out: Path) -> None:
     rng = random.Random(0)
-    special = {
-        "icd10": prose("icd10", rng),
-        "wordnet definitions": wordnet(examples=False),
-        "wordnet examples": sentences(wordnet(examples=True), rng),
-        "python": python_functions(),
-    }
+    swap = WordSwapper(Reference(), rng)
+    out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("w") as file:
-        for name, kilobytes in KILOBYTES.items():
-            texts = list(special.get(name) or prose(str(train / f"{name}.jsonl"), rng))
-            rng.shuffle(texts)
-            size = 0
-            while texts and size < 1000 * kilobytes:
-                size += len(text := texts.pop())
-                file.write(json.dumps({"text": text, "source": name}) + "\n")
-            print(f"{name}: {size // 1000} kB", file=sys.stderr)
+        for name, texts, copies in sources(train, rng):
+            written = total = 0
+            for text in filter(str.strip, texts):
+                written += len(text)
+                for copy in with_copies(text, copies, swap):
+                    total += len(copy)
+                    file.write(json.dumps({"text": copy, "source": name}) + "\n")
+            print(f"{name}: {written // 1000} kB, {total // 1000} with copies", file=sys.stderr)
 
 
 if __name__ == "__main__":
