@@ -70,8 +70,8 @@ def _fastest_sdpa_backend(inputs):
     if DEVICE == "cpu":
         return SDPBackend.FLASH_ATTENTION  # The only fused one.
 
-    # In the layout that the benchmark will use. After a gradient in another one, cuDNN's backward
-    # pass gave wrong answers (torch 2.11).
+    # In the layout that the benchmark will use. On torch 2.11 a bfloat16 backend can give wrong
+    # gradients, and a change of layout between calls is the suspected cause.
     upstream = torch.randn_like(inputs[0])
 
     def run(backend):
