@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from stealth_model.encoder.config import EncoderConfig
 from stealth_model.encoder.lexicon import Lookup
-from stealth_model.encoder.packing import batches
+from stealth_model.encoder.packing import batches, runs_within
 from stealth_model.encoder.pooling import pool
 from stealth_model.encoder.readers import ByteReader, KeyEncoder, LexiconReader, Tokens, WireReader
 from stealth_model.encoder.reference import Reference
@@ -87,11 +87,4 @@ class Backbone(nn.Module):
 
 def chunks(sizes: Sequence[int]) -> Iterator[slice]:
     """Runs of texts whose token rows fit comfortably in memory together."""
-    start = total = 0
-    for index, size in enumerate(sizes):
-        if total and total + size > _CHUNK_BYTES:
-            yield slice(start, index)
-            start, total = index, 0
-        total += size
-    if start < len(sizes):
-        yield slice(start, len(sizes))
+    return runs_within(sizes, _CHUNK_BYTES)

@@ -71,6 +71,18 @@ class Batch:
     """`[rows]` whether the row follows its window's last token. Secret when padded."""
 
 
+def runs_within(sizes: Sequence[int], limit: int) -> Iterator[slice]:
+    """Consecutive runs whose sizes add up to at most `limit`. A larger item is a run of its own."""
+    start = total = 0
+    for index, size in enumerate(sizes):
+        if total and total + size > limit:
+            yield slice(start, index)
+            start, total = index, 0
+        total += size
+    if start < len(sizes):
+        yield slice(start, len(sizes))
+
+
 def batches(
     slots: Sequence[int],
     counts: Tensor,

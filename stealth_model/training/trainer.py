@@ -156,7 +156,7 @@ class _Run:
         names = {
             "data": [_without_folder(name) for name in config.data],
             "start_from": config.start_from and _without_folder(config.start_from),
-            "reference": _without_path(encoder.space.reference_name),
+            "reference": _without_folder(encoder.space.reference_name),
         }
         report = Report(
             preset=config.preset,
@@ -255,10 +255,6 @@ class _Run:
 
 def _without_folder(name: str) -> str:
     return Path(name).name if Path(name).exists() else name
-
-
-def _without_path(name: str) -> str:
-    return Path(name).name if Path(name).is_absolute() else name
 
 
 def _ignore(message: str) -> None:

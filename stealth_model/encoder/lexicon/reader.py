@@ -1,6 +1,6 @@
 """Ciphertext and keystream in, word pieces out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -12,6 +12,7 @@ from stealth_kernels.scan import shifted
 from stealth_model.encoder.lexicon import utf8
 from stealth_model.encoder.lexicon.lookups import Lookup, Steps, steps_for
 from stealth_model.encoder.lexicon.tables import LENGTH_BITS, SPACE, Layout, load_tables
+from stealth_model.encoder.packing import runs_within
 
 Buffer = bytes | bytearray | memoryview
 
@@ -63,9 +64,10 @@ class Lexicon(nn.Module):
         sizes = [len(ciphertext) for ciphertext in ciphertexts]
         if sizes != [len(keystream) for keystream in keystreams] or len(sizes) != len(padded):
             raise ValueError("Each ciphertext needs a keystream of its length and a padding flag.")
+        limit = _PASS_BYTES if self.fold_keys.is_cpu else _GPU_PASS_BYTES
         parts = [
             self._read_group(ciphertexts[group], keystreams[group], padded[group], steps)
-            for group in _groups(sizes, _PASS_BYTES if self.fold_keys.is_cpu else _GPU_PASS_BYTES)
+            for group in runs_within([size + 1 for size in sizes], limit)
         ]
         nothing = self.fold_values[:0]
         return Pieces(
@@ -151,17 +153,6 @@ class PieceTable(nn.Module):
     def forward(self, ids: Tensor, lookup: Lookup) -> Tensor:
         """`ids` [n] -> [n, width]"""
         return steps_for(lookup).fetch(self.weight, ids)
-
-
-def _groups(sizes: list[int], limit: int) -> Iterator[slice]:
-    start = total = 0
-    for index, size in enumerate(sizes):
-        if total and total + size + 1 > limit:
-            yield slice(start, index)
-            start, total = index, 0
-        total += size + 1
-    if total:
-        yield slice(start, len(sizes))
 
 
 def widen(buffers: Sequence[Buffer], separator: bytes, device: torch.device) -> Tensor:
