@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from stealth_model.evaluation.figures import hardware, shipped_folder
-from stealth_model.files import write_text
+from stealth_model._io import write_text
 from stealth_model.retrieval.storage import versions
 
 

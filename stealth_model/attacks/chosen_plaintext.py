@@ -11,7 +11,7 @@ from stealth_model.attacks.identifying import LENGTH_ALONE, by_signature
 from stealth_model.attacks.sample import Sample
 from stealth_model.attacks.settings import Settings
 from stealth_model.crypto import SCHEMES, Key, encrypt
-from stealth_model.crypto._chosen import seal_with
+from stealth_model.crypto.chosen import seal_with
 
 Oracle = Callable[[str], bytes]
 """Encrypts for the victim and for the attacker alike."""

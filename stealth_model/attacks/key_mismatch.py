@@ -9,7 +9,7 @@ from stealth_model.attacks.identifying import LENGTH_ALONE, by_cosine, by_signat
 from stealth_model.attacks.sample import Sample
 from stealth_model.attacks.settings import Settings
 from stealth_model.crypto import SCHEMES, AnyKey, Envelope, Key, RawKey, encrypt, unlock
-from stealth_model.crypto._chosen import keyed_unchecked, variant_of
+from stealth_model.crypto.chosen import keyed_unchecked, variant_of
 from stealth_model.crypto.ciphers import xor
 from stealth_model.errors import StealthError
 

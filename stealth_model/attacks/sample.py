@@ -7,15 +7,15 @@ from itertools import accumulate
 
 import numpy as np
 
+from stealth_model._io import StrPath
 from stealth_model.attacks.words import ModelWords, content_words
 from stealth_model.crypto import DEFAULT_SCHEME, Keyed, Unlocked
-from stealth_model.crypto._chosen import seal_chosen
+from stealth_model.crypto.chosen import seal_chosen
 from stealth_model.crypto.ciphers import xor
 from stealth_model.encoder import Encoder, load_encoder
 from stealth_model.encoder.lexicon import Lexicon
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.evaluation import samples
-from stealth_model.files import StrPath
 from stealth_model.retrieval import Index
 from stealth_model.training.splits import part_of
 

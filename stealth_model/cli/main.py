@@ -2,11 +2,13 @@
 
 import importlib
 import sys
+from functools import cache
 
 import typer
 
 from stealth_model.cli.console import note
-from stealth_model.errors import StealthError, UsageError
+from stealth_model.cli.terms import flag_for
+from stealth_model.errors import StealthError, UsageError, wording
 
 # In the order that a new user meets them, which is how --help lists them.
 _COMMANDS = """keygen encrypt import_ index reconstruct embed demo prepare doctor
@@ -24,6 +26,7 @@ for _name in _COMMANDS.split():
     importlib.import_module(f"stealth_model.cli.commands.{_name}").register(app)
 
 
+@wording(cache(lambda name, value: flag_for(typer.main.get_command(app), name, value)))
 def main() -> None:
     try:
         app(prog_name="stealth")

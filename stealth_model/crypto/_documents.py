@@ -4,8 +4,6 @@ import base64
 import json
 from typing import Any
 
-from stealth_model.errors import StealthError
-
 VERSION = 1
 
 
@@ -20,14 +18,6 @@ def parse(content: str | bytes) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return document if isinstance(document, dict) else None
-
-
-def check_version(document: dict[str, Any], what: str) -> None:
-    version = document.get("version")
-    if type(version) is not int or version < 1:
-        raise StealthError(f"The {what} has no valid version. Restore it from its source.")
-    if version > VERSION:
-        raise StealthError(f"The {what} is of a newer version than {VERSION}. Upgrade STEALTH.")
 
 
 def encode(value: bytes) -> str:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from stealth_model._io import check_version
 from stealth_model.crypto import _documents
 from stealth_model.crypto._documents import decode, encode
 from stealth_model.crypto.ciphers import Variant
@@ -87,7 +88,7 @@ def parse_envelope(line: str | bytes) -> Envelope | BadEnvelope:
         )
     row_id = document["id"] if is_valid_id(document.get("id")) else None
     try:
-        _documents.check_version(document, "envelope")
+        check_version(document.get("version"), _documents.VERSION, "The envelope")
         if isinstance(cause := document.get("error"), str) and cause.isprintable():
             return BadEnvelope(row_id, cause[:500])
         envelope = _from_document(document)

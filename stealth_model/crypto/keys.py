@@ -11,10 +11,10 @@ from Crypto.Cipher import DES3
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
+from stealth_model._io import KEY_FILE_KINDS, StrPath, atomic_write, check_version
 from stealth_model.crypto import _documents
 from stealth_model.crypto.schemes import describe_sizes, get_scheme
 from stealth_model.errors import StealthError
-from stealth_model.files import KEY_FILE_KINDS, StrPath, atomic_write
 
 MASTER_KEY_BYTES = 32
 MAX_KEY_FILE_BYTES = 16 * 2**20
@@ -116,7 +116,7 @@ def parse_key(content: bytes | str) -> AnyKey:
     kind = document.get("format") if document else None
     if document is None or kind not in KEY_FILE_KINDS:
         raise StealthError(_NOT_A_KEY)
-    _documents.check_version(document, "key file")
+    check_version(document.get("version"), _documents.VERSION, "The key file")
     try:
         if kind == "stealth-key":
             return Key(_documents.decode(document["secret"]))

@@ -4,10 +4,10 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
+from stealth_model._io import StrPath, atomic_write
 from stealth_model.crypto.envelope import BadEnvelope, Envelope, parse_envelope
 from stealth_model.data.decoding import salvaged_lines
 from stealth_model.data.sources import Source, open_source
-from stealth_model.files import StrPath, atomic_write
 
 
 def read_envelopes(source: Source) -> Iterator[Envelope | BadEnvelope]:

@@ -12,6 +12,11 @@ class Record:
     fields: dict[str, str] = field(default_factory=dict, repr=False)
 
 
+def text_identity(text: str) -> str:
+    """Texts that differ only in case or spacing count as the same."""
+    return " ".join(text.casefold().split())
+
+
 def spreadsheet_safe(cell: str) -> str:
     """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
     risky = cell.startswith(("\t", "\r", "\n")) or cell.lstrip().startswith(tuple("=+-@"))

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from stealth_model._io import StrPath
 from stealth_model.errors import StealthError
-from stealth_model.files import StrPath
 
 Source = StrPath | BinaryIO
 

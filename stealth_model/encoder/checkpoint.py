@@ -7,13 +7,13 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 from safetensors.torch import save
 
+from stealth_model._io import StrPath, read_versioned, write_bytes, write_text
 from stealth_model.encoder.config import PRESETS, EncoderConfig, preset_config
-from stealth_model.encoder.hub import model_folder, read_tensors, read_versioned
+from stealth_model.encoder.hub import model_folder, read_tensors
 from stealth_model.encoder.model import Encoder
 from stealth_model.encoder.runtime import resolve_runtime
 from stealth_model.encoder.space import Space
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.files import StrPath, write_bytes, write_text
 from stealth_model.locations import assets_dir
 
 _FORMAT, _VERSION = "stealth-model", 1

@@ -1,13 +1,12 @@
 """Find a model's files, in a folder or on the Hugging Face hub."""
 
-import json
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from stealth_model._io import unreadable
 from stealth_model.errors import StealthError
 
 # No pickled weights, and none of the ONNX or OpenVINO copies that many repositories carry.
@@ -41,31 +40,8 @@ def model_folder(name: str) -> Path:
         ) from None
 
 
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError):
-        raise _unreadable(path) from None
-
-
 def read_tensors(path: Path) -> dict[str, torch.Tensor]:
     try:
         return load_file(path)
     except (OSError, SafetensorError):
-        raise _unreadable(path) from None
-
-
-def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
-    """Read one of this project's JSON files, refusing other kinds and later versions."""
-    content = read_json(path)
-    if not isinstance(content, dict) or content.get("format") != kind:
-        raise StealthError(f"{path} is not a {kind} file. Check that this is the right folder.")
-    if content.get("version") != version:
-        raise StealthError(
-            f"{path} has a format version that this release does not know. Upgrade STEALTH."
-        )
-    return content
-
-
-def _unreadable(path: Path) -> StealthError:
-    return StealthError(f"{path} is missing or damaged. Check the folder, or fetch it again.")
+        raise unreadable(path) from None

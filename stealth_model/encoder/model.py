@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from stealth_model._io import digest
 from stealth_model.crypto import DAMAGED, Keyed, Unlocked
 from stealth_model.crypto.ciphers import xor
 from stealth_model.encoder.backbone import Backbone, chunks
@@ -71,6 +72,11 @@ class Encoder(nn.Module):
     def count_parameters(self) -> int:
         """Not counting frozen tables, which come from the reference."""
         return sum(parameter.numel() for parameter in self.parameters())
+
+    def weights_digest(self) -> str:
+        """A hash of the trained weights, in their present precision."""
+        tensors = (tensor.cpu().reshape(-1) for tensor in self.state_dict().values())
+        return digest([tensor.view(torch.uint8).numpy() for tensor in tensors])
 
     def read(self, messages: Sequence[Unlocked], lookup: Lookup) -> Tokens:
         """The network's input. Unlike `embed`, this refuses no message."""

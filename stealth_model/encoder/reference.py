@@ -9,9 +9,9 @@ from typing import Any, Literal, cast
 import torch
 from torch import Tensor, nn
 
-from stealth_model.encoder.hub import model_folder, read_json, read_tensors
+from stealth_model._io import read_json, write_text
+from stealth_model.encoder.hub import model_folder, read_tensors
 from stealth_model.errors import StealthError
-from stealth_model.files import write_text
 from stealth_model.locations import cache_dir
 
 Pooling = Literal["mean", "cls", "max"]

@@ -13,14 +13,14 @@ import torch.nn.functional as F
 from safetensors.torch import save
 from torch import Tensor
 
+from stealth_model._io import StrPath, read_versioned, write_bytes, write_text
 from stealth_model.encoder.backbone import Backbone, Pooled, chunks
 from stealth_model.encoder.config import preset_config
-from stealth_model.encoder.hub import read_tensors, read_versioned
+from stealth_model.encoder.hub import read_tensors
 from stealth_model.encoder.readers import LexiconReader, Tokens
 from stealth_model.encoder.reference import Reference
 from stealth_model.encoder.runtime import Runtime, resolve_runtime
 from stealth_model.errors import StealthError
-from stealth_model.files import StrPath, write_bytes, write_text
 from stealth_model.locations import assets_dir
 from stealth_model.progress import Progress
 

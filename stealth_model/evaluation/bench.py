@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 import torch
 
+from stealth_model._io import StrPath
 from stealth_model.crypto import DEFAULT_SCHEME, MAX_VARIANTS, Keyed, Unlocked, ciphers, get_scheme
-from stealth_model.crypto._chosen import seal_chosen, variant_of
+from stealth_model.crypto.chosen import seal_chosen, variant_of
 from stealth_model.encoder import PRESETS, Encoder, Space, load_encoder, resolve_runtime
 from stealth_model.encoder.backbone import chunks
 from stealth_model.encoder.baseline import PlaintextEmbedder
@@ -22,7 +23,6 @@ from stealth_model.errors import StealthError, UsageError
 from stealth_model.evaluation.samples import Sample
 from stealth_model.evaluation.text_metrics import TextScorer
 from stealth_model.evaluation.workspace import Arrays, Workspace, digest
-from stealth_model.files import StrPath
 
 BASELINE, CHANCE = "decrypt-then-embed", "chance"
 MIN_TEXTS = 4

@@ -16,9 +16,8 @@ import pandas as pd
 import torch
 
 from stealth_model import __version__
-from stealth_model.encoder.hub import read_versioned
+from stealth_model._io import StrPath, read_versioned, write_text
 from stealth_model.errors import StealthError
-from stealth_model.files import StrPath, write_text
 from stealth_model.locations import assets_dir
 
 _FORMAT, _VERSION = "stealth-figures", 1

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from stealth_model._io import StrPath
 from stealth_model.data import DATA_SETS
 from stealth_model.encoder import resolve_runtime
 from stealth_model.errors import StealthError, UsageError
@@ -15,7 +16,6 @@ from stealth_model.evaluation.samples import Sample, source_name
 from stealth_model.evaluation.studies import run_study
 from stealth_model.evaluation.trials import BUDGETS
 from stealth_model.evaluation.workspace import Workspace
-from stealth_model.files import StrPath
 from stealth_model.progress import Progress
 from stealth_model.training import TrainConfig, train
 

@@ -1,7 +1,7 @@
 """One envelope through decrypt-then-embed, graded as a model's answer is."""
 
 from stealth_model.crypto import AnyKey, BadEnvelope, Envelope
-from stealth_model.crypto._plaintext import decrypt
+from stealth_model.crypto.plaintext import decrypt
 from stealth_model.encoder import EncoderConfig
 from stealth_model.encoder.baseline import PlaintextEmbedder
 from stealth_model.encoder.model import NOTHING_TO_READ

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from stealth_model.crypto import Envelope, Key
-from stealth_model.crypto._plaintext import decrypt
+from stealth_model.crypto.plaintext import decrypt
 from stealth_model.encoder import Runtime
 from stealth_model.encoder.baseline import PlaintextEmbedder
 from stealth_model.pipeline import Reconstructor

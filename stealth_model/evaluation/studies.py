@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from stealth_model._io import StrPath
 from stealth_model.crypto import SCHEMES, get_scheme
 from stealth_model.data import load_records
 from stealth_model.encoder import PRESETS
@@ -25,7 +26,6 @@ from stealth_model.evaluation.samples import DEFAULT_LIMIT, Pairs, Sample, sourc
 from stealth_model.evaluation.speed import measure_speed
 from stealth_model.evaluation.text_metrics import METRICS, TextScorer
 from stealth_model.evaluation.trials import budget_settings
-from stealth_model.files import StrPath
 from stealth_model.progress import Progress
 from stealth_model.retrieval import open_index
 

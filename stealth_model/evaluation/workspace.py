@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from stealth_model import __version__
-from stealth_model.files import StrPath, atomic_write
+from stealth_model._io import StrPath, atomic_write
 from stealth_model.progress import Progress
 
 Item = TypeVar("Item")

@@ -8,18 +8,15 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-import torch
 
+from stealth_model._io import StrPath, atomic_write, refuse_key_file, resumable, write_versioned
 from stealth_model.crypto import AnyKey, BadEnvelope, Envelope
-from stealth_model.encoder import Encoder
 from stealth_model.errors import StealthError
-from stealth_model.files import StrPath, atomic_write, refuse_key_file, write_text
 from stealth_model.pipeline.embedding import Embedded, Envelopes, batches
 from stealth_model.pipeline.formats import format_for
 from stealth_model.pipeline.reconstructor import DEFAULT_TOP_K, Reconstructor, check_settings
 from stealth_model.pipeline.results import Tally
 from stealth_model.progress import Progress
-from stealth_model.retrieval.checkpoints import resumable
 from stealth_model.retrieval.storage import versions
 
 MANIFEST_FORMAT = "stealth-results"
@@ -49,7 +46,7 @@ def write_results(
     layout = format_for(out)(reconstructor.index.columns, codes_only)
     settings = {"top_k": top_k, "codes_only": codes_only} | _describe(reconstructor, threshold)
     # The key is part of the job, or a run with the right key would reuse a wrong key's errors.
-    job = json.dumps([settings, versions(), type(layout).__name__, key.to_json()]).encode()
+    job = [settings, versions(), type(layout).__name__, key.to_json()]
 
     def answer(batch: list[Envelope | BadEnvelope]) -> bytes:
         results = list(reconstructor.reconstruct(batch, key, top_k=top_k, threshold=threshold))
@@ -58,13 +55,15 @@ def write_results(
 
     tally = Tally()
     read, written = hashlib.sha256(), hashlib.sha256(layout.header())
-    with resumable(out.with_name(f"{out.name}.unfinished"), job) as checkpoints:
-        draft = checkpoints.folder / "results"  # so that a kill leaves nothing elsewhere
+    folder = out.with_name(f"{out.name}.unfinished")
+    with resumable(folder, job) as finished:
+        draft = folder / "results"  # so that a kill leaves nothing elsewhere
         with atomic_write(draft, private=True) as file:
             file.write(layout.header())
             for batch in batches(envelopes, min(top_k, len(reconstructor.index))):
                 lines = [f"{envelope.to_json()}\n".encode() for envelope in batch]
-                chunk = checkpoints.compute(lines, partial(answer, batch))
+                hits, chunk = finished.hits, finished.get(lines, partial(answer, batch))
+                tally.resumed += len(batch) * (finished.hits - hits)
                 outcomes, _, rows = chunk.partition(b"\n")
                 file.write(rows)
                 read.update(b"".join(lines))
@@ -74,10 +73,7 @@ def write_results(
                 if progress:
                     progress(tally.total, None)
         draft.replace(out)
-        tally.resumed = checkpoints.reused
         manifest = {
-            "format": MANIFEST_FORMAT,
-            "version": MANIFEST_VERSION,
             "envelopes": tally.total,
             "resumed": tally.resumed,
             "counts": tally.counts,
@@ -85,7 +81,7 @@ def write_results(
             "settings": settings,
             "versions": versions(),
         }
-        write_text(f"{out}.manifest.json", json.dumps(manifest, indent=2) + "\n")
+        write_versioned(f"{out}.manifest.json", MANIFEST_FORMAT, MANIFEST_VERSION, manifest)
     return tally
 
 
@@ -113,7 +109,7 @@ def _describe(reconstructor: Reconstructor, threshold: float | None) -> dict[str
     encoder, index = reconstructor.encoder, reconstructor.index
     return {
         "model": encoder.config.preset,
-        "weights": _weights_hash(encoder),
+        "weights": encoder.weights_digest(),
         "space": index.space.fingerprint,
         "index": index.fingerprint,
         "corpus": index.settings.source,
@@ -127,10 +123,3 @@ def _describe(reconstructor: Reconstructor, threshold: float | None) -> dict[str
         "related_threshold": encoder.config.related_threshold,
         "max_bytes": reconstructor.max_bytes,
     }
-
-
-def _weights_hash(encoder: Encoder) -> str:
-    digest = hashlib.sha256()
-    for tensor in encoder.state_dict().values():
-        digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from itertools import chain
 
+from stealth_model._io import StrPath
 from stealth_model.crypto import MAX_TEXT_BYTES, AnyKey, BadEnvelope, Envelope
 from stealth_model.encoder import Encoder, Lookup, load_encoder
 from stealth_model.encoder.lexicon import Pieces
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.files import StrPath
 from stealth_model.pipeline.embedding import Embedded, Envelopes, Stopwatch, batches, embed_batch
 from stealth_model.pipeline.results import Candidate, Result
 from stealth_model.retrieval import Hit, Index, grade, open_index

@@ -3,12 +3,12 @@
 from contextlib import suppress
 from pathlib import Path
 
+from stealth_model._io import exclusive
 from stealth_model.data import BUILTIN_CORPORA, icd10_release
 from stealth_model.encoder import Space
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.locations import cache_dir
 from stealth_model.progress import Progress
-from stealth_model.retrieval.checkpoints import exclusive
 from stealth_model.retrieval.index import Index
 
 

@@ -2,19 +2,22 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 
+from stealth_model._io import ContentCache, StrPath
 from stealth_model.data import Record, load_records
 from stealth_model.encoder import DEFAULT_REFERENCE, Space
 from stealth_model.errors import UsageError
-from stealth_model.files import StrPath
 from stealth_model.progress import Progress
-from stealth_model.retrieval.checkpoints import Checkpoints, chunks
 from stealth_model.retrieval.storage import Batch
 
 Corpus = StrPath | Iterable[Record] | Iterable[str]
 """A file or the name of a data set, or else the records or texts themselves."""
+
+T = TypeVar("T")
 
 CHUNK_ROWS = 512
 _AHEAD_ROWS, _AHEAD_CHARACTERS = 100_000, 1 << 25
@@ -31,6 +34,12 @@ def as_records(
         if not isinstance(row, Record | str):
             raise UsageError(f"A corpus holds texts or records, not {type(row).__name__}.")
         yield row if isinstance(row, Record) else Record(str(number), row)
+
+
+def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while chunk := list(islice(iterator, size)):
+        yield chunk
 
 
 def read_ahead(records: Iterator[Record]) -> tuple[list[Record], bool]:
@@ -57,15 +66,14 @@ def embed_records(
     *,
     device: str,
     dtype: str,
-    checkpoints: Checkpoints | None = None,
+    finished: ContentCache | None = None,
     progress: Progress | None = None,
 ) -> Iterator[Batch]:
     def embed(texts: list[str]) -> np.ndarray:
         def work() -> bytes:
             return space.embed(texts, device=device, dtype=dtype).astype("<f4").tobytes()
 
-        inputs = (text.encode(errors="surrogatepass") for text in texts)
-        content = checkpoints.compute(inputs, work) if checkpoints else work()
+        content = finished.get(texts, work) if finished else work()
         return np.frombuffer(content, "<f4").reshape(len(texts), space.dim)
 
     done, total = 0, len(records) if isinstance(records, list) else None

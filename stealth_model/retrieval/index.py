@@ -10,16 +10,16 @@ from pathlib import Path
 
 import numpy as np
 
+from stealth_model._io import StrPath, resumable
 from stealth_model.data import BUILTIN_CORPORA, Record, icd10_release
 from stealth_model.encoder import Space, resolve_runtime
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.files import StrPath
 from stealth_model.progress import Progress
 from stealth_model.retrieval import storage, structures
-from stealth_model.retrieval.checkpoints import chunks, resumable
 from stealth_model.retrieval.embedding import (
     Corpus,
     as_records,
+    chunks,
     embed_records,
     read_ahead,
     space_for,
@@ -333,10 +333,10 @@ def _write(
         # Removal renumbers the rows, and HNSW cannot drop one, so the structure is built again.
         if searcher.structure is not None and not held._removed:
             start = searcher.kind, structures.clone(searcher.structure)
-    job = f"{space.fingerprint} {resolve_runtime(device, dtype).dtype}".encode()
-    with resumable(folder / _UNFINISHED, job) as checkpoints:
+    job = f"{space.fingerprint} {resolve_runtime(device, dtype).dtype}"
+    with resumable(folder / _UNFINISHED, job) as finished:
         new = embed_records(
-            records, space, device=device, dtype=dtype, checkpoints=checkpoints, progress=progress
+            records, space, device=device, dtype=dtype, finished=finished, progress=progress
         )
         batches = chain(copied, new)
         storage.write_index(folder, batches, space, settings, start=start, progress=progress)

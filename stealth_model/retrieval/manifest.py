@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from stealth_model._io import write_text
 from stealth_model.errors import StealthError
-from stealth_model.files import write_text
 from stealth_model.retrieval.structures import Kind
 
 FORMAT = "stealth-index"

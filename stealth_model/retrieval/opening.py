@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from stealth_model._io import StrPath
 from stealth_model.data import BUILTIN_CORPORA
 from stealth_model.encoder import DEFAULT_REFERENCE, PRESETS, Space
 from stealth_model.encoder.hub import model_folder
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.files import StrPath
 from stealth_model.locations import assets_dir
 from stealth_model.progress import Progress
 from stealth_model.retrieval.builtin import builtin_index

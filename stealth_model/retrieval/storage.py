@@ -26,13 +26,13 @@ from typing import Protocol
 import numpy as np
 
 from stealth_model import __version__
+from stealth_model._io import exclusive
 from stealth_model.data import Record
 from stealth_model.encoder import Space
 from stealth_model.errors import StealthError
 from stealth_model.progress import Progress
 from stealth_model.retrieval import structures
 from stealth_model.retrieval.backend import faiss_obstacle
-from stealth_model.retrieval.checkpoints import exclusive
 from stealth_model.retrieval.manifest import (
     DATA_FOLDER,
     MANIFEST,

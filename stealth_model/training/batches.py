@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from stealth_model.crypto import SCHEMES, Unlocked
-from stealth_model.crypto._chosen import seal_chosen
+from stealth_model.crypto.chosen import seal_chosen
 from stealth_model.encoder import EncoderConfig
 from stealth_model.training.config import TrainConfig
 from stealth_model.training.distributed import Ranks

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
+from stealth_model._io import StrPath
 from stealth_model.crypto import DEFAULT_SCHEME, MAX_TEXT_BYTES, MAX_VARIANTS, SCHEMES, get_scheme
 from stealth_model.encoder import EncoderConfig, preset_config
 from stealth_model.encoder.reference import Reference
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.files import StrPath
 
 Weight = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]

@@ -14,8 +14,8 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch import Tensor
 
+from stealth_model._io import write_bytes
 from stealth_model.errors import StealthError
-from stealth_model.files import write_bytes
 
 STATE, CURVES = "state.safetensors", "curves.jsonl"
 _VERSION = 1

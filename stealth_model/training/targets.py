@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
+from stealth_model._io import atomic_write
 from stealth_model.encoder import Runtime, Space
 from stealth_model.encoder.backbone import chunks
-from stealth_model.files import atomic_write
 from stealth_model.progress import Progress
 
 _VERSION = 1

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
+from stealth_model._io import StrPath, write_text
 from stealth_model.data import load_records
 from stealth_model.encoder import Encoder, Runtime, Space, resolve_runtime, save_encoder
 from stealth_model.encoder.transformer import Transformer
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.files import StrPath, write_text
 from stealth_model.progress import Progress
 from stealth_model.training import validation
 from stealth_model.training.batches import Batch, Batches

@@ -10,8 +10,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from stealth_model._io import StrPath
 from stealth_model.errors import StealthError
-from stealth_model.files import StrPath
 
 VERSION = 1
 RECORDS_FILE = "records.db"

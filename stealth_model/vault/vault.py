@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from stealth_model._io import StrPath
 from stealth_model.crypto import AnyKey, Key
 from stealth_model.crypto.envelope import is_valid_id
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.files import StrPath
 from stealth_model.vault import storage
 from stealth_model.vault.entries import Entry, Neighbour, subject_name, unit_rows
 from stealth_model.vault.nearest import nearest

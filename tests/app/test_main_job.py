@@ -7,7 +7,7 @@ import pytest
 from pages.common.state import SAMPLES
 from pages.common.tour import STEPS
 from stealth_model.crypto import SCHEMES, Envelope, Key, encrypt, parse_key
-from stealth_model.crypto._plaintext import decrypt
+from stealth_model.crypto.plaintext import decrypt
 
 OFF_TOPIC = SAMPLES["Off topic"]
 

@@ -4,7 +4,7 @@ import pytest
 
 from stealth_model.attacks import audit_envelopes, envelopes
 from stealth_model.crypto import SCHEMES, BadEnvelope, Envelope, Key, encrypt
-from stealth_model.crypto._chosen import seal_with
+from stealth_model.crypto.chosen import seal_with
 from stealth_model.errors import StealthError
 
 KEY = Key.generate()

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from stealth_model.cli.main import app
 from stealth_model.crypto import BadEnvelope, load_key, read_envelopes
-from stealth_model.crypto._plaintext import decrypt
+from stealth_model.crypto.plaintext import decrypt
 from stealth_model.errors import StealthError, UsageError
 
 
@@ -98,5 +98,5 @@ def test_encrypting_loads_no_heavy_library():
     )
     loaded = {line.rpartition("|")[2].strip() for line in result.stderr.decode().splitlines()}
     assert "stealth_model.crypto.ciphers" in loaded
-    assert not loaded & {"torch", "numpy", "pandas", "pyarrow", "stealth_model.crypto._chosen"}
+    assert not loaded & {"torch", "numpy", "pandas", "pyarrow", "stealth_model.crypto.chosen"}
     assert opened() == [("1", "fever")]

@@ -22,7 +22,7 @@ from stealth_model.crypto import (
     unlock,
     write_envelopes,
 )
-from stealth_model.crypto._plaintext import decrypt
+from stealth_model.crypto.plaintext import decrypt
 from stealth_model.data import decoding
 from stealth_model.errors import StealthError
 

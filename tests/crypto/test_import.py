@@ -20,7 +20,7 @@ from stealth_model.crypto import (
     read_raw_key,
     unlock,
 )
-from stealth_model.crypto._plaintext import decrypt
+from stealth_model.crypto.plaintext import decrypt
 from stealth_model.errors import StealthError, UsageError
 
 TEXT = "Ménière's disease of the left ear, with vertigo and tinnitus and loss of hearing"

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the child
 CHILD = """
 import sys
 from stealth_model.crypto import load_key, read_envelopes, unlock
-from stealth_model.crypto._plaintext import decrypt
+from stealth_model.crypto.plaintext import decrypt
 key, envelopes = load_key(sys.argv[1]), list(read_envelopes(sys.argv[2]))
 for envelope in envelopes:
     sys.stdin.readline()

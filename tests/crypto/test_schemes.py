@@ -17,8 +17,8 @@ from stealth_model.crypto import (
     encrypt,
     unlock,
 )
-from stealth_model.crypto._chosen import chosen_key, keyed_unchecked, seal_chosen, variant_of
-from stealth_model.crypto._plaintext import decrypt
+from stealth_model.crypto.chosen import chosen_key, keyed_unchecked, seal_chosen, variant_of
+from stealth_model.crypto.plaintext import decrypt
 from stealth_model.errors import StealthError, UsageError
 
 TEXT = "Ménière's disease of the left ear, 耳"

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from stealth_model.crypto import DAMAGED, SCHEMES, Unlocked
-from stealth_model.crypto._chosen import seal_chosen
+from stealth_model.crypto.chosen import seal_chosen
 from stealth_model.encoder import Encoder, load_encoder, preset_config, resolve_runtime
 from stealth_model.encoder.model import NOTHING_TO_READ
 from stealth_model.encoder.packing import batches

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from stealth_model.crypto import SCHEMES, BadEnvelope, load_key, parse_key, read_envelopes
-from stealth_model.crypto._plaintext import decrypt
+from stealth_model.crypto.plaintext import decrypt
 from stealth_model.errors import StealthError
 
 FOLDER = Path(__file__).parent / "crypto"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stealth_model.crypto._chosen import seal_chosen
+from stealth_model.crypto.chosen import seal_chosen
 from stealth_model.encoder import Space, load_encoder
 from stealth_model.training import TrainConfig, train
 

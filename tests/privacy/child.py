@@ -19,7 +19,7 @@ def pause():
 
 def decrypt_then_embed(envelopes, key_file, index_folder):
     from stealth_model.crypto import load_key, read_envelopes
-    from stealth_model.crypto._plaintext import decrypt
+    from stealth_model.crypto.plaintext import decrypt
     from stealth_model.retrieval import Index
 
     index, key = Index.load(index_folder), load_key(key_file)

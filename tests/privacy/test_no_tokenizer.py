@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from stealth_model.crypto import encrypt
-from stealth_model.crypto._plaintext import decrypt
+from stealth_model.crypto.plaintext import decrypt
 from stealth_model.pipeline import Reconstructor
 from stealth_model.retrieval import Index
 

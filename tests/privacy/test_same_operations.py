@@ -5,7 +5,7 @@ import torch
 
 from stealth_kernels import scan_native
 from stealth_model.crypto import encrypt, unlock
-from stealth_model.crypto._plaintext import decrypt
+from stealth_model.crypto.plaintext import decrypt
 from stealth_model.encoder import Encoder, preset_config
 from tests.privacy.tracing import traced
 

@@ -7,12 +7,12 @@ from operator import length_hint
 import numpy as np
 import pytest
 
+from stealth_model._io import exclusive
 from stealth_model.data import Record
 from stealth_model.encoder import Space
 from stealth_model.errors import StealthError
 from stealth_model.retrieval import Index, builtin_index, embedding, manifest, open_index, storage
 from stealth_model.retrieval.backend import faiss_obstacle
-from stealth_model.retrieval.checkpoints import exclusive
 
 RECORDS = [
     Record("007", "acute kidney failure", {"code": "E10", "note": 'two\n"lines"'}),

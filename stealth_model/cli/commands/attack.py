@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
+from stealth_model._io import atomic_write
 from stealth_model.attacks import ATTACKS, Settings
 from stealth_model.attacks.catalogue import get_attack
 from stealth_model.cli import messages, options
 from stealth_model.cli.console import note, progress_bar
 from stealth_model.crypto import DEFAULT_SCHEME
 from stealth_model.errors import UsageError
-from stealth_model.files import atomic_write
 
 
 def register(app: typer.Typer) -> None:

@@ -21,9 +21,9 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from stealth_kernels.scan import KEY_BITS
+from stealth_model._io import write_bytes
 from stealth_model.encoder.lexicon.utf8 import POINT_BITS
 from stealth_model.errors import StealthError
-from stealth_model.files import write_bytes
 from stealth_model.locations import cache_dir
 
 NOTHING, SPACE, STRANGER = 0, 1, 2  # a stranger is a letter that no entry has
