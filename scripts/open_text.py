@@ -5,11 +5,14 @@ import html
 import re
 import sysconfig
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import nltk
 
 WORDNET = Path("/usr/share/wordnet")
+_STATES = "26"  # WordNet's topic noun.state
+_ILLNESS_ROOTS = ("pathological_state", "symptom", "disorder", "disability", "abnormality")
 
 
 def wordnet_definitions() -> Iterator[str]:
@@ -22,6 +25,17 @@ def wordnet_examples() -> Iterator[str]:
     for _, gloss in _wordnet_glosses():
         for example in re.findall(r'"([^"]{12,})"', gloss):
             yield example if example[-1] in ".?!" else f"{example}."
+
+
+def wordnet_illnesses() -> Iterator[list[str]]:
+    """The names of each sense that is a kind of ill health or of symptom."""
+    senses = {head[0]: head for head, _ in _wordnet_senses("data.noun")}
+    pending = [offset for offset, head in senses.items() if head[4] in _ILLNESS_ROOTS]
+    pending = [offset for offset in pending if senses[offset][1] == _STATES]
+    while pending:
+        if head := senses.pop(pending.pop(), None):
+            yield [name.replace("_", " ") for name in head[4 : 4 + 2 * int(head[3], 16) : 2]]
+            pending += [offset for mark, offset in pairwise(head) if mark == "~"]
 
 
 def python_functions() -> Iterator[str]:
@@ -78,13 +92,19 @@ def novels() -> Iterator[str]:
 
 
 def _wordnet_glosses() -> Iterator[tuple[str, str]]:
+    for head, gloss in _wordnet_senses("data.*"):
+        yield re.sub(r"\(.*", "", head[4]).replace("_", " "), gloss
+
+
+def _wordnet_senses(pattern: str) -> Iterator[tuple[list[str], str]]:
+    """Each sense's fields (offset, topic, part of speech, names, pointers) and its gloss."""
     if not WORDNET.is_dir():
         raise SystemExit(f"{WORDNET} is missing. Install Debian's wordnet-base.")
-    for path in sorted(WORDNET.glob("data.*")):
+    for path in sorted(WORDNET.glob(pattern)):
         for line in path.read_text().splitlines():
             head, found, gloss = line.partition(" | ")
             if found:
-                yield re.sub(r"\(.*", "", head.split()[4]).replace("_", " "), gloss
+                yield head.split(), gloss
 
 
 def _nltk_folder(corpus: str) -> Path:

@@ -14,6 +14,7 @@ from stealth_kernels.backends import triton_is_interpreted, triton_obstacle
 from stealth_model import __version__
 from stealth_model.data import icd10_release
 from stealth_model.encoder import DEFAULT_REFERENCE, Space, resolve_runtime
+from stealth_model.encoder.config import CLINICAL
 from stealth_model.errors import StealthError
 from stealth_model.retrieval.backend import faiss_gpu_count, faiss_obstacle, load_faiss
 from stealth_model.retrieval.builtin import builtin_folder
@@ -110,7 +111,7 @@ def _reference() -> Diagnosis:
 
 def _builtin_index() -> Diagnosis:
     try:
-        space = Space.default()
+        space = Space.of_model(CLINICAL) or Space.default()
         folder = builtin_folder("icd10", space)
     except StealthError as error:
         return "problem", "the installation is incomplete", str(error)

@@ -12,7 +12,7 @@ from stealth_model.errors import StealthError, UsageError, wording
 
 # In the order that a new user meets them, which is how --help lists them.
 _COMMANDS = """keygen encrypt import_ index reconstruct embed demo prepare doctor
-train evaluate replicate attack audit vault"""
+train calibrate evaluate replicate attack audit vault"""
 
 app = typer.Typer(
     help="Map encrypted text to the nearest entry of a public corpus.",

@@ -5,12 +5,20 @@ from typing import Annotated, Literal
 
 import typer
 
+_MODELS = "full, clinical, fast, byte, paper, a model folder or a hub id."
+
 EnvelopesArgument = Annotated[
     Path, typer.Argument(metavar="ENVELOPES", help="A file of envelopes, or - for standard input.")
 ]
 KeyOption = Annotated[Path, typer.Option("--key", help="The key file, raw key or keyring.")]
-ModelOption = Annotated[
-    str, typer.Option("--model", help="full, fast, byte, paper, a model folder or a hub id.")
+ModelOption = Annotated[str, typer.Option("--model", help=_MODELS)]
+SearchModelOption = Annotated[
+    str | None,
+    typer.Option("--model", help=_MODELS, show_default="clinical for a built-in corpus, else full"),
+]
+TermsOption = Annotated[
+    Path | None,
+    typer.Option("--terms", help="Your own terms for a built-in corpus: a file of text and code."),
 ]
 ReferenceOption = Annotated[
     str | None,

@@ -1,5 +1,6 @@
 """The embedding half of decrypt-then-embed: sentence-transformers on plaintext strings."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,8 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from stealth_model.encoder.reference import own_name
 from stealth_model.encoder.runtime import resolve_runtime
 from stealth_model.encoder.space import Space
+from stealth_model.encoder.tuning import Tuning
 
 
 class PlaintextEmbedder:
@@ -22,6 +25,8 @@ class PlaintextEmbedder:
         runtime = resolve_runtime(device, dtype)
         self.space = space
         self.model = SentenceTransformer(str(space.reference.folder), device=str(runtime.device))
+        if space.tuning:
+            _tune(self.model[0].auto_model, space.tuning)
         self.model.to(runtime.dtype).eval()
         self.model.tokenizer.split_special_tokens = True  # a literal "[SEP]" is just text
 
@@ -56,3 +61,13 @@ class PlaintextEmbedder:
         ids = torch.tensor([[opening, *pieces, closing]], device=self.model.device)
         output = self.model({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
         return F.normalize(output["sentence_embedding"][0].float(), dim=0).cpu()
+
+
+@torch.no_grad()
+def _tune(model: torch.nn.Module, tuning: Tuning) -> None:
+    for name, weight in model.named_parameters():
+        name = own_name(name)
+        change = tuning.tensor(re.sub(r"\.[qkv]\.", ".qkv.", name))
+        if change is not None:
+            part = re.search(r"\.([qkv])\.", name)
+            weight.add_((change.chunk(3)["qkv".index(part[1])] if part else change).to(weight))

@@ -11,6 +11,8 @@ Size = Literal["small", "base"]
 ReaderKind = Literal["lexicon", "bytes", "wire"]
 
 PRESETS: tuple[Preset, ...] = ("full", "fast", "byte", "paper")
+CLINICAL = "clinical"
+"""The shipped model that was tuned on labels. It is `full` in a space of its own."""
 FAST_LAYERS = 3
 
 

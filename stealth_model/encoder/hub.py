@@ -6,11 +6,14 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from stealth_model._io import unreadable
+from stealth_model._io import StrPath, unreadable
 from stealth_model.errors import StealthError
+from stealth_model.locations import assets_dir
 
+_SHIPPED = ("clinical", "fast", "byte", "paper")
 # No pickled weights, and none of the ONNX or OpenVINO copies that many repositories carry.
 _WANTED = ["*.json", "vocab.txt", "model.safetensors", "*/model.safetensors", "projection.*"]
+_WANTED += ["tuning.*"]
 
 
 def model_folder(name: str) -> Path:
@@ -38,6 +41,11 @@ def model_folder(name: str) -> Path:
             f"{name} is not a folder, and it could not be downloaded ({type(error).__name__}). "
             "Check the name and the network and run `stealth prepare`, or give a local folder."
         ) from None
+
+
+def trained_folder(model: StrPath) -> Path:
+    """The folder of a shipped model's name, a path or a hub id."""
+    return assets_dir() / "models" / model if model in _SHIPPED else model_folder(str(model))
 
 
 def read_tensors(path: Path) -> dict[str, torch.Tensor]:

@@ -62,6 +62,14 @@ class Encoder(nn.Module):
         if lexicon:
             state = {"weight": space.projection.T, "bias": torch.zeros(space.dim)}
             self.projection.load_state_dict(state)
+        tuning = space.tuning if config.preset == "full" else None  # others learn the pulled space
+        self.pull = tuning.label_pull() if tuning else nn.Identity()
+
+    @property
+    def name(self) -> str:
+        """The preset, or the name of the tuned model that this is."""
+        tuning = self.space.tuning
+        return tuning.name if tuning and self.config.preset == "full" else self.config.preset
 
     def use(self, runtime: Runtime) -> Self:
         """Move to `runtime` for inference. Only the transformer runs in its precision."""
@@ -121,12 +129,12 @@ class Encoder(nn.Module):
                 elif not tokens.pieces.slots[start]:
                     errors[index] = NOTHING_TO_READ
         if np.isnan(np.delete(vectors, [*errors], 0)).any():
-            raise StealthError("The model's output is not finite. Use --dtype float32.")
+            raise StealthError("The model's output is not finite. Use `dtype=float32`.")
         vectors[[*errors]] = np.nan
         return Embeddings(vectors, errors, _join(pieces) if self.aggregation is None else None)
 
     def _project(self, vectors: Tensor) -> Tensor:
-        return F.normalize(self.projection(vectors), dim=1)
+        return self.pull(F.normalize(self.projection(vectors), dim=1))
 
 
 def _same_text(one: Keyed, other: Keyed) -> bool:

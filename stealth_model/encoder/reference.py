@@ -1,10 +1,12 @@
 """A BERT-family sentence encoder's files, translated to this package's terms."""
 
+import copy
 import hashlib
 import re
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, Literal, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -37,6 +39,13 @@ _RENAMES = [
     (r"output\.dense|ffn\.lin2", "down"),
     (r"output\.LayerNorm|output_layer_norm", "feedforward_norm"),
 ]
+
+
+def own_name(name: str) -> str:
+    """What `Transformer` calls a weight of the transformers library."""
+    for pattern, replacement in _RENAMES:
+        name = re.sub(pattern, replacement, name)
+    return name
 
 
 class Reference:
@@ -120,10 +129,8 @@ class Reference:
         """Its tensors in fp32, under `Transformer`'s names, with Q, K and V fused."""
         weights = {}
         for name, tensor in read_tensors(self.folder / "model.safetensors").items():
-            for pattern, replacement in _RENAMES:
-                name = re.sub(pattern, replacement, name)
             if tensor.is_floating_point():
-                weights[name] = tensor.float()
+                weights[own_name(name)] = tensor.float()
         try:
             for layer in range(self.layers):
                 for kind in ("weight", "bias"):
@@ -133,6 +140,15 @@ class Reference:
         except KeyError as missing:
             raise self._unsupported(f"its weights lack {missing}") from None
         return weights
+
+    def tuned(self, change: Callable[[str], Tensor | None]) -> Self:
+        """A copy in which each weight has had `change` of its name added."""
+        tuned = copy.copy(self)
+        tuned.weights = {
+            name: weight if (difference := change(name)) is None else weight + difference
+            for name, weight in self.weights.items()
+        }
+        return tuned
 
     def transformer_state(self, layers: tuple[int, ...]) -> dict[str, Tensor]:
         """A state dict for a `Transformer` made of the chosen layers."""

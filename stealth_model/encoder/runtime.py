@@ -26,6 +26,12 @@ class Runtime:
         return f"device {self.device}{card}, dtype {str(self.dtype).removeprefix('torch.')}"
 
 
+def has_quick_bfloat16(device: torch.device) -> bool:
+    """Without instructions for it, a CPU runs bfloat16 many times slower than float32."""
+    features = torch.cpu.get_capabilities()
+    return device.type != "cpu" or any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
 def resolve_runtime(device: str = "auto", dtype: str = "auto") -> Runtime:
     """`auto` is float16 on CUDA where there is a GPU, and otherwise float32 on the CPU."""
     if device == "auto":
@@ -35,7 +41,7 @@ def resolve_runtime(device: str = "auto", dtype: str = "auto") -> Runtime:
         raise UsageError(f"Unknown device {device!r}. Use auto, cpu, cuda or cuda:N.")
     if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
         raise StealthError(
-            f"Device {device} is not available. Use --device cpu, or see `stealth doctor`."
+            f"Device {device} is not available. Use `device=cpu`, or see `stealth doctor`."
         )
     if dtype == "auto":
         dtype = "float16" if kind == "cuda" else "float32"

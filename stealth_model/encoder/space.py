@@ -1,38 +1,54 @@
 """The embedding space `g`: a reference encoder, its windows and a fixed projection."""
 
 import hashlib
-import json
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from functools import cache, cached_property
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from pydantic import TypeAdapter, ValidationError
 from safetensors.torch import save
-from torch import Tensor
+from torch import Tensor, nn
 
-from stealth_model._io import StrPath, read_versioned, write_bytes, write_text
+from stealth_model._io import (
+    StrPath,
+    read_versioned,
+    unreadable,
+    write_bytes,
+    write_versioned,
+)
 from stealth_model.encoder.backbone import Backbone, Pooled, chunks
 from stealth_model.encoder.config import preset_config
-from stealth_model.encoder.hub import read_tensors
+from stealth_model.encoder.hub import read_tensors, trained_folder
 from stealth_model.encoder.readers import LexiconReader, Tokens
 from stealth_model.encoder.reference import Reference
 from stealth_model.encoder.runtime import Runtime, resolve_runtime
+from stealth_model.encoder.tuning import Tuning
 from stealth_model.errors import StealthError
 from stealth_model.locations import assets_dir
 from stealth_model.progress import Progress
 
 DIM = 256
-_FORMAT, _VERSION = "stealth-space", 1
+_FORMAT, _VERSION = "stealth-space", 2  # only a tuned space needs version 2
 _SETTINGS, _PROJECTION = "space.json", "projection.safetensors"
+TUNING_FILE = "tuning.safetensors.gz"
 
 
 class Space:
     """Where corpora and messages meet. Vectors are comparable only if the fingerprints agree."""
 
-    def __init__(self, reference_name: str, projection: Tensor, fingerprint: str) -> None:
+    def __init__(
+        self,
+        reference_name: str,
+        projection: Tensor,
+        fingerprint: str,
+        tuning: Tuning | None = None,
+    ) -> None:
+        self.tuning = tuning
         self.reference_name = reference_name
         self.projection = projection
         """`[reference width, dim]`, with orthonormal columns."""
@@ -44,6 +60,11 @@ class Space:
     def default() -> "Space":
         """all-MiniLM-L6-v2 under the shipped projection."""
         return Space.load(assets_dir() / "space")
+
+    @staticmethod
+    def of_model(model: StrPath) -> "Space | None":
+        """The space that a trained model belongs to. `full` works in any, and so has None."""
+        return None if model == "full" else Space.load(trained_folder(model))
 
     @classmethod
     def fit(cls, reference: str, texts: Sequence[str], progress: Progress | None = None) -> "Space":
@@ -64,26 +85,38 @@ class Space:
         settings = read_versioned(Path(folder, _SETTINGS), _FORMAT, _VERSION)
         projection = read_tensors(Path(folder, _PROJECTION)).get("projection")
         name, fingerprint = settings.get("reference"), settings.get("fingerprint")
+        tuning = _read_tuning(Path(folder), settings["tuning"]) if "tuning" in settings else None
         if (
             not (isinstance(name, str) and isinstance(fingerprint, str))
+            or ("tuning" in settings and (tuning is None or tuning.fingerprint != fingerprint))
             or projection is None
             or settings.get("projection_sha256") != _digest(projection)
         ):
             raise StealthError(
                 f"The embedding space in {folder} is damaged. Restore or rebuild it."
             )
-        return cls(name, projection, fingerprint)
+        return cls(name, projection, fingerprint, tuning)
 
     def save(self, folder: StrPath) -> None:
-        settings = {
-            "format": _FORMAT,
-            "version": _VERSION,
+        settings: dict[str, Any] = {
             "reference": self.reference_name,
             "projection_sha256": _digest(self.projection),
             "fingerprint": self.fingerprint,
         }
         write_bytes(Path(folder, _PROJECTION), save({"projection": self.projection}))
-        write_text(Path(folder, _SETTINGS), json.dumps(settings, indent=2) + "\n")
+        if self.tuning:
+            settings["tuning"] = asdict(self.tuning)
+            write_bytes(Path(folder, TUNING_FILE), settings["tuning"].pop("packed"))
+        write_versioned(Path(folder, _SETTINGS), _FORMAT, _VERSION if self.tuning else 1, settings)
+
+    def tuned(self, tuning: Tuning) -> "Space":
+        return Space(self.reference_name, self.projection, tuning.fingerprint, tuning)
+
+    @cached_property
+    def untuned(self) -> "Space":
+        if self.tuning is None:
+            return self
+        return Space(self.reference_name, self.projection, self.tuning.base)
 
     @property
     def dim(self) -> int:
@@ -91,6 +124,8 @@ class Space:
 
     @cached_property
     def reference(self) -> Reference:
+        if self.tuning:
+            return self.untuned.reference.tuned(self.tuning.tensor)
         reference = Reference(self.reference_name)
         if _fingerprint(reference, self.projection) != self.fingerprint:
             raise StealthError(
@@ -129,7 +164,21 @@ class Space:
 
     def project(self, vectors: Tensor) -> Tensor:
         """`[n, reference width]` -> `[n, dim]` unit rows on the CPU."""
-        return F.normalize(vectors.cpu() @ self.projection, dim=1)
+        return self._pull(F.normalize(vectors.cpu() @ self.projection, dim=1))
+
+    @cached_property
+    def _pull(self) -> nn.Module:
+        return self.tuning.label_pull() if self.tuning else nn.Identity()
+
+
+def _read_tuning(folder: Path, settings: Any) -> Tuning | None:
+    try:
+        packed = (folder / TUNING_FILE).read_bytes()
+        return TypeAdapter(Tuning).validate_python(settings | {"packed": packed})
+    except OSError:
+        raise unreadable(folder / TUNING_FILE) from None
+    except (TypeError, ValidationError):
+        return None
 
 
 def _reference_backbone(reference: Reference, runtime: Runtime) -> Backbone:

@@ -13,7 +13,9 @@ from stealth_model.pipeline.results import Result, codes_key
 
 
 class JsonLines:
-    def __init__(self, columns: Sequence[str], codes_only: str | None = None) -> None:
+    def __init__(
+        self, columns: Sequence[str], codes_only: str | None = None, calibrated: bool = False
+    ) -> None:
         """`columns` are the corpus's; `codes_only` names the one of them to keep."""
         if codes_only is not None and codes_only not in ("id", *columns):
             raise StealthError(
@@ -22,6 +24,7 @@ class JsonLines:
             )
         self.columns = columns
         self.codes_only = codes_only
+        self.calibrated = calibrated
 
     def header(self) -> bytes:
         return b""
@@ -52,9 +55,10 @@ class Csv(JsonLines):
 
     def _names(self) -> list[str]:
         if self.codes_only is not None:
-            return ["id", "status", codes_key(self.codes_only), "error"]
+            sureness = ["confidence"] if self.calibrated else []
+            return ["id", "status", codes_key(self.codes_only), "error", *sureness]
         entry = ["entry", *(f"entry_{column}" for column in self.columns)]
-        return ["id", "status", "text", "score", *entry, "error", "candidates"]
+        return ["id", "status", "text", "score", *entry, "error", "candidates", "confidence"]
 
 
 def format_for(path: Path) -> type[JsonLines]:

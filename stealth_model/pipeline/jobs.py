@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,7 +15,7 @@ from stealth_model.crypto import AnyKey, BadEnvelope, Envelope
 from stealth_model.errors import StealthError
 from stealth_model.pipeline.embedding import Embedded, Envelopes, batches
 from stealth_model.pipeline.formats import format_for
-from stealth_model.pipeline.reconstructor import DEFAULT_TOP_K, Reconstructor, check_settings
+from stealth_model.pipeline.reconstructor import DEFAULT_TOP_K, Reconstructor
 from stealth_model.pipeline.results import Tally
 from stealth_model.progress import Progress
 from stealth_model.retrieval.storage import versions
@@ -33,6 +34,7 @@ def write_results(
     threshold: float | None = None,
     codes_only: str | None = None,
     progress: Progress | None = None,
+    min_confidence: float | None = None,
 ) -> Tally:
     """Write a CSV or JSON Lines file with a row an envelope, and `<out>.manifest.json` beside it.
 
@@ -42,14 +44,18 @@ def write_results(
     if out.is_dir():
         raise StealthError(f"{out} is a folder. Give the name of a file to write.")
     refuse_key_file(out)
-    check_settings(top_k, threshold)
-    layout = format_for(out)(reconstructor.index.columns, codes_only)
-    settings = {"top_k": top_k, "codes_only": codes_only} | _describe(reconstructor, threshold)
+    levels: dict[str, Any] = {"top_k": top_k, "min_confidence": min_confidence}
+    ask = partial(reconstructor.reconstruct, threshold=threshold, **levels)
+    ask([], key)  # refuses bad settings before anything is written
+    layout = format_for(out)(
+        reconstructor.index.columns, codes_only, reconstructor.calibration is not None
+    )
+    settings = levels | {"codes_only": codes_only} | _describe(reconstructor, threshold)
     # The key is part of the job, or a run with the right key would reuse a wrong key's errors.
     job = [settings, versions(), type(layout).__name__, key.to_json()]
 
     def answer(batch: list[Envelope | BadEnvelope]) -> bytes:
-        results = list(reconstructor.reconstruct(batch, key, top_k=top_k, threshold=threshold))
+        results = list(ask(batch, key))
         outcomes = json.dumps([(result.status, result.error) for result in results]).encode()
         return outcomes + b"\n" + b"".join(map(layout.line, results))
 
@@ -108,7 +114,7 @@ def _describe(reconstructor: Reconstructor, threshold: float | None) -> dict[str
     """Everything that a result depends on, besides the envelope and the key."""
     encoder, index = reconstructor.encoder, reconstructor.index
     return {
-        "model": encoder.config.preset,
+        "model": encoder.name,
         "weights": encoder.weights_digest(),
         "space": index.space.fingerprint,
         "index": index.fingerprint,
@@ -121,5 +127,6 @@ def _describe(reconstructor: Reconstructor, threshold: float | None) -> dict[str
         "cross_encoder": reconstructor.cross_encoder,
         "threshold": encoder.config.match_threshold if threshold is None else threshold,
         "related_threshold": encoder.config.related_threshold,
+        "calibration": reconstructor.calibration and asdict(reconstructor.calibration),
         "max_bytes": reconstructor.max_bytes,
     }

@@ -1,21 +1,39 @@
 """The main job: envelopes and a key in, graded corpus entries out (Eq. 1)."""
 
 from collections.abc import Iterator
-from itertools import chain
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
 
 from stealth_model._io import StrPath
-from stealth_model.crypto import MAX_TEXT_BYTES, AnyKey, BadEnvelope, Envelope
-from stealth_model.encoder import Encoder, Lookup, load_encoder
+from stealth_model.crypto import MAX_TEXT_BYTES, AnyKey, BadEnvelope, Envelope, Key, encrypt_records
+from stealth_model.data import load_records
+from stealth_model.data.icd10 import CATEGORY_LENGTH
+from stealth_model.data.labels import column_of, label_of
+from stealth_model.encoder import Encoder, Lookup, Space, load_encoder
+from stealth_model.encoder.calibration import Calibration
 from stealth_model.encoder.lexicon import Pieces
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.pipeline.embedding import Embedded, Envelopes, Stopwatch, batches, embed_batch
+from stealth_model.pipeline.embedding import (
+    Envelopes,
+    Stopwatch,
+    batches,
+    embed_batch,
+    embed_envelopes,
+)
 from stealth_model.pipeline.results import Candidate, Result
+from stealth_model.progress import Progress
 from stealth_model.retrieval import Hit, Index, grade, open_index
+from stealth_model.retrieval.builtin import with_terms
+from stealth_model.retrieval.confidence import calibration_for, contest, judge, model_digest
 from stealth_model.retrieval.cross_encoder import DEFAULT_CROSS_ENCODER
 from stealth_model.retrieval.grading import SCORE_DIGITS
 from stealth_model.retrieval.reranking import SHORTLIST, Rerank, Reranker, split
+from stealth_model.retrieval.resolve import default_model, is_builtin
 
 DEFAULT_TOP_K = 5
+_CONFIDENCE_DIGITS = 2  # no calibration is finer, and more digits would only leak more
 
 
 class Reconstructor:
@@ -24,7 +42,7 @@ class Reconstructor:
     def __init__(
         self,
         index: Index | StrPath,
-        model: Encoder | StrPath = "full",
+        model: Encoder | StrPath | None = None,
         *,
         lookup: Lookup = "scan",
         rerank: Rerank = "none",
@@ -32,20 +50,34 @@ class Reconstructor:
         device: str = "auto",
         dtype: str = "auto",
         max_bytes: int = MAX_TEXT_BYTES,
+        terms: StrPath | None = None,
+        reference: str | None = None,
+        progress: Progress | None = None,
     ) -> None:
-        """`index` may be a folder or a built-in corpus, and `model` a preset, folder or hub id."""
+        """`index` may be a folder or a built-in corpus, and `model` a name, folder or hub id.
+
+        The default model is `clinical` for a built-in corpus, and the index's own for any other.
+        `terms` is a file of text and code to add to a built-in corpus.
+        """
         if lookup not in ("scan", "table"):
             raise UsageError(f"Unknown lookup {lookup!r}. Choose scan or table.")
-        self.index = open_index(index, device=device)
+        model, space = model or default_model(index), None
+        if is_builtin(index):
+            space = model.space if isinstance(model, Encoder) else Space.of_model(model)
+        self.index = open_index(
+            index, reference=reference, device=device, progress=progress, space=space
+        )
+        if terms is not None:
+            self.index = with_terms(self.index, terms, device=device)
         if not isinstance(model, Encoder):
             model = load_encoder(str(model), space=self.index.space, device=device, dtype=dtype)
         if model.space.fingerprint != self.index.space.fingerprint:
             raise StealthError(
                 "The index was made for another embedding space than the model's. "
-                "Rebuild it with the model's reference, or use the model `full`."
+                "Rebuild it with the model's reference, or use `model=full`."
             )
         if rerank != "none" and model.config.reader != "lexicon":
-            raise UsageError("Reranking needs word pieces. Use the model `full` or `fast`.")
+            raise UsageError("Reranking needs word pieces. Use `model=full` or fast.")
         self.encoder = model
         self.rerank = rerank
         self.cross_encoder = cross_encoder if rerank == "cross-encoder" else None
@@ -61,6 +93,45 @@ class Reconstructor:
         """The time that each stage has taken in the latest call of `reconstruct`."""
         return dict(self._stopwatch.seconds)
 
+    @property
+    def calibration(self) -> Calibration | None:
+        """What gives results their confidence. Without one, they have none."""
+        return calibration_for(self.index, self.encoder)
+
+    def calibrate(
+        self,
+        data: StrPath,
+        *,
+        column: str | None = None,
+        label_column: str | None = None,
+        index_label: str | None = None,
+        category_length: int | None = None,
+    ) -> float:
+        """Fit the confidence to a file of labelled messages, and return their accuracy.
+
+        The calibration becomes part of `self.index`, and is kept if that is saved.
+        """
+        index, key, name = self.index.copy(), Key.generate(), Path(data).name
+        rows = [
+            row for row in load_records(data, column=column) if label_of(row, label_column, name)
+        ]
+        if not rows:
+            raise StealthError(f"{name} has no labels. Name their column with `label_column`.")
+        answers = column_of(next(iter(index)), index_label or index.settings.group_by, "The index")
+        if not answers:
+            raise StealthError("The index has no labels. Name their column with `index_label`.")
+        envelopes = encrypt_records((replace(row, id="1") for row in rows), key)
+        embedded = embed_envelopes(envelopes, key, self.encoder, lookup=self.lookup)
+        read = [(e.vector, row) for e, row in zip(embedded, rows, strict=True) if not e.error]
+        vectors = np.array([vector for vector, _ in read]).reshape(-1, index.space.dim)
+        labels = [label_of(row, label_column, name) for _, row in read]
+        length = category_length or (CATEGORY_LENGTH if index.settings.builtin else None)
+        judged = judge(index, vectors, labels, answers, length)
+        calibration = replace(judged.calibration(), model=model_digest(self.encoder))
+        index.settings = replace(index.settings, calibration=calibration)
+        self.index = index
+        return judged.accuracy
+
     def reconstruct(
         self,
         envelopes: Envelopes,
@@ -68,14 +139,25 @@ class Reconstructor:
         *,
         top_k: int = DEFAULT_TOP_K,
         threshold: float | None = None,
+        min_confidence: float | None = None,
     ) -> Iterator[Result]:
-        """One result for each envelope, in order. `threshold` replaces the model's match level."""
-        check_settings(top_k, threshold)
+        """One result for each envelope, in order. `threshold` replaces the model's match level.
+
+        An answer with less than `min_confidence` is held back, with the status `review`.
+        """
+        check_settings(top_k, threshold, min_confidence)
+        if min_confidence is not None and self.calibration is None:
+            raise UsageError(
+                "This index and model give no confidence. "
+                "Calibrate them on labelled messages, or leave out `min_confidence`."
+            )
         level = self.encoder.config.match_threshold if threshold is None else threshold
         self._stopwatch = stopwatch = Stopwatch()
         parts = batches(envelopes, min(top_k, len(self.index)))
-        return chain.from_iterable(
-            self._answer(batch, key, top_k, level, stopwatch) for batch in parts
+        return (
+            _held_back(result, min_confidence)
+            for batch in parts
+            for result in self._answer(batch, key, top_k, level, stopwatch)
         )
 
     def _answer(
@@ -93,11 +175,22 @@ class Reconstructor:
         if self._reranker and embedded.pieces:
             with stopwatch.stage("rerank"):
                 self._reorder(self._reranker, embedded.pieces, found)
-        hits = dict(zip(embedded.places, found, strict=True))
-        return [
-            self._grade(row, hits.get(place, [])[:top_k], threshold)
-            for place, row in enumerate(embedded.rows)
-        ]
+        with stopwatch.stage("search"):
+            sureness = self._confidences(embedded.vectors, found)
+        results = [Result(row.id, "error", error=row.error) for row in embedded.rows]
+        for row, (place, hits) in enumerate(zip(embedded.places, found, strict=True)):
+            if results[place].error is None:
+                graded = self._grade(results[place].id, hits[:top_k], threshold)
+                results[place] = replace(graded, confidence=sureness.get(row))
+        return results
+
+    def _confidences(self, vectors: np.ndarray, found: list[list[Hit]]) -> dict[int, float]:
+        if (calibration := self.calibration) is None:
+            return {}
+        rows = [row for row, hits in enumerate(found) if hits]
+        firsts = [found[row][0] for row in rows]
+        scores = contest(self.index, vectors[rows], firsts, calibration.column, calibration.length)
+        return dict(zip(rows, calibration(scores).round(_CONFIDENCE_DIGITS).tolist(), strict=True))
 
     def _reorder(self, reranker: Reranker, pieces: Pieces, found: list[list[Hit]]) -> None:
         """A hit at the model's match level stays first, so reranking never costs an exact match."""
@@ -107,11 +200,9 @@ class Reconstructor:
         for row, hits in zip(doubtful, reordered, strict=True):
             found[row] = hits
 
-    def _grade(self, row: Embedded, hits: list[Hit], threshold: float) -> Result:
-        if row.error is not None:
-            return Result(row.id, "error", error=row.error)
+    def _grade(self, message_id: str | None, hits: list[Hit], threshold: float) -> Result:
         if not hits:
-            return Result(row.id, "no_match")
+            return Result(message_id, "no_match")
         candidates = tuple(
             Candidate(
                 hit.record.id,
@@ -122,11 +213,18 @@ class Reconstructor:
             for hit in hits
         )
         status = grade(candidates[0].score, threshold, self.encoder.config.related_threshold)
-        return Result(row.id, status, candidates)
+        return Result(message_id, status, candidates)
 
 
-def check_settings(top_k: int, threshold: float | None) -> None:
+def _held_back(result: Result, least: float | None) -> Result:
+    unsure = least is not None and result.entry and (result.confidence or 0) < least
+    return replace(result, status="review") if unsure else result
+
+
+def check_settings(top_k: int, threshold: float | None, min_confidence: float | None) -> None:
+    if min_confidence is not None and not 0 <= min_confidence <= 1:
+        raise UsageError(f"`min_confidence` is {min_confidence}. Give a probability, from 0 to 1.")
     if top_k < 1:
-        raise UsageError(f"--top-k is {top_k}. Ask for at least 1 candidate.")
+        raise UsageError(f"`top_k` is {top_k}. Ask for at least 1 candidate.")
     if threshold is not None and not -1 <= threshold <= 1:
-        raise UsageError(f"--threshold is {threshold}. Give a cosine, from -1 to 1.")
+        raise UsageError(f"`threshold` is {threshold}. Give a cosine, from -1 to 1.")

@@ -2,9 +2,11 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any, get_args
+from typing import Any
 
 from stealth_model.retrieval import Status
+
+_ALWAYS_COUNTED: tuple[Status, ...] = ("match", "related", "no_match", "error")
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Result:
     status: Status
     candidates: tuple[Candidate, ...] = field(default=(), repr=False)
     error: str | None = None
+    confidence: float | None = None
+    """The probability that the first candidate's label or category is right, if calibrated."""
 
     @property
     def entry(self) -> Candidate | None:
@@ -47,12 +51,15 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         candidates = [candidate.to_dict() for candidate in self.candidates]
-        return self._row(text=self.text, score=self.score, candidates=candidates)
+        return self._row(
+            text=self.text, score=self.score, confidence=self.confidence, candidates=candidates
+        )
 
     def codes_only(self, column: str) -> dict[str, Any]:
-        """The status and one column of the answer's row (`id` included), with no text or score."""
+        """The status and one column of the answer's row (`id` included), with any confidence."""
         columns = {"id": self.entry.id, **self.entry.fields} if self.entry else {}
-        return self._row(**{codes_key(column): columns.get(column)})
+        sureness = {} if self.confidence is None else {"confidence": self.confidence}
+        return self._row(**{codes_key(column): columns.get(column)}, **sureness)
 
     def _row(self, /, **content: Any) -> dict[str, Any]:
         cause = {"error": self.error} if self.status == "error" else {}
@@ -63,7 +70,7 @@ class Result:
 class Tally:
     """How a run went. `resumed` counts the results that an earlier, unfinished run supplied."""
 
-    counts: dict[Status, int] = field(default_factory=lambda: dict.fromkeys(get_args(Status), 0))
+    counts: dict[Status, int] = field(default_factory=lambda: dict.fromkeys(_ALWAYS_COUNTED, 0))
     first_error: str | None = None
     resumed: int = 0
 
@@ -72,12 +79,12 @@ class Tally:
         return sum(self.counts.values())
 
     def add(self, status: Status, error: str | None) -> None:
-        self.counts[status] += 1
+        self.counts[status] = self.counts.get(status, 0) + 1
         self.first_error = self.first_error or error
 
 
 def codes_key(column: str) -> str:
-    return _free_name(column, ("id", "status", "error"))
+    return _free_name(column, ("id", "status", "error", "confidence"))
 
 
 def _free_name(column: str, taken: Collection[str]) -> str:

@@ -3,6 +3,6 @@
 from stealth_model.retrieval.builtin import builtin_index
 from stealth_model.retrieval.grading import Status, grade
 from stealth_model.retrieval.index import Hit, Index
-from stealth_model.retrieval.opening import open_index
+from stealth_model.retrieval.resolve import open_index
 
 __all__ = ["Hit", "Index", "Status", "builtin_index", "grade", "open_index"]

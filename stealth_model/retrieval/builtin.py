@@ -3,13 +3,18 @@
 from contextlib import suppress
 from pathlib import Path
 
-from stealth_model._io import exclusive
-from stealth_model.data import BUILTIN_CORPORA, icd10_release
+from stealth_model._io import StrPath, exclusive
+from stealth_model.data import BUILTIN_CORPORA, icd10_release, load_records
+from stealth_model.data.icd10 import icd10_term
+from stealth_model.data.labels import column_of
+from stealth_model.data.records import text_identity
 from stealth_model.encoder import Space
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.locations import cache_dir
 from stealth_model.progress import Progress
 from stealth_model.retrieval.index import Index
+
+_REVISION = "r2"  # of the rows that `icd10_records` makes
 
 
 def builtin_index(
@@ -33,6 +38,34 @@ def builtin_index(
         )
 
 
+def with_terms(index: Index, terms: StrPath, *, device: str = "auto") -> Index:
+    """A copy of a built-in corpus's `index` with the aliases in a file of text and code.
+
+    Where the corpus has one of the texts as an alias, the file's code replaces it.
+    """
+    corpus, name, rows = index.settings.builtin, Path(terms).name, []
+    if corpus is None:
+        raise UsageError(
+            "Only a built-in corpus takes `terms`. Add rows to your own index instead."
+        )
+    for number, term in enumerate(load_records(terms), start=1):
+        if not (column := column_of(term, None, name)):
+            raise StealthError(f"{name} has no column of codes. Name its columns text and code.")
+        if (row := icd10_term(corpus, term, term.fields[column].strip())) is None:
+            raise StealthError(
+                f"Term {number:,} of {name} has no code that {corpus} ({icd10_release()}) can "
+                "answer with. Correct its code."
+            )
+        rows.append(row)
+    if not rows:
+        raise StealthError(f"{name} has no terms. Give it a row of text and code for each.")
+    texts = {text_identity(row.text) for row in rows}
+    own = index.copy()
+    own.remove([row.id for row in index if "#" in row.id and text_identity(row.text) in texts])
+    own.add(rows, device=device, dtype="float32")
+    return own
+
+
 def check_builtin(name: str) -> str:
     if name not in BUILTIN_CORPORA:
         raise UsageError(f"No built-in corpus {name!r}. Choose from {', '.join(BUILTIN_CORPORA)}.")
@@ -41,4 +74,4 @@ def check_builtin(name: str) -> str:
 
 def builtin_folder(name: str, space: Space) -> Path:
     release = icd10_release().lower().replace(" ", "-")
-    return cache_dir() / "indexes" / f"{name}-{release}-{space.fingerprint[:12]}"
+    return cache_dir() / "indexes" / f"{name}-{release}-{_REVISION}-{space.fingerprint[:12]}"

@@ -32,7 +32,7 @@ class CrossEncoder:
         if model.vocabulary != reference.vocabulary:
             raise StealthError(
                 f"{name} has other word pieces than the index's reference. "
-                "Name a --cross-encoder with the same vocabulary, or use --rerank keywords."
+                "Name a `cross_encoder` with the same vocabulary, or use `rerank=keywords`."
             )
         self.longest_pair = model.window + 2 - _MARKERS
         self._weights = {key: model.weights[key].to(runtime.device) for key in (*_PARTS, *_HEAD)}

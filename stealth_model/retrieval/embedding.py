@@ -12,7 +12,7 @@ from stealth_model.data import Record, load_records
 from stealth_model.encoder import DEFAULT_REFERENCE, Space
 from stealth_model.errors import UsageError
 from stealth_model.progress import Progress
-from stealth_model.retrieval.storage import Batch
+from stealth_model.retrieval.storage import EmbeddedRows
 
 Corpus = StrPath | Iterable[Record] | Iterable[str]
 """A file or the name of a data set, or else the records or texts themselves."""
@@ -68,7 +68,7 @@ def embed_records(
     dtype: str,
     finished: ContentCache | None = None,
     progress: Progress | None = None,
-) -> Iterator[Batch]:
+) -> Iterator[EmbeddedRows]:
     def embed(texts: list[str]) -> np.ndarray:
         def work() -> bytes:
             return space.embed(texts, device=device, dtype=dtype).astype("<f4").tobytes()

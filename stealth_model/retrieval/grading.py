@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-Status = Literal["match", "related", "no_match", "error"]
+Status = Literal["match", "related", "no_match", "error", "review"]
+"""`review` is given only where a least confidence was asked for."""
 
 SCORE_DIGITS = 5
 """Scores are rounded to this. Past it lies float32 noise, which would fail a threshold of 1."""

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, count
 from pathlib import Path
@@ -24,7 +24,7 @@ from stealth_model.retrieval.embedding import (
     read_ahead,
     space_for,
 )
-from stealth_model.retrieval.manifest import Manifest, Settings
+from stealth_model.retrieval.manifest import IndexSettings, Manifest
 from stealth_model.retrieval.search import Searcher, keep_best
 from stealth_model.retrieval.segment import Segment, columns_of
 from stealth_model.retrieval.structures import Kind
@@ -47,7 +47,7 @@ class Index:
     A row's position counts from 0 in corpus order, and moves only when the index is saved.
     """
 
-    def __init__(self, base: Segment, space: Space, settings: Settings) -> None:
+    def __init__(self, base: Segment, space: Space, settings: IndexSettings) -> None:
         """Use `build`, `from_vectors` or `load`."""
         storage.check_corpus(len(base), base.columns, settings.group_by)
         self.space = space
@@ -81,7 +81,7 @@ class Index:
         structures.check_kind(kind)
         if space and reference:
             raise UsageError(
-                "A space or a trained model has its own reference. Leave out --reference."
+                "A space or a trained model has its own reference. Leave out `reference`."
             )
         settings = _settings_for(corpus, kind, group_by)
         rest = as_records(corpus, column, id_column)
@@ -112,7 +112,7 @@ class Index:
         if len(vectors) != len(rows):
             raise StealthError(f"{len(vectors)} vectors for {len(rows)} records. Give one each.")
         base = Segment.in_memory([(vectors, rows)], space.dim, kind)
-        return cls(base, space, Settings(kind, group_by))
+        return cls(base, space, IndexSettings(kind, group_by))
 
     @classmethod
     def load(cls, folder: StrPath, *, space: Space | None = None, device: str = "auto") -> "Index":
@@ -143,7 +143,7 @@ class Index:
         No row is embedded again. `adding` streams more rows in as `add` would, but resumably.
         """
         folder, old = Path(folder), self.settings
-        settings = Settings(kind or old.kind, group_by or old.group_by, old.source)
+        settings = replace(old, kind=kind or old.kind, group_by=group_by or old.group_by)
         structures.check_kind(settings.kind)
         with storage.writing(folder):
             origin = self._origin
@@ -194,19 +194,22 @@ class Index:
         self._removed |= found
         return len(found)
 
-    def search(self, vectors: np.ndarray, k: int) -> list[list[Hit]]:
+    def search(
+        self, vectors: np.ndarray, k: int, *, entry_of: Callable[[Hit], Hashable] | None = None
+    ) -> list[list[Hit]]:
         """The `k` nearest entries to each of `vectors` [queries, dim], best first.
 
         Of an entry's aliases only the nearest is returned. A NaN or zero query gets no hits.
+        `entry_of` says which rows are one entry, in place of the index's own grouping.
         """
         queries = _unit_rows(vectors, self.space.dim)
         hits: list[list[Hit]] = [[] for _ in queries]
         pending = np.flatnonzero(np.isfinite(queries).all(1))
-        depth = k if self.settings.group_by is None else 3 * k
+        depth = 3 * k if entry_of or self.settings.group_by else k
         while True:
             scores, positions = self.nearest(queries[pending], depth)
             for row, query in enumerate(pending):
-                hits[query] = self._distinct(scores[row], positions[row], k)
+                hits[query] = self._distinct(scores[row], positions[row], k, entry_of)
             pending = pending[[len(hits[query]) < k for query in pending]]
             if depth >= min(len(self), _DEEPEST * k) or not len(pending):
                 return hits
@@ -285,15 +288,24 @@ class Index:
         everything = range(len(self._base) + len(self._added))
         return (position for position in everything if position not in self._removed)
 
-    def _distinct(self, scores: np.ndarray, positions: np.ndarray, k: int) -> list[Hit]:
-        entries: dict[str | int, Hit] = {}
+    def _distinct(
+        self,
+        scores: np.ndarray,
+        positions: np.ndarray,
+        k: int,
+        entry_of: Callable[[Hit], Hashable] | None,
+    ) -> list[Hit]:
+        entries: dict[Hashable, Hit] = {}
         for score, position in zip(scores.tolist(), positions.tolist(), strict=True):
             if position < 0 or len(entries) == k:
                 break
-            record = self[position]
-            group = self.settings.group_by and record.fields.get(self.settings.group_by)
-            entries.setdefault(group or position, Hit(record, score, position))
+            hit = Hit(self[position], score, position)
+            entries.setdefault((entry_of or self._entry_of)(hit), hit)
         return list(entries.values())
+
+    def _entry_of(self, hit: Hit) -> Hashable:
+        group_by = self.settings.group_by
+        return (group_by and hit.record.fields.get(group_by)) or hit.position
 
     def _new_rows(
         self, corpus: Corpus, column: str | None, id_column: str | None
@@ -318,13 +330,13 @@ def _write(
     held: Index | None,
     records: Iterable[Record],
     space: Space,
-    settings: Settings,
+    settings: IndexSettings,
     device: str,
     dtype: str,
     progress: Progress | None,
 ) -> None:
     """Write the rows of `held`, and then embed and write `records`."""
-    copied: Iterable[storage.Batch] = ()
+    copied: Iterable[storage.EmbeddedRows] = ()
     start = None
     if held is not None:
         parts = chunks(held._positions(), _COPIED_ROWS)
@@ -342,11 +354,11 @@ def _write(
         storage.write_index(folder, batches, space, settings, start=start, progress=progress)
 
 
-def _settings_for(corpus: Corpus, kind: Kind, group_by: str | None) -> Settings:
+def _settings_for(corpus: Corpus, kind: Kind, group_by: str | None) -> IndexSettings:
     if isinstance(corpus, str) and corpus in BUILTIN_CORPORA:
-        return Settings(kind, group_by or "code", f"{corpus} ({icd10_release()})")
+        return IndexSettings(kind, group_by or "code", f"{corpus} ({icd10_release()})")
     source = Path(corpus).name if isinstance(corpus, str | os.PathLike) else None
-    return Settings(kind, group_by, source)
+    return IndexSettings(kind, group_by, source)
 
 
 def _unit_rows(vectors: np.ndarray, dim: int) -> np.ndarray:

@@ -7,36 +7,47 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from stealth_model._io import write_text
+from pydantic import PositiveInt, TypeAdapter, ValidationError
+
+from stealth_model._io import check_version, write_json
+from stealth_model.data import BUILTIN_CORPORA
+from stealth_model.encoder.calibration import Calibration
 from stealth_model.errors import StealthError
 from stealth_model.retrieval.structures import Kind
 
 FORMAT = "stealth-index"
-VERSION = 1
+VERSION = 2  # only a calibrated index needs version 2
 MANIFEST = "index.json"
 DATA_FOLDER = re.compile(r"data-[0-9a-f]{8}")
 _LARGEST_MANIFEST = 1 << 22
 
 
 @dataclass(frozen=True)
-class Settings:
+class IndexSettings:
     """What an index keeps through updates."""
 
     kind: Kind = "auto"
     group_by: str | None = None
     source: str | None = None
+    calibration: Calibration | None = None
+
+    @property
+    def builtin(self) -> str | None:
+        """The built-in corpus that the index began as."""
+        name, _, release = (self.source or "").partition(" (")
+        return name if release and name in BUILTIN_CORPORA else None
 
 
 @dataclass(frozen=True)
 class Manifest:
     data: str
     space: str
-    dim: int
-    rows: int
+    dim: PositiveInt
+    rows: PositiveInt
     skipped: int
     columns: list[str]
     structure: Kind
-    settings: Settings
+    settings: IndexSettings
     sha256: dict[str, str]
     versions: dict[str, str]
 
@@ -46,9 +57,11 @@ class Manifest:
         return _checksum([self.space, self.settings.group_by, self.sha256])
 
     def write(self, folder: Path) -> None:
-        content = {"format": FORMAT, "version": VERSION, **asdict(self)}
-        content["checksum"] = _checksum(content)
-        write_text(folder / MANIFEST, json.dumps(content, indent=2) + "\n")
+        content: dict[str, Any] = {"format": FORMAT, "version": VERSION, **asdict(self)}
+        if self.settings.calibration is None:
+            content["version"] = 1
+            del content["settings"]["calibration"]
+        write_json(folder / MANIFEST, content | {"checksum": _checksum(content)})
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
@@ -56,31 +69,17 @@ class Manifest:
         if content is None:
             if (folder / MANIFEST).exists():
                 raise damaged(folder, MANIFEST)
-            raise StealthError(
-                f"{folder} holds no finished index. Make one with: stealth index FILE --out DIR"
-            )
-        version = content.get("version")
-        if isinstance(version, int) and version > VERSION:
-            raise StealthError(
-                f"{folder} is an index of format {version}, and this release reads up to "
-                f"{VERSION}. Upgrade stealth-model."
-            )
+            raise StealthError(f"{folder} holds no finished index. Make one with `stealth index`.")
+        if isinstance(version := content.get("version"), int):
+            check_version(version, VERSION, f"The index in {folder}")
         if content.pop("checksum", None) != _checksum(content):
             raise damaged(folder, MANIFEST)
         try:
-            del content["format"], content["version"]
-            manifest = cls(settings=Settings(**content.pop("settings")), **content)
-            sound = (
-                DATA_FOLDER.fullmatch(manifest.data)
-                and all(type(count) is int and count > 0 for count in (manifest.rows, manifest.dim))
-                and isinstance(manifest.sha256, dict)
-                and isinstance(manifest.columns, list)
-                and all(isinstance(name, str) for name in [manifest.space, *manifest.columns])
-                and manifest.settings.group_by in [None, *manifest.columns]
-            )
-        except (KeyError, TypeError):
-            sound = False
-        if not sound:
+            manifest = TypeAdapter(cls).validate_json(json.dumps(content), strict=True)
+        except ValidationError:
+            raise damaged(folder, MANIFEST) from None
+        grouped = manifest.settings.group_by in [None, *manifest.columns]
+        if not (grouped and DATA_FOLDER.fullmatch(manifest.data)):
             raise damaged(folder, MANIFEST)
         return manifest
 

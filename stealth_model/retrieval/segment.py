@@ -8,7 +8,7 @@ import numpy as np
 from stealth_model.data import Record
 from stealth_model.retrieval import structures
 from stealth_model.retrieval.search import Searcher
-from stealth_model.retrieval.storage import Batch, Rows, with_pieces
+from stealth_model.retrieval.storage import EmbeddedRows, Rows, with_pieces
 
 
 def columns_of(records: Iterable[Record]) -> list[str]:
@@ -24,7 +24,11 @@ class Segment:
 
     @classmethod
     def in_memory(
-        cls, batches: Iterable[Batch], dim: int, kind: structures.Kind = "flat", gpu: bool = False
+        cls,
+        batches: Iterable[EmbeddedRows],
+        dim: int,
+        kind: structures.Kind = "flat",
+        gpu: bool = False,
     ) -> "Segment":
         offered = [(np.empty((0, dim), np.float32), []), *batches]
         vectors, rows = with_pieces(

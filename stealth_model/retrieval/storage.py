@@ -36,8 +36,8 @@ from stealth_model.retrieval.backend import faiss_obstacle
 from stealth_model.retrieval.manifest import (
     DATA_FOLDER,
     MANIFEST,
+    IndexSettings,
     Manifest,
-    Settings,
     damaged,
     read_tagged,
 )
@@ -45,7 +45,7 @@ from stealth_model.retrieval.manifest import (
 VECTORS, ROWS, OFFSETS, STRUCTURE = "vectors.f32", "rows.jsonl", "offsets.u64", "structure.faiss"
 SPACE = "space"
 
-Batch = tuple[np.ndarray, list[Record]]
+EmbeddedRows = tuple[np.ndarray, list[Record]]
 """Vectors [rows, dim] and their records. A NaN row stands for a text with no pieces."""
 
 
@@ -108,9 +108,9 @@ def writing(folder: Path) -> Iterator[None]:
 
 def write_index(
     folder: Path,
-    batches: Iterable[Batch],
+    batches: Iterable[EmbeddedRows],
     space: Space,
-    settings: Settings,
+    settings: IndexSettings,
     *,
     start: tuple[structures.Kind, structures.Structure] | None = None,
     progress: Progress | None = None,
@@ -163,7 +163,7 @@ def write_index(
 
 def check_corpus(rows: int, columns: list[str], group_by: str | None) -> None:
     if not rows:
-        raise StealthError("The corpus has no text to index. Check the file and its --column.")
+        raise StealthError("The corpus has no text to index. Check the file and its `column`.")
     if group_by is not None and group_by not in columns:
         raise StealthError(
             f"The corpus has no column {group_by!r} to group by. "
@@ -171,7 +171,7 @@ def check_corpus(rows: int, columns: list[str], group_by: str | None) -> None:
         )
 
 
-def with_pieces(batch: Batch) -> Batch:
+def with_pieces(batch: EmbeddedRows) -> EmbeddedRows:
     vectors, records = batch
     usable = np.isfinite(vectors).all(1)
     return vectors[usable], [records[place] for place in np.flatnonzero(usable)]
@@ -190,7 +190,7 @@ def versions() -> dict[str, str]:
     return found
 
 
-def _write_rows(data: Path, batches: Iterable[Batch]) -> tuple[int, int, list[str]]:
+def _write_rows(data: Path, batches: Iterable[EmbeddedRows]) -> tuple[int, int, list[str]]:
     """Stream `batches` to disk. Returns the rows written, the rows skipped and the columns."""
     rows = skipped = 0
     columns: dict[str, object] = {}

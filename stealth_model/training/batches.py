@@ -1,5 +1,6 @@
 """Freshly encrypted batches. Each is a function of the seed and its number, and of nothing else."""
 
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -14,6 +15,7 @@ from stealth_model.crypto.chosen import seal_chosen
 from stealth_model.encoder import EncoderConfig
 from stealth_model.training.config import TrainConfig
 from stealth_model.training.distributed import Ranks
+from stealth_model.training.noise import roughened
 from stealth_model.training.splits import Part
 from stealth_model.training.targets import Targets
 
@@ -31,7 +33,7 @@ class PieceTargets:
 
 
 @dataclass(frozen=True)
-class Batch:
+class TrainingBatch:
     messages: list[Unlocked]
     """This rank's share."""
     samples: Tensor
@@ -40,7 +42,7 @@ class Batch:
     """`[batch, dim]`"""
     pieces: PieceTargets | None
 
-    def pin_memory(self) -> "Batch":
+    def pin_memory(self) -> "TrainingBatch":
         """`DataLoader` calls this on a thread of its own. Only the piece states are large."""
         if self.pieces is None:
             return self
@@ -62,7 +64,7 @@ def seal(
     )
 
 
-class Batches(Dataset[Batch]):
+class Batches(Dataset[TrainingBatch]):
     def __init__(
         self,
         texts: Sequence[str],
@@ -76,20 +78,26 @@ class Batches(Dataset[Batch]):
         self.variants = 1 if model.reader == "lexicon" else config.variants or model.variants
         self.per_epoch = len(texts) // config.batch_size
 
-    def __getitem__(self, number: int) -> Batch:
+    def __getitem__(self, number: int) -> TrainingBatch:
         size = self.config.batch_size
         epoch, place = divmod(number, self.per_epoch)
         samples = _order(self.config.seed, epoch, len(self.texts))[place * size :][:size]
         share = self.ranks.share(size)
         messages = [
-            seal(self.texts[sample], self.config, "train", number, sample, self.variants)
+            seal(self._text(sample, number), self.config, "train", number, sample, self.variants)
             for sample in samples[share].tolist()
         ]
         pieces = None
         if self.targets.with_pieces:
             pieces = self._piece_targets(samples.tolist(), share, messages, number)
         targets = torch.tensor(self.targets.sentences[samples])
-        return Batch(messages, torch.tensor(samples), targets, pieces)
+        return TrainingBatch(messages, torch.tensor(samples), targets, pieces)
+
+    def _text(self, sample: int, number: int) -> str:
+        """Roughened, it keeps the clean text's target. Piece-level terms need the clean text."""
+        text, rng = self.texts[sample], random.Random(f"{self.config.seed}/{number}/{sample}")
+        noisy = rng.random() < self.config.noise and not self.targets.with_pieces
+        return roughened(text, rng) if noisy else text
 
     def _piece_targets(
         self, samples: list[int], share: slice, messages: list[Unlocked], number: int

@@ -15,7 +15,7 @@ _READS = {
 
 
 @dataclass(frozen=True)
-class Report:
+class TrainingReport:
     preset: str
     parameters: int
     stopped: Stop
@@ -32,7 +32,7 @@ class Report:
     settings: dict[str, Any]
 
 
-def model_card(encoder: Encoder, report: Report) -> str:
+def model_card(encoder: Encoder, report: TrainingReport) -> str:
     config, settings, tested = encoder.config, report.settings, report.texts["test"]
     keys = "one fixed key" if settings["fixed_key"] else "a fresh key for every variant and step"
     data = ", ".join(f"`{name}`" for name in settings["data"]) or "texts passed to `train`"
@@ -70,4 +70,46 @@ stealth reconstruct ENVELOPES --key KEY --index INDEX --model FOLDER_OR_HUB_ID
 score was trustworthy at that level.
 - Whoever can run this model with the key can also decrypt. It belongs in a trusted process.
 - Its embeddings reveal much of their text, and its weights may reveal its training data.
+"""
+
+
+def tuned_model_card(encoder: Encoder, report: TrainingReport) -> str:
+    settings, scores, tuning = report.settings, report.test, encoder.space.tuning
+    data = ", ".join(f"`{name}`" for name in settings["data"])
+    corpus = f"`{settings['corpus']}`" if settings["corpus"] else "the training texts"
+    credit = f"\n## Credit\n\n{settings['credit'].strip()}\n" if settings["credit"] else ""
+    confidence = "calibrated on the held-out texts" if tuning and tuning.calibration else "none"
+    return f"""---
+library_name: stealth
+tags: [sentence-similarity, encrypted-text]
+---
+
+# The STEALTH model `{encoder.name}`
+
+It is `{settings["reference"]}`, tuned so that texts with one label lie together. It has an \
+embedding space of its own, so it needs an index of its own.
+
+```sh
+stealth index CORPUS --group-by LABEL_COLUMN --model MODEL --out INDEX
+stealth reconstruct ENVELOPES --key KEY --index INDEX --model MODEL
+```
+
+| | |
+|---|---|
+| Space | `{encoder.space.fingerprint[:12]}` |
+| Data | {data}: {report.texts["train"]:,} training texts, {report.texts["test"]:,} held out |
+| Run | {report.steps:,} steps in {report.seconds / 60:.1f} minutes; {report.runtime} |
+| Held-out accuracy, searching {corpus} | {scores["accuracy_before"]:.3f} before, \
+{scores["accuracy"]:.3f} after |
+| Thresholds | match {report.match_threshold}, related {report.related_threshold} |
+| Confidence | {confidence} |
+
+`report.json` has every setting, and `curves.jsonl` the learning curves.
+{credit}
+## Limits
+
+- The accuracy and the confidence hold for text like the training data.
+- Whoever can run this model with the key can also decrypt. It belongs in a trusted process.
+- Its embeddings reveal much of their text. Its weights, which its indexes also hold, may reveal \
+its training data.
 """

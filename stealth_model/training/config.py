@@ -8,8 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from stealth_model._io import StrPath
 from stealth_model.crypto import DEFAULT_SCHEME, MAX_TEXT_BYTES, MAX_VARIANTS, SCHEMES, get_scheme
-from stealth_model.encoder import EncoderConfig, preset_config
+from stealth_model.encoder import EncoderConfig, Runtime, preset_config, resolve_runtime
 from stealth_model.encoder.reference import Reference
+from stealth_model.encoder.runtime import has_quick_bfloat16
 from stealth_model.errors import StealthError, UsageError
 
 Weight = Annotated[float, Field(ge=0)]
@@ -17,10 +18,32 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
 
+_BEYOND_EQ_13: tuple[str, ...] = (
+    "anchor",
+    "gromov_wasserstein",
+    "sentence_nce",
+    "phrase_nce",
+    "token_nce",
+)
+_BEYOND_EQ_13 += ("token_anchor",)
+
 # A.1's rate suits its 12 x 768 network. A small one would barely move at that rate.
-_PAPER_RECIPE = {"batch_size": 8, "accumulation": 4, "learning_rate": 2e-5}
-_SMALL_RECIPE = {"batch_size": 64, "accumulation": 1, "learning_rate": 1e-3}
+_PAPER_RECIPE: dict[str, Any] = {"batch_size": 8, "accumulation": 4, "learning_rate": 2e-5}
+_SMALL_RECIPE: dict[str, Any] = {"batch_size": 64, "accumulation": 1, "learning_rate": 1e-3}
 _FAST_RECIPE = {**_SMALL_RECIPE, "learning_rate": 3e-4}
+# With labels, the embeddings are meant to move. SIE's pairwise terms alone hold their geometry.
+_LABEL_RECIPE: dict[str, Any] = {
+    **_SMALL_RECIPE,
+    "preset": "full",
+    "schemes": ["chacha20"],
+    "optimizer": "muon",
+    "learning_rate": 5e-4,
+    "weight_decay": 0.0,
+    "epochs": 30,
+    "noise": 0.25,
+    "loss": dict.fromkeys([*_BEYOND_EQ_13, "curriculum"], 0.0),
+}
+_LABEL_SETTINGS = ("corpus", "category_length", "split_by")
 _SCRATCH_SETTINGS = {"layers", "width", "heads", "feedforward", "window", "pooling", "key_bits"}
 
 
@@ -41,6 +64,8 @@ class LossConfig(_Settings):
     phrase_nce: Weight = 0.1
     token_nce: Weight = 0.1
     token_anchor: Weight = 1.0
+    label: Weight = 0.5
+    category: Weight = 1.0
     margin: Weight = 0.1
     concentration: Weight = 1.0
     temperature: Positive = 0.05
@@ -54,14 +79,13 @@ class LossConfig(_Settings):
 
     def eq13(self) -> Self:
         """Only the four terms of Eq. 13."""
-        extras = "anchor gromov_wasserstein sentence_nce phrase_nce token_nce token_anchor"
-        return self.model_copy(update=dict.fromkeys(extras.split(), 0.0))
+        return self.model_copy(update=dict.fromkeys(_BEYOND_EQ_13, 0.0))
 
 
 class TrainConfig(_Settings):
     """One run. docs/training.md describes each setting."""
 
-    preset: Literal["fast", "byte", "paper"]
+    preset: Literal["full", "fast", "byte", "paper"]
     size: Literal["small", "base"] = "small"
     model: dict[str, Any] = {}
     reference: str | None = None
@@ -74,6 +98,14 @@ class TrainConfig(_Settings):
     schemes: Annotated[tuple[str, ...], Field(min_length=1)] = (DEFAULT_SCHEME,)
     variants: Annotated[int, Field(ge=1, le=MAX_VARIANTS)] | None = None
     fixed_key: bool = False
+    noise: Share = 0.0
+
+    label_column: str | None = None
+    category_length: Count | None = None
+    corpus: str | None = None
+    split_by: str | None = None
+    pull: Weight = 0.5
+    credit: str | None = None
 
     loss: LossConfig = LossConfig()
     eq13: bool = False
@@ -111,21 +143,34 @@ class TrainConfig(_Settings):
         recipe = _PAPER_RECIPE if given.get("size") == "base" else _SMALL_RECIPE
         if given.get("preset") == "fast":
             recipe = _FAST_RECIPE
+        if given.get("label_column"):
+            recipe = _LABEL_RECIPE
+            if isinstance(own := given.get("loss"), dict):
+                given["loss"] = recipe["loss"] | own
         try:
             config = cls.model_validate(recipe | given)
         except ValidationError as error:
             raise _bad_setting(error) from None
+        config._check_labels()
         schemes = SCHEMES if "all" in config.schemes else config.schemes
         loss = config.loss.eq13() if config.eq13 else config.loss
         names = tuple(get_scheme(name).name for name in schemes)
         return config.model_copy(update={"schemes": names, "loss": loss})
 
+    def runtime(self) -> Runtime:
+        """With labels, `auto` is bfloat16 on a CPU that is quick at it."""
+        runtime = resolve_runtime(self.device, self.dtype)
+        automatic = self.label_column and self.dtype == "auto" and runtime.device.type == "cpu"
+        if automatic and has_quick_bfloat16(runtime.device):
+            return resolve_runtime(self.device, "bfloat16")
+        return runtime
+
     def encoder_config(self, reference: Reference) -> EncoderConfig:
-        allowed = {"reference_layers"} if self.preset == "fast" else _SCRATCH_SETTINGS
+        allowed = {"full": set(), "fast": {"reference_layers"}}.get(self.preset, _SCRATCH_SETTINGS)
         if unknown := sorted(self.model.keys() - allowed):
             raise UsageError(
                 f"model.{unknown[0]} is not a setting of {self.preset}. "
-                f"Use {', '.join(sorted(allowed))}."
+                f"Use {', '.join(sorted(allowed)) or 'none'}."
             )
         settings = vars(preset_config(self.preset, reference, self.size)) | self.model
         if isinstance(kept := self.model.get("reference_layers"), list | tuple):
@@ -138,7 +183,16 @@ class TrainConfig(_Settings):
     def defining(self) -> dict[str, Any]:
         """The settings that decide the weights. The data is compared by content."""
         incidental = "data cache device gradient_checkpointing minutes save_seconds workers"
-        return self.model_dump(mode="json", exclude=set(incidental.split()))
+        return self.model_dump(mode="json", exclude={*incidental.split(), "credit", "pull"})
+
+    def _check_labels(self) -> None:
+        if self.label_column and self.preset != "full":
+            raise UsageError("Labels tune the reference itself. Leave out `preset`.")
+        if self.preset == "full" and not self.label_column:
+            raise UsageError("The preset full learns only from labels. Give `label_column`.")
+        for name in _LABEL_SETTINGS:
+            if getattr(self, name) and not self.label_column:
+                raise UsageError(f"The setting {name} is about labels. Give `label_column` too.")
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -156,4 +210,6 @@ def _bad_setting(error: ValidationError, prefix: str = "") -> UsageError:
     first = error.errors()[0]
     name = prefix + ".".join(map(str, first["loc"]))
     cause = "there is no such setting" if first["type"] == "extra_forbidden" else first["msg"]
-    return UsageError(f"Bad setting {name}: {cause}. See `stealth train --help`.")
+    if name == "preset" and first["type"] == "missing":
+        return UsageError("There is nothing to learn. Give `label_column`, or a `preset` to train.")
+    return UsageError(f"Bad setting {name}: {cause}. The manual's page on training lists them.")

@@ -1,7 +1,7 @@
 """An encoder with its loss and optimisers: everything that one training step changes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 
 import torch
@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from stealth_model.encoder import Encoder
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.training.batches import Batch
+from stealth_model.training.batches import TrainingBatch
 from stealth_model.training.config import TrainConfig
 from stealth_model.training.distributed import Ranks
 from stealth_model.training.muon import muon
@@ -25,7 +25,7 @@ class _Losses(nn.Module):
         super().__init__()
         self.encoder, self.loss, self.dtype, self.ranks = encoder, loss, dtype, ranks
 
-    def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
+    def forward(self, batch: TrainingBatch, progress: float) -> dict[str, Tensor]:
         device = self.encoder.runtime.device
         tokens = self.encoder.read(batch.messages, "table")
         with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
@@ -59,18 +59,20 @@ class Learner:
         config: TrainConfig,
         dtype: torch.dtype,
         ranks: Ranks,
+        rates: Mapping[Tensor, float] | None = None,
     ) -> None:
+        """`rates` has a multiple of the learning rate for each parameter that needs its own."""
         device = encoder.runtime.device
         self.config, self.ranks = config, ranks
         self.losses = _Losses(encoder, loss.to(device), dtype, ranks)
-        self.optimizers = _optimizers(self.losses, encoder, config)
+        self.optimizers = _optimizers(self.losses, encoder, config, rates or {})
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         self.parallel = None
         if ranks.size > 1:
             # Some choices of weights leave the aggregation unused.
             self.parallel = DistributedDataParallel(self.losses, find_unused_parameters=True)
 
-    def step(self, batches: Sequence[Batch], step: int, steps: int) -> dict[str, float]:
+    def step(self, batches: Sequence[TrainingBatch], step: int, steps: int) -> dict[str, float]:
         """Learn from `batches` as update number `step` (from 1) of `steps`."""
         self.losses.train()
         self.losses.zero_grad()
@@ -79,14 +81,14 @@ class Learner:
         for optimizer in self.optimizers:
             self.scaler.unscale_(optimizer)
             for group in optimizer.param_groups:
-                group["lr"] = rate
+                group["lr"] = rate * group.get("multiple", 1)
         norm = float(nn.utils.clip_grad_norm_(self.losses.parameters(), self.config.clip))
         loss = sum(totals.values())
         # Under float16 an overflowing gradient is routine: the scaler skips that update.
         if not math.isfinite(loss) or not (math.isfinite(norm) or self.scaler.is_enabled()):
             raise StealthError(
                 f"The loss is not finite at step {step}; the last good checkpoint is untouched. "
-                "Start a new run with a lower learning rate, or with --dtype bfloat16 or float32."
+                "Start a new run with a lower learning rate, or with `dtype=bfloat16` or float32."
             )
         if math.isfinite(norm):
             for optimizer in self.optimizers:
@@ -115,7 +117,7 @@ class Learner:
             optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
         self.scaler.load_state_dict({k: v.item() for k, v in section(state, "scaler").items()})
 
-    def _accumulate(self, batches: Sequence[Batch], progress: float) -> dict[str, float]:
+    def _accumulate(self, batches: Sequence[TrainingBatch], progress: float) -> dict[str, float]:
         parts = []
         for batch in batches:
             defer = self.parallel is not None and batch is not batches[-1]
@@ -143,17 +145,18 @@ def section(state: dict[str, Tensor], name: str) -> dict[str, Tensor]:
 
 
 def _optimizers(
-    model: nn.Module, encoder: Encoder, config: TrainConfig
+    model: nn.Module, encoder: Encoder, config: TrainConfig, rates: Mapping[Tensor, float]
 ) -> list[torch.optim.Optimizer]:
     """Muon, if chosen, takes the transformer's matrices. AdamW takes the rest."""
     rate, decay = config.learning_rate, config.weight_decay
     inner = encoder.backbone.transformer.parameters() if config.optimizer == "muon" else ()
     matrices = [parameter for parameter in inner if parameter.ndim == 2]
-    taken = set(map(id, matrices))
+    taken = set(map(id, [*matrices, *rates]))
     rest = [parameter for parameter in model.parameters() if id(parameter) not in taken]
     groups = [
         {"params": [p for p in rest if p.ndim >= 2], "weight_decay": decay},
         {"params": [p for p in rest if p.ndim < 2], "weight_decay": 0.0},
+        *({"params": [p], "weight_decay": 0.0, "multiple": each} for p, each in rates.items()),
     ]
     optimizers: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, rate, fused=True)]
     if matrices:

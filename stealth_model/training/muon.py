@@ -1,10 +1,12 @@
-"""Muon for CPUs. torch's orthogonalises in bfloat16, which most CPUs run ten times slower."""
+"""torch's Muon, which orthogonalises in bfloat16, and a stand-in for CPUs that are slow at that."""
 
 import torch
 from torch import Tensor, nn
 
+from stealth_model.encoder.runtime import has_quick_bfloat16
 
-class _CpuMuon(torch.optim.Muon):
+
+class _Float32Muon(torch.optim.Muon):
     """The same update, settings and state as its parent, in float32."""
 
     @torch.no_grad()
@@ -23,7 +25,7 @@ class _CpuMuon(torch.optim.Muon):
 
 def muon(matrices: list[nn.Parameter], rate: float, decay: float) -> torch.optim.Optimizer:
     """Updates are scaled to the size of AdamW's, so that one learning rate serves both."""
-    kind = _CpuMuon if matrices[0].is_cpu else torch.optim.Muon
+    kind = torch.optim.Muon if has_quick_bfloat16(matrices[0].device) else _Float32Muon
     return kind(matrices, rate, decay, adjust_lr_fn="match_rms_adamw")
 
 

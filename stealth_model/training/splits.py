@@ -1,11 +1,13 @@
-"""Divide texts 80/10/10, so that no text is in two parts."""
+"""Hold some texts out of training, so that no text is in two parts."""
 
 import hashlib
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from stealth_model.data.records import text_identity
 from stealth_model.encoder import Space
 from stealth_model.encoder.lexicon import Lexicon
 from stealth_model.errors import StealthError
@@ -13,6 +15,7 @@ from stealth_model.errors import StealthError
 Part = Literal["train", "validation", "test"]
 
 MIN_TEXTS = 50
+_ONE_HELD_OUT_IN = 7
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,13 @@ class Splits:
     train: list[str] = field(repr=False)
     validation: list[str] = field(repr=False)
     test: list[str] = field(repr=False)
+
+
+class Example(NamedTuple):
+    text: str
+    label: str
+    group: str
+    """Examples of one group are held out together, or not at all."""
 
 
 def part_of(text: str) -> Part:
@@ -55,6 +65,45 @@ def split(texts: Iterable[str], space: Space, *, max_bytes: int, held_out: int) 
     return Splits(parts["train"], parts["validation"][:held_out], parts["test"][:held_out])
 
 
+def split_examples(
+    examples: Iterable[Example], space: Space, *, max_bytes: int, held_out: int, seen: Iterable[str]
+) -> tuple[list[Example], list[Example]]:
+    """The examples to train on, and about `held_out` others, but no more than a seventh.
+
+    Labels are dear, so all the rest are trained on, and every label keeps an example. No held-out
+    text is a training text or one of `seen`. A text over `max_bytes` is trained on in passages.
+    """
+    distinct = {(text_identity(example.text), example.label): example for example in examples}
+    unreadable = _unreadable((example.text for example in distinct.values()), space)
+    groups = defaultdict(list)
+    for example in distinct.values():
+        if example.text not in unreadable:
+            groups[_identity(example.group)].append(example)
+    left = Counter(example.label for group in groups.values() for example in group)
+    total, taken = left.total(), set(map(text_identity, seen))
+
+    training: list[Example] = []
+    held: list[Example] = []
+    for _, group in sorted(groups.items()):
+        wanted = len(held) < min(held_out, total // _ONE_HELD_OUT_IN)
+        new = wanted and not any(text_identity(example.text) in taken for example in group)
+        if new and all(left[example.label] > len(group) for example in group):
+            left.subtract(example.label for example in group)
+            held += group
+        else:
+            training += [e._replace(text=p) for e in group for p in passages(e.text, max_bytes)]
+    taken = {text_identity(example.text) for example in training}
+    held = [example for example in held if text_identity(example.text) not in taken]
+    if total < MIN_TEXTS or len(left) < 2 or len(held) < 2:
+        raise StealthError(
+            f"Too little data: {total} distinct texts with {len(left)} labels. Training needs "
+            f"{MIN_TEXTS} texts and two labels, with several texts to a label. "
+            "Add more, or check `label_column`."
+        )
+    unreadable = _unreadable((example.text for example in training), space)
+    return [example for example in training if example.text not in unreadable], held
+
+
 def passages(text: str, max_bytes: int) -> Iterator[str]:
     """Cut after a sentence where possible, else after a word, else after a character."""
     rest = text.encode(errors="replace")
@@ -75,5 +124,4 @@ def _unreadable(texts: Iterable[str], space: Space) -> set[str]:
 
 
 def _identity(text: str) -> bytes:
-    """Texts that differ only in case or spacing count as one."""
-    return hashlib.sha256(" ".join(text.casefold().split()).encode(errors="replace")).digest()
+    return hashlib.sha256(text_identity(text).encode(errors="replace")).digest()

@@ -1,7 +1,5 @@
 """What the reference makes of each training text, computed once and kept on disk."""
 
-import hashlib
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
-from stealth_model._io import atomic_write
+from stealth_model._io import atomic_write, digest
 from stealth_model.encoder import Runtime, Space
 from stealth_model.encoder.backbone import chunks
 from stealth_model.progress import Progress
@@ -37,10 +35,6 @@ class Targets:
         return self._spans[self._bounds[index] : self._bounds[index + 1]]
 
 
-def digest(texts: Sequence[str], space: Space) -> str:
-    return hashlib.sha256(json.dumps([space.fingerprint, *texts]).encode()).hexdigest()
-
-
 def cached_targets(
     texts: Sequence[str],
     space: Space,
@@ -50,7 +44,9 @@ def cached_targets(
     with_pieces: bool,
     progress: Progress | None = None,
 ) -> Targets:
-    folder = cache / f"v{_VERSION}-{digest(texts, space)[:24]}-{str(runtime.dtype)[6:]}"
+    folder = (
+        cache / f"v{_VERSION}-{digest([space.fingerprint, *texts])[:24]}-{str(runtime.dtype)[6:]}"
+    )
     names = ["sentences", "counts", *(["states", "spans"] if with_pieces else [])]
     if not all((folder / name).is_file() for name in names):
         with ExitStack() as stack:

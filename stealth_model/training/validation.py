@@ -1,26 +1,15 @@
 """Score a model on held-out texts, and calibrate its two thresholds."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
-from stealth_model.encoder import Encoder, EncoderConfig
-from stealth_model.training.batches import seal
-from stealth_model.training.config import TrainConfig
-from stealth_model.training.splits import Part
+from stealth_model.encoder import EncoderConfig
 
 NEVER = 1.0
 _MAX_DISTRACTORS = 50_000
 _WRONG_MATCH_COST = 99  # a match is relied on, so it must be right 99 times in 100
 _MIN_GAIN = 10  # a smaller one could be luck
-
-
-def embed_held_out(
-    encoder: Encoder, texts: Sequence[str], config: TrainConfig, part: Part, variants: int
-) -> np.ndarray:
-    messages = [seal(text, config, part, 0, n, variants) for n, text in enumerate(texts)]
-    return encoder.eval().embed(messages, "table").vectors
 
 
 def scores(vectors: np.ndarray, targets: np.ndarray) -> dict[str, float]:

@@ -65,7 +65,7 @@ def test_a_cut_or_missing_file_is_named(folder, name):
     ("name", "changes", "message"),
     [
         ("config.json", {"version": 2}, "Upgrade STEALTH"),
-        ("space.json", {"version": 2}, "Upgrade STEALTH"),
+        ("space.json", {"version": 3}, "Upgrade STEALTH"),
         ("space.json", {"projection_sha256": "0"}, "damaged"),
         ("config.json", {"encoder": {"layers": "many"}}, "do not fit together"),
         ("config.json", {"encoder": {"layers": 1, "width": 24}}, "do not fit together"),

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import stealth_model
-from stealth_model.retrieval import opening
+from stealth_model.retrieval import resolve
 
 API_PAGE = Path(__file__).parents[2] / "docs" / "api.md"
 
@@ -21,7 +21,7 @@ def test_every_public_name_loads_and_is_documented():
 def test_the_examples_in_the_docs_run(tiny_space, tmp_path, monkeypatch, capsys):
     corpus = [stealth_model.Record("I10", "High blood pressure", {"code": "I10"})]
     small = stealth_model.Index.build(corpus, space=tiny_space)
-    monkeypatch.setattr(opening, "builtin_index", lambda *_, **__: small)
+    monkeypatch.setattr(resolve, "builtin_index", lambda *_, **__: small)
     monkeypatch.setattr(type(tiny_space), "default", lambda: tiny_space)
     monkeypatch.chdir(tmp_path)
     names = {}

@@ -42,6 +42,7 @@ def test_a_corpus_column_cannot_pass_for_one_of_ours(reconstructor):
         "status": "match",
         "text": text,
         "score": 1.0,
+        "confidence": None,
         "candidates": [candidate],
     }
 

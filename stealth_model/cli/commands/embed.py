@@ -37,7 +37,7 @@ def embed(
 
     from stealth_model.encoder import load_encoder
     from stealth_model.pipeline import Embedded, embed_envelopes, write_embeddings
-    from stealth_model.retrieval.opening import space_of
+    from stealth_model.retrieval.resolve import space_of
 
     encoder = load_encoder(model, space=space_of(index, reference), device=device, dtype=dtype)
     note(f"Model {model} ({lookup}) on {encoder.runtime}.")

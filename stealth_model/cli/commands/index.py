@@ -38,33 +38,41 @@ def index(
     remove_by: Annotated[
         str, typer.Option(metavar="COLUMN", help="What --remove names: id, text or a column.")
     ] = "id",
+    terms: options.TermsOption = None,
     model: Annotated[
-        str, typer.Option(help="Use the embedding space that this model was trained for.")
-    ] = "full",
+        str | None,
+        typer.Option(
+            help="Use the embedding space that this model was trained for.",
+            show_default="full, or with --terms clinical",
+        ),
+    ] = None,
     reference: options.ReferenceOption = None,
     device: options.DeviceOption = "auto",
     dtype: options.DtypeOption = "auto",
 ) -> None:
     """Embed a public corpus into a folder, or update one. A killed run resumes."""
-    if corpus is None and (add or not (remove or kind or group_by)):
+    if corpus is None and (add or not (remove or kind or group_by or terms)):
         raise UsageError("Name a corpus: a file, - for standard input, or icd10.")
     if corpus is not None and remove and not add:
         raise UsageError("--remove changes an existing index. Leave out the corpus, or give --add.")
-    if model != "full" and (corpus is None or add):
+    if model not in (None, "full") and (corpus is None or add):
         raise UsageError("An existing index keeps its embedding space. Leave out --model.")
 
     from stealth_model.data import BUILTIN_CORPORA
-    from stealth_model.encoder import resolve_runtime
+    from stealth_model.encoder import Space, resolve_runtime
     from stealth_model.retrieval import Index, builtin_index, open_index
-    from stealth_model.retrieval.opening import space_of_model
+    from stealth_model.retrieval.builtin import with_terms
+    from stealth_model.retrieval.resolve import default_model
 
     note(f"Running on {resolve_runtime(device, dtype)}.")
-    space = space_of_model(model)
+    space = Space.of_model(model or (default_model(corpus) if corpus and terms else "full"))
     cached = (
         corpus in BUILTIN_CORPORA
         and not (reference or column or id_column)
         and dtype in ("auto", "float32")
     )
+    if terms and corpus and not (add or cached):
+        raise UsageError("--terms extends a built-in corpus as it is, or an index made from one.")
     with progress_bar("Indexing") as progress:
         if corpus is not None and not add and not cached:
             built = Index.build(
@@ -85,6 +93,8 @@ def index(
                 built = open_index(out, reference=reference, device=device)
             else:
                 built = builtin_index(corpus, progress, space=space, device=device)
+            if terms:
+                built = with_terms(built, terms, device=device)
             if remove:
                 removed = built.remove(remove, column=remove_by)
                 if not removed:
@@ -105,3 +115,5 @@ def index(
         note(f"Left out {built.skipped:,} rows whose text is empty or has no word pieces.")
     source = f" of {built.settings.source}" if built.settings.source else ""
     note(f"{out} holds a {built.kind} index{source} with {len(built):,} rows; {built.backend}.")
+    if cached and model is None and not built.space.tuning:
+        note("For diagnoses in everyday words, --model clinical gives better codes.")

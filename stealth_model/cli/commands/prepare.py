@@ -17,20 +17,22 @@ def prepare(
         list[str] | None,
         typer.Option(help="A built-in corpus to index. Repeatable.", show_default="icd10"),
     ] = None,
-    model: options.ModelOption = "full",
+    model: options.SearchModelOption = None,
     reference: options.ReferenceOption = None,
     device: options.DeviceOption = "auto",
 ) -> None:
     """Fetch the models and build the built-in index, so that nothing later needs the network."""
-    from stealth_model.encoder import resolve_runtime
-    from stealth_model.pipeline.preparing import fetch_models
+    from stealth_model.encoder import Space, resolve_runtime
+    from stealth_model.encoder.config import CLINICAL
+    from stealth_model.pipeline.downloads import fetch_models
     from stealth_model.retrieval.builtin import builtin_index, check_builtin
 
+    model = model or CLINICAL
     corpora = [check_builtin(name) for name in corpus or ["icd10"]]
     note(f"Running on {resolve_runtime(device, 'float32')}.")
     for name in fetch_models(model, reference):
         note(f"{name} is ready.")
     for name in corpora:
         with progress_bar(f"Indexing {name}") as progress:
-            index = builtin_index(name, progress, device=device)
+            index = builtin_index(name, progress, space=Space.of_model(model), device=device)
         note(f"The index of {index.settings.source} is ready: {len(index):,} rows.")

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -27,9 +27,14 @@ def reconstruct(
     threshold: Annotated[
         float | None, typer.Option(help="The least cosine of a match.", show_default="the model's")
     ] = None,
+    min_confidence: Annotated[
+        float | None, typer.Option(help="Hold back less sure answers, with the status review.")
+    ] = None,
     codes_only: Annotated[
         str | None,
-        typer.Option(metavar="COLUMN", help="Report only the status and this corpus column."),
+        typer.Option(
+            metavar="COLUMN", help="Report only the status, the confidence and this corpus column."
+        ),
     ] = None,
     rerank: Annotated[
         Literal["none", "keywords", "cross-encoder"],
@@ -38,7 +43,8 @@ def reconstruct(
     cross_encoder: Annotated[
         str, typer.Option(help="The model of --rerank cross-encoder, by hub id or folder.")
     ] = "cross-encoder/ms-marco-MiniLM-L6-v2",
-    model: options.ModelOption = "full",
+    model: options.SearchModelOption = None,
+    terms: options.TermsOption = None,
     reference: options.ReferenceOption = None,
     lookup: options.LookupOption = "scan",
     device: options.DeviceOption = "auto",
@@ -53,26 +59,33 @@ def reconstruct(
     from stealth_model.pipeline.formats import JsonLines, format_for
     from stealth_model.pipeline.reconstructor import check_settings
     from stealth_model.pipeline.results import Tally
-    from stealth_model.retrieval import open_index
 
-    check_settings(top_k, threshold)
+    check_settings(top_k, threshold, min_confidence)
     if out:
-        messages.refuse_to_overwrite(out, envelopes, key)
+        messages.refuse_to_overwrite(out, envelopes, key, *filter(None, [terms]))
     output = format_for(out) if out else JsonLines
     with progress_bar("Indexing") as progress:
-        corpus = open_index(index, reference=reference, device=device, progress=progress)
+        reconstructor = Reconstructor(
+            index,
+            model,
+            lookup=lookup,
+            rerank=rerank,
+            cross_encoder=cross_encoder,
+            device=device,
+            dtype=dtype,
+            max_bytes=max_bytes,
+            terms=terms,
+            reference=reference,
+            progress=progress,
+        )
+    corpus, encoder = reconstructor.index, reconstructor.encoder
     layout = output(corpus.columns, codes_only)
-    reconstructor = Reconstructor(
-        corpus,
-        model,
-        lookup=lookup,
-        rerank=rerank,
-        cross_encoder=cross_encoder,
-        device=device,
-        dtype=dtype,
-        max_bytes=max_bytes,
-    )
-    note(f"Model {model} ({lookup}) on {reconstructor.encoder.runtime}; {corpus.backend}.")
+    note(f"Model {model or encoder.name} ({lookup}) on {encoder.runtime}; {corpus.backend}.")
+    levels: dict[str, Any] = {
+        "top_k": top_k,
+        "threshold": threshold,
+        "min_confidence": min_confidence,
+    }
 
     with messages.envelope_progress("Reconstructing", envelopes) as progress:
         if out:
@@ -81,16 +94,13 @@ def reconstruct(
                 stream,
                 secret,
                 out,
-                top_k=top_k,
-                threshold=threshold,
                 codes_only=codes_only,
                 progress=progress,
+                **levels,
             )
         else:
             tally = Tally()
-            for result in reconstructor.reconstruct(
-                stream, secret, top_k=top_k, threshold=threshold
-            ):
+            for result in reconstructor.reconstruct(stream, secret, **levels):
                 sys.stdout.write(layout.line(result).decode())
                 tally.add(result.status, result.error)
                 progress(tally.total, None)

@@ -19,9 +19,12 @@ def train(
     preset: Annotated[str | None, typer.Option(help="fast, byte or paper.")] = None,
     data: Annotated[
         list[str] | None,
-        typer.Option(metavar="FILE...", help="Files, icd10, or hub:owner/name[/config][:split]."),
+        typer.Option(metavar="FILE...", help="Files, icd10, or hub:owner/name."),
     ] = None,
     column: Annotated[str | None, typer.Option(help="The column that holds the text.")] = None,
+    label_column: Annotated[
+        str | None, typer.Option(help="Learn from this column's labels. It needs no preset.")
+    ] = None,
     config: Annotated[Path | None, typer.Option(help="A TOML file; flags override it.")] = None,
     size: Annotated[str | None, typer.Option(help="small, or base for the paper's.")] = None,
     scheme: Annotated[
@@ -32,7 +35,7 @@ def train(
     eq13: Annotated[bool, typer.Option("--eq13", help="Eq. 13 alone, with no anchor.")] = False,
     epochs: Annotated[int | None, typer.Option(help="Passes over the data.")] = None,
     steps: Annotated[int | None, typer.Option(help="Updates; replaces --epochs.")] = None,
-    minutes: Annotated[float | None, typer.Option(help="Stop, resumably, after this long.")] = None,
+    minutes: Annotated[float | None, typer.Option(help="The most time to train for.")] = None,
     batch_size: Annotated[int | None, typer.Option(help="Texts, over all processes.")] = None,
     learning_rate: Annotated[float | None, typer.Option(help="The peak rate.")] = None,
     seed: Annotated[int | None, typer.Option(help="Fixes weights, order and keys.")] = None,
@@ -40,7 +43,8 @@ def train(
     device: Annotated[str | None, typer.Option(help="auto, cpu or cuda.")] = None,
     dtype: Annotated[str | None, typer.Option(help="auto, float32, bfloat16 or float16.")] = None,
     start_from: Annotated[
-        str | None, typer.Option(help="Begin with this trained model's weights: fast, or a folder.")
+        str | None,
+        typer.Option(help="Begin with this model's weights: a name or a folder."),
     ] = None,
     assignments: Annotated[
         list[str] | None,
@@ -54,6 +58,7 @@ def train(
         "preset": preset,
         "data": [*(data or ()), *(more_data or ())] or None,
         "column": column,
+        "label_column": label_column,
         "size": size,
         "schemes": scheme,
         "variants": variants,

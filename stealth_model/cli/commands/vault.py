@@ -182,7 +182,7 @@ def _load_encoder(
     model: str, index: Path | None, reference: str | None, device: str, dtype: str
 ) -> "Encoder":
     from stealth_model.encoder import load_encoder
-    from stealth_model.retrieval.opening import space_of
+    from stealth_model.retrieval.resolve import space_of
 
     encoder = load_encoder(model, space=space_of(index, reference), device=device, dtype=dtype)
     note(f"Model {model} on {encoder.runtime}.")

@@ -14,7 +14,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch import Tensor
 
-from stealth_model._io import write_bytes
+from stealth_model._io import check_version, write_bytes
 from stealth_model.errors import StealthError
 
 STATE, CURVES = "state.safetensors", "curves.jsonl"
@@ -45,25 +45,33 @@ def save_state(out: Path, state: RunState, tensors: dict[str, Tensor]) -> None:
 def load_state(out: Path, settings: dict[str, Any]) -> tuple[RunState, dict[str, Tensor]]:
     """The run in `out`, or a new one. Another run, or a model with no run, is never replaced."""
     if not (out / STATE).is_file():
-        if (out / "config.json").exists():
-            raise StealthError(f"{out} already holds a model. Choose another --out.")
+        if any((out / name).exists() for name in ("config.json", "space.json")):
+            raise StealthError(f"{out} already holds a model. Choose another `out`.")
         return RunState(settings), {}
     try:
         with safe_open(out / STATE, "pt") as file:
             saved = json.loads(file.metadata()["run"])
-            if saved["version"] != _VERSION:
-                raise StealthError(f"{out / STATE} is from a later release. Upgrade STEALTH.")
+            check_version(saved["version"], _VERSION, str(out / STATE))
             state = RunState(**saved)
             tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
     except (KeyError, OSError, SafetensorError, TypeError, ValueError):
-        raise StealthError(f"{out / STATE} is damaged. Choose another --out.") from None
+        raise StealthError(f"{out / STATE} is damaged. Choose another `out`.") from None
     state.settings |= {name: settings[name] for name in _LENGTH}
-    if changed := [name for name, value in state.settings.items() if settings.get(name) != value]:
+    if changed := [
+        name for name, old in state.settings.items() if _differs(old, settings.get(name))
+    ]:
         raise StealthError(
             f"{out} holds a run with other {', '.join(changed)}. "
-            "Repeat its settings to resume it, or choose another --out."
+            "Repeat its settings to resume it, or choose another `out`."
         )
     return state, tensors
+
+
+def _differs(saved: Any, given: Any) -> bool:
+    """A loss term that a run has never heard of is one that it did not use."""
+    if isinstance(saved, dict) and isinstance(given, dict) and "topology" in saved:
+        given = {name: given.get(name) for name in saved}
+    return bool(saved != given)
 
 
 class Curves:

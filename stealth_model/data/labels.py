@@ -1,0 +1,32 @@
+"""Labelled texts, and when two labels count as the same."""
+
+from stealth_model.data.records import Record
+from stealth_model.data.tables import fold
+from stealth_model.errors import StealthError
+
+_LABEL_COLUMNS = ("label", "code")
+
+
+def column_of(record: Record, column: str | None, name: str) -> str:
+    """`column` as the source `name` spells it. By default, one called label or code, or else ""."""
+    spellings = {fold(key): key for key in record.fields}
+    if column is None:
+        return next((spellings[key] for key in _LABEL_COLUMNS if key in spellings), "")
+    if fold(column) not in spellings:
+        others = ", ".join(record.fields) or "none: it has only text"
+        raise StealthError(f"{name} has no label column {column!r}. Choose from {others}.")
+    return spellings[fold(column)]
+
+
+def label_of(record: Record, column: str | None, name: str) -> str:
+    found = column_of(record, column, name)
+    return record.fields[found].strip() if found else ""
+
+
+def alternatives(label: str, length: int | None = None) -> set[str]:
+    """A label may list several right answers, joined by `|`. `length` keeps each one's start."""
+    return {part.strip().casefold()[:length] for part in label.split("|")} - {""}
+
+
+def agree(label: str, answer: str, length: int | None = None) -> bool:
+    return not alternatives(label, length).isdisjoint(alternatives(answer, length))

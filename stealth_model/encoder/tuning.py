@@ -1,0 +1,80 @@
+"""What training on labels adds to a reference: small changes of weight, and a vector a label."""
+
+import gzip
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load, save
+from torch import Tensor, nn
+
+from stealth_model.encoder.calibration import Calibration
+
+LABELS = "labels"
+# Values are rounded to a quarter of their tensor's spread, which gzip packs in about four bits.
+_STEPS_IN_SPREAD = 4
+
+
+@dataclass(frozen=True)
+class Tuning:
+    name: str
+    base: str
+    """The fingerprint of the space that was tuned."""
+    packed: bytes = field(repr=False)
+    """From `pack`: the difference of each weight from the reference's, and `LABELS`."""
+    temperature: float
+    pull: float
+    match_threshold: float = 0.995
+    """Labels draw different texts close together, so only a cosine near 1 means the same text."""
+    calibration: Calibration | None = None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        settings = f"{self.base} {self.temperature} {self.pull} "
+        return hashlib.sha256(settings.encode() + self.packed).hexdigest()
+
+    def tensor(self, name: str) -> Tensor | None:
+        stored = self._stored
+        return stored[name] * stored[f"{name}/step"] if name in stored else None
+
+    def label_pull(self) -> "LabelPull":
+        labels = self.tensor(LABELS)
+        assert labels is not None
+        return LabelPull(F.normalize(labels), self.temperature, self.pull)
+
+    @cached_property
+    def _stored(self) -> dict[str, Tensor]:
+        return load(gzip.decompress(self.packed))
+
+
+class LabelPull(nn.Module):
+    """Moves an embedding towards the vectors of the labels that it probably has.
+
+    A label's vector sums up all its training texts, which a corpus may lack. Corpus rows move too,
+    so a text still meets itself at a cosine of 1. Every vector is read, whatever the text.
+    """
+
+    vectors: Tensor
+
+    def __init__(self, vectors: Tensor, temperature: float, strength: float) -> None:
+        super().__init__()
+        self.register_buffer("vectors", vectors, persistent=False)
+        self.temperature, self.strength = temperature, strength
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """`[n, dim]` unit rows -> the same. A zero row, which stands for no text, stays zero."""
+        shares = (rows @ self.vectors.T / self.temperature).softmax(1)
+        lengths = rows.norm(dim=1, keepdim=True)
+        return F.normalize(rows + self.strength * lengths * (shares @ self.vectors))
+
+
+def pack(tensors: dict[str, Tensor]) -> bytes:
+    stored: dict[str, Tensor] = {}
+    for name, tensor in tensors.items():
+        values = tensor.detach().float().cpu()
+        spread = (values.square().sum() / values.count_nonzero().clamp(min=1)).sqrt()
+        step = torch.maximum(spread / _STEPS_IN_SPREAD, values.abs().max() / 127).clamp(min=1e-12)
+        stored |= {name: (values / step).round().to(torch.int8), f"{name}/step": step}
+    return gzip.compress(save(stored), compresslevel=6, mtime=0)

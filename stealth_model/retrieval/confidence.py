@@ -1,0 +1,82 @@
+"""How often an index's first answers are right, and the calibration that follows from it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from stealth_model._io import digest
+from stealth_model.data.labels import agree, alternatives
+from stealth_model.encoder import Encoder
+from stealth_model.encoder.calibration import Calibration
+from stealth_model.retrieval.index import Hit, Index
+
+
+@dataclass(frozen=True)
+class Judged:
+    """An index's answers to labelled texts."""
+
+    column: str
+    length: int | None
+    scores: np.ndarray
+    """`[texts, 2]`, as from `contest`."""
+    right: np.ndarray
+    answerable: np.ndarray
+    """Whether the index holds the text's label. If not, any answer to it is wrong."""
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.right.sum() / max(self.answerable.sum(), 1))
+
+    def calibration(self) -> Calibration:
+        return Calibration.fit(self.column, self.length, self.scores, self.right)
+
+
+def calibration_for(index: Index, encoder: Encoder) -> Calibration | None:
+    """The index's own, or else the one that a tuned model brings for the labels that it learnt."""
+    settings, tuning = index.settings, index.space.tuning
+    if settings.calibration and settings.calibration.model == model_digest(encoder):
+        return settings.calibration
+    learnt = tuning.calibration if tuning and encoder.config.preset == "full" else None
+    if learnt and learnt.column == settings.group_by:
+        return learnt if not learnt.corpora or settings.builtin in learnt.corpora else None
+    return None
+
+
+def model_digest(encoder: Encoder) -> str:
+    """Tells apart the models of one space, in any precision. Each has thresholds of its own."""
+    return "" if encoder.config.preset == "full" else digest(asdict(encoder.config))
+
+
+def contest(
+    index: Index, vectors: np.ndarray, firsts: Sequence[Hit], column: str, length: int | None
+) -> np.ndarray:
+    """`[queries, 2]` each first hit's score, and that of the nearest row with another answer.
+
+    Where so many rows give the first answer that no other is found, the second score is -1.
+    """
+
+    def answer(hit: Hit) -> str | int:
+        return hit.record.fields.get(column, "").strip().casefold()[:length] or hit.position
+
+    scores = [
+        (first.score, next((hit.score for hit in hits if answer(hit) != answer(first)), -1))
+        for first, hits in zip(firsts, index.search(vectors, 2, entry_of=answer), strict=True)
+    ]
+    return np.array(scores).reshape(-1, 2)
+
+
+def judge(
+    index: Index, vectors: np.ndarray, labels: Sequence[str], column: str, length: int | None
+) -> Judged:
+    """`vectors` `[texts, dim]` are finite, and `column` holds the index's own labels."""
+    firsts = [hits[0] for hits in index.search(vectors, 1)]
+    answers = [hit.record.fields.get(column, "") for hit in firsts]
+    held = {name for row in index for name in alternatives(row.fields.get(column, ""), length)}
+    return Judged(
+        column,
+        length,
+        contest(index, vectors, firsts, column, length),
+        right=np.array([agree(*pair, length) for pair in zip(labels, answers, strict=True)]),
+        answerable=np.array([not held.isdisjoint(alternatives(x, length)) for x in labels]),
+    )

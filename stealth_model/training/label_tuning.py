@@ -1,0 +1,123 @@
+"""A run with labels: the reference itself is tuned, and becomes an embedding space of its own."""
+
+from dataclasses import replace
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from stealth_model.data import BUILTIN_CORPORA, Record, load_records
+from stealth_model.data.icd10 import corpora_with_texts_of
+from stealth_model.data.labels import agree, alternatives, column_of, label_of
+from stealth_model.encoder import Space, load_encoder, save_encoder
+from stealth_model.encoder.readers import LexiconReader
+from stealth_model.encoder.tuning import LABELS, Tuning, pack
+from stealth_model.errors import StealthError
+from stealth_model.retrieval import Index
+from stealth_model.retrieval.confidence import Judged, judge
+from stealth_model.training.card import Stop, TrainingReport, tuned_model_card
+from stealth_model.training.label_loss import LabelLoss
+from stealth_model.training.loop import Run
+from stealth_model.training.splits import Example, split_examples
+
+# Multiples of the learning rate. Each piece and each label is in only a few batches.
+_PIECE_RATE, _LABEL_RATE = 4.0, 12.0
+
+
+class LabelTuning(Run):
+    """The last weights are kept, so the held-out texts choose nothing and can score the model."""
+
+    def __init__(self, records: list[Record], *setting: Any) -> None:
+        super().__init__(*setting)
+        config = self.config
+        self.corpus = list(load_records(config.corpus)) if config.corpus else []
+        training, self.held_out = split_examples(
+            self._examples(records),
+            self.encoder.space,
+            max_bytes=config.max_bytes,
+            held_out=config.validation_size,
+            seen=[row.text for row in self.corpus],
+        )
+        self.texts = {"train": [e.text for e in training], "test": [e.text for e in self.held_out]}
+        self.labels = [example.label for example in training]
+        if self.corpus:
+            own = None if config.corpus in BUILTIN_CORPORA else config.label_column
+            self.column = column_of(self.corpus[0], own, str(config.corpus))
+        else:
+            self.column = column_of(records[0], config.label_column, "The data")
+            self.corpus = [Record("", e.text, {self.column: e.label}) for e in training]
+        table = cast(LexiconReader, self.encoder.backbone.reader).table
+        table.weight = self.pieces = nn.Parameter(table.weight.clone())
+        self.encoder.projection.requires_grad_(False)
+
+    def objective(self, loss: nn.Module) -> tuple[nn.Module, dict[Tensor, float]]:
+        config, targets = self.config, self.targets["train"].sentences
+        self.loss = LabelLoss(loss, config.loss, self.labels, targets, config.category_length)
+        return self.loss, {self.pieces: _PIECE_RATE, self.loss.vectors: _LABEL_RATE}
+
+    def share_done(self) -> float:
+        """`minutes` is the run's length, so the learning rate falls in time to end with it."""
+        minutes, seconds = self.config.minutes, torch.tensor(self.state.seconds)
+        by_time = float(self.ranks.mean(seconds)) / (60 * minutes) if minutes else 0.0
+        return max(super().share_done(), by_time)
+
+    def validate(self) -> bool:
+        """Asks the labels' vectors, since searching would mean embedding the corpus again."""
+        vectors = torch.tensor(self.embed("test", 1), device=self.runtime.device)
+        names, chosen = sorted(set(self.labels)), self.loss.logits(vectors).argmax(1).tolist()
+        right = [
+            agree(example.label, names[number], self.config.category_length)
+            for example, number in zip(self.held_out, chosen, strict=True)
+        ]
+        self.record("validation", {"accuracy": sum(right) / len(right)})
+        return False
+
+    def finish(self, stopped: Stop) -> TrainingReport:
+        config, base = self.config, self.encoder.space
+        self.state.best_step = self.state.step
+        self.notify("Searching for the held-out texts with the model before and after training")
+        before = self._judge(Space.of_model(config.start_from or "full") or base)
+        changes = pack(self._changes())
+        name, temperature = self.out.resolve().name, config.loss.temperature
+        tuning = Tuning(name, base.fingerprint, changes, temperature, config.pull)
+        after = self._judge(base.tuned(tuning))
+        try:
+            corpora = corpora_with_texts_of(config.corpus or "")
+            tuning = replace(tuning, calibration=replace(after.calibration(), corpora=corpora))
+        except StealthError as error:
+            self.notify(f"The model will give no confidence. {error}")
+        encoder = load_encoder(space=base.tuned(tuning), device="cpu")
+        save_encoder(encoder, self.out)
+        scores = {"accuracy_before": before.accuracy, "accuracy": after.accuracy}
+        self.notify(
+            f"Accuracy on {after.answerable.sum():,} held-out texts: "
+            f"{before.accuracy:.3f} before, {after.accuracy:.3f} after"
+        )
+        return self.report(stopped, encoder, scores, tuned_model_card)
+
+    def _examples(self, records: list[Record]) -> list[Example]:
+        config, examples, unlabelled = self.config, [], 0
+        for row in records:
+            labels = sorted(alternatives(label_of(row, config.label_column, "The data")))
+            group = config.split_by and label_of(row, config.split_by, "The data")
+            examples += [Example(row.text, label, group or row.text) for label in labels]
+            unlabelled += not labels
+        if unlabelled:
+            self.notify(f"Left out {unlabelled:,} rows that have no label.")
+        return examples
+
+    def _judge(self, space: Space) -> Judged:
+        device, labels = str(self.runtime.device), [example.label for example in self.held_out]
+        index = Index.build(
+            self.corpus, group_by=self.column, space=space, device=device, progress=self.progress
+        )
+        vectors = space.embed(self.texts["test"], device=device)
+        return judge(index, vectors, labels, self.column, self.config.category_length)
+
+    def _changes(self) -> dict[str, Tensor]:
+        reference = self.encoder.space.reference.weights
+        trained = self.encoder.backbone.transformer.state_dict() | {"pieces": self.pieces}
+        changes = {
+            name: weight.detach().cpu() - reference[name] for name, weight in trained.items()
+        }
+        return changes | {LABELS: nn.functional.normalize(self.loss.vectors)}
