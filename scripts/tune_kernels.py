@@ -19,17 +19,12 @@ import torch
 from triton.errors import TritonError
 from triton.testing import do_bench
 
-from stealth_kernels import (
-    attention_ops,
-    distances_ops,
-    key_attention,
-    runtime,
-    scan,
-    scan_triton,
-    sie_ops,
-    sie_pairwise,
-)
-from stealth_kernels.attention_ops import Tile, Tiles
+from stealth_kernels import key_attention, runtime, scan, sie_pairwise
+from stealth_kernels.attention import ops as attention_ops
+from stealth_kernels.attention.ops import Tile, Tiles
+from stealth_kernels.distances.ops import tile_for
+from stealth_kernels.scan import ops as scan_ops
+from stealth_kernels.sie import ops as sie_ops
 
 HALF_TILES = [
     *(Tile(64, swept, 4, stages) for swept in (32, 64, 128) for stages in (2, 3)),
@@ -61,7 +56,7 @@ SEARCH_TILES = [
 
 
 @dataclass(frozen=True)
-class Trial:
+class Tuning:
     name: str
     tile: Any
     run: Callable[[Any], None]
@@ -81,7 +76,7 @@ def attention(dtype: torch.dtype, head_size: int, tile: Tile) -> None:
 
 def sie(tile: dict[str, int]) -> None:
     z, g = torch.randn(2, 4096, 256, device="cuda") + torch.randn(2, 1, 256, device="cuda") / 2
-    with patch.dict(distances_ops.tile_for(z), tile):
+    with patch.dict(tile_for(z), tile):
         torch.stack(sie_pairwise(z.requires_grad_(), g, backend="triton")).sum().backward()
 
 
@@ -92,28 +87,28 @@ def sie_grid(settings: dict[str, Any]) -> None:
 
 def fetch(tile: dict[str, int]) -> None:
     table = torch.randn(30_522, 384, device="cuda")
-    with patch.dict(scan_triton._FETCH_TILE, tile):
+    with patch.dict(scan_ops._FETCH_TILE, tile):
         scan.fetch(table, torch.randint(len(table), (16_384,), device="cuda"), "triton")
 
 
 def search(tile: dict[str, int]) -> None:
     keys, queries = torch.randint(1 << scan.KEY_BITS, (2, 4, 60_000), device="cuda")
-    with patch.dict(scan_triton._SEARCH_TILE, tile):
+    with patch.dict(scan_ops._SEARCH_TILE, tile):
         scan.search(keys, keys[0] >> 40, queries, "triton")
 
 
-def trials() -> Iterator[Trial]:
+def tunings() -> Iterator[Tuning]:
     for dtype, tiles in ((torch.float32, FLOAT_TILES), (torch.bfloat16, HALF_TILES)):
         for head_size in (128, 64, 32):
             name = f"attention {dtype.itemsize} bytes, heads of {head_size}"
-            yield from (Trial(name, tile, partial(attention, dtype, head_size)) for tile in tiles)
-    yield from (Trial("sie", tile, sie) for tile in DISTANCE_TILES)
-    yield from (Trial("sie grid", grid, sie_grid) for grid in SIE_GRIDS)
-    yield from (Trial("scan", tile, fetch) for tile in FETCH_TILES)
-    yield from (Trial("scan", tile, search) for tile in SEARCH_TILES)
+            yield from (Tuning(name, tile, partial(attention, dtype, head_size)) for tile in tiles)
+    yield from (Tuning("sie", tile, sie) for tile in DISTANCE_TILES)
+    yield from (Tuning("sie grid", grid, sie_grid) for grid in SIE_GRIDS)
+    yield from (Tuning("scan", tile, fetch) for tile in FETCH_TILES)
+    yield from (Tuning("scan", tile, search) for tile in SEARCH_TILES)
 
 
-def measure(trial: Trial, timed: bool = True) -> list[tuple[str, float, str]]:
+def measure(tuning: Tuning, timed: bool = True) -> list[tuple[str, float, str]]:
     """Each kernel's name, its device time in microseconds, and what it needs."""
     results = []
 
@@ -134,21 +129,21 @@ def measure(trial: Trial, timed: bool = True) -> list[tuple[str, float, str]]:
 
     torch.manual_seed(0)
     with patch.object(runtime, "launch", launch):
-        trial.run(trial.tile)
+        tuning.run(tuning.tile)
     return results
 
 
 def main(*prefixes: str) -> None:
     if not torch.cuda.is_available():
         raise SystemExit("Tuning needs a GPU.")
-    chosen = [trial for trial in trials() if trial.name.startswith(prefixes or "")]
+    chosen = [tuning for tuning in tunings() if tuning.name.startswith(prefixes or "")]
     # Compiling takes far longer than timing, so other processes fill Triton's cache first.
     with ProcessPoolExecutor(min(os.cpu_count() or 1, 16), get_context("spawn")) as pool:
         list(pool.map(partial(measure, timed=False), chosen))
     rankings = defaultdict(list)
-    for trial in chosen:
-        for kernel, microseconds, needs in measure(trial):
-            rankings[trial.name, kernel].append((microseconds, f"{trial.tile}  {needs}"))
+    for tuning in chosen:
+        for kernel, microseconds, needs in measure(tuning):
+            rankings[tuning.name, kernel].append((microseconds, f"{tuning.tile}  {needs}"))
     print(torch.cuda.get_device_name())
     for (name, kernel), rows in rankings.items():
         print(f"\n{name}: {kernel}")

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 import triton
-from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 _OLDEST_TRITON = (3, 6)
 _OLDEST_CAPABILITY = (8, 0)
@@ -40,19 +39,6 @@ def obstacle(device: torch.device) -> str | None:
 def architecture(device: torch.device) -> int:
     """Whose tiles `device` gets: 90 on Hopper, else 80, whose tiles fit every later GPU."""
     return 90 if device.type == "cuda" and _CAPABILITIES[device.index or 0][0] == 9 else 80
-
-
-def is_traced(tensor: torch.Tensor) -> bool:
-    """Whether a compiler, tracer or transform is at work, which can see only custom ops.
-
-    Plain eager code goes round the ops: at small sizes they cost more than the kernels do.
-    """
-    return (
-        torch.compiler.is_compiling()
-        or type(tensor) is not torch.Tensor
-        or is_in_torch_dispatch_mode()
-        or torch._C._are_functorch_transforms_active()
-    )
 
 
 def launch(kernel: Any, programs: int, *args: Any, **options: Any) -> None:

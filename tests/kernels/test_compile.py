@@ -30,7 +30,7 @@ def every_kernel():
 
 @pytest.mark.parametrize("architecture", [80, 90])
 def test_every_tile_suits_its_gpu(triton, architecture):
-    from stealth_kernels.attention_ops import TILES
+    from stealth_kernels.attention.ops import TILES
 
     launches = compile_launches(every_kernel, architecture)
     assert_fit_for(architecture, launches)

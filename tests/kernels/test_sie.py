@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from stealth_kernels import sie_pairwise
-from stealth_kernels.median import BINS, STEPS_PER_UNIT, median_by_counting
+from stealth_kernels.sie.median import BINS, STEPS_PER_UNIT, median_by_counting
 from tests.kernels.definitions import (
     assert_matches,
     distances,
@@ -49,8 +49,8 @@ def test_batches_around_the_tile_size(backend, random, batch, width):
 
 def test_programs_that_take_several_tiles(triton, random, monkeypatch):
     """What happens from about 1,500 rows, at a size that the interpreter can afford."""
-    monkeypatch.setattr("stealth_kernels.sie_ops._FORWARD_PROGRAMS", 4)
-    monkeypatch.setattr("stealth_kernels.sie_ops._BACKWARD_PROGRAMS", 4)
+    monkeypatch.setattr("stealth_kernels.sie.ops._FORWARD_PROGRAMS", 4)
+    monkeypatch.setattr("stealth_kernels.sie.ops._BACKWARD_PROGRAMS", 4)
     check("triton", random(200, 16), random(200, 16) + 0.5, concentration=5)
 
 
@@ -130,7 +130,7 @@ def test_counting_finds_exactly_the_median_of_torch(batch):
 
 
 def test_the_kernels_median_is_the_middle_pair_not_a_neighbour(triton, random):
-    from stealth_kernels import sie_ops
+    from stealth_kernels.sie import ops as sie_ops
 
     g = random(130, 4)
     pairs = distances(g.double(), g.double())[tuple(torch.triu_indices(130, 130, 1))].sort().values

@@ -1,5 +1,6 @@
 """The kernels inside a model: whole steps, autocast, checkpointing and `torch.compile`."""
 
+from collections import Counter
 from functools import partial
 
 import pytest
@@ -100,7 +101,9 @@ def test_torch_compile_makes_one_graph_for_every_shape(backend, device):
 
 def test_custom_ops_keep_their_contracts(triton, device):
     """Schemas, autograd registration, and fake outputs with the real ones' strides."""
-    from stealth_kernels import attention_ops, distances_ops, sie_ops
+    from stealth_kernels.attention import ops as attention_ops
+    from stealth_kernels.distances import ops as distances_ops
+    from stealth_kernels.sie import ops as sie_ops
 
     def random(*shape):
         return torch.randn(shape, device=device)
@@ -130,3 +133,22 @@ def test_tracers_see_the_custom_ops_that_eager_code_goes_round(triton, device):
     assert "stealth.key_attention" in graph.code
     assert "stealth.sie_pairwise" in graph.code
     assert torch.equal(graph(x), loss(x))
+
+
+@pytest.mark.parametrize(("traced", "splits"), [(False, 2), (True, 4)])
+def test_a_step_launches_each_kernel_no_more_than_it_must(
+    triton, device, monkeypatch, traced, splits
+):
+    """Eager SIE keeps its split rows for the backward pass, and the custom op makes them again."""
+    launched = Counter()
+    monkeypatch.setattr("stealth_kernels.autograd.is_traced", lambda tensor: traced)
+    monkeypatch.setattr(
+        "stealth_kernels.runtime.launch",
+        lambda kernel, *_, **__: launched.update([kernel.fn.__name__]),
+    )
+    x = torch.randn(3, 1, 5, 16, device=device, requires_grad=True)
+    z = key_attention(x, x, x, x[:, :, 0], backend="triton").sum((1, 2))
+    sum(sie_pairwise(z, z, backend="triton")).backward()
+    once = ["attention_forward", "attention_backward_queries", "attention_backward_keys"]
+    once += ["sie_forward", "sie_backward", "finish_gradient"]
+    assert launched == Counter(once, split_unit_rows=splits, count_distances=2, pick_digit=2)

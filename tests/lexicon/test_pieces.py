@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stealth_kernels import scan_native
+from stealth_kernels.scan import native as scan_native
 from tests.lexicon.wordpiece import ALONE, LETTERS, ODDITIES, as_lists, expected_pieces, read
 
 CORNERS = [

@@ -14,9 +14,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from stealth_kernels import scan_native
-from stealth_kernels.scan_ir import Library
-from stealth_kernels.scan_loops import KERNELS
+from stealth_kernels.scan import native as scan_native
+from stealth_kernels.scan.ir import Library
+from stealth_kernels.scan.loops import KERNELS
 from stealth_model.encoder.lexicon import Lexicon, PieceTable
 from tests.lexicon import wordpiece
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from stealth_kernels import scan_native
+from stealth_kernels.scan import native as scan_native
 from stealth_model.crypto import encrypt, unlock
 from stealth_model.crypto.plaintext import decrypt
 from stealth_model.encoder import Encoder, preset_config

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from stealth_kernels import scan_native
+from stealth_kernels.scan import native as scan_native
 
 # Besides views and pointwise operations, these touch the same memory whatever their operands hold.
 DENSE = {

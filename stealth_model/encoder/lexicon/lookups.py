@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from stealth_kernels import scan
-from stealth_kernels.scan_networks import precedes
+from stealth_kernels.scan.definition import precedes
 from stealth_model.errors import UsageError
 
 Lookup = Literal["scan", "table"]

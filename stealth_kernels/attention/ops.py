@@ -1,13 +1,14 @@
 """Tiles, launchers and torch custom ops for the attention kernels."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from stealth_kernels import attention_kernels as kernels
-from stealth_kernels import runtime
-from stealth_kernels.attention import output_bias
+from stealth_kernels import autograd, runtime
+from stealth_kernels.attention import kernels
+from stealth_kernels.attention.definition import output_bias
 
 
 class Tile(NamedTuple):
@@ -53,7 +54,7 @@ def attend(
 ) -> Tensor:
     """`key_attention` through the kernels, on checked inputs."""
     batch, heads, tokens, head_size = q.shape
-    traced = runtime.is_traced(q)
+    traced = autograd.is_traced(q)
     bias = output_bias(q, key_k if traced else None, key_v)
     # Filling these in costs less than compiling and checking every kernel four times.
     if bias is None:
@@ -62,25 +63,7 @@ def attend(
         lengths = torch.full((batch,), tokens, device=q.device)
     if traced:
         return forward(q, k, v, bias, lengths.long())[0]
-    return _Eager.apply(q, k, v, bias, lengths.long(), key_k)
-
-
-class _Eager(torch.autograd.Function):
-    """The custom op's work without its dispatch. `key_k` comes only for its zero gradient."""
-
-    @staticmethod
-    def forward(ctx: Any, *inputs: Tensor) -> Tensor:
-        out, log_sums = _forward(*inputs[:-1])
-        ctx.save_for_backward(*inputs[:-1], out, log_sums)
-        return out
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-        q, k, v, bias, lengths, out, log_sums = ctx.saved_tensors
-        gradients = _backward(q, k, v, bias, lengths, out, log_sums, d_out)
-        d_key_k = torch.zeros_like(bias) if ctx.needs_input_grad[-1] else None
-        return *gradients, None, d_key_k
+    return _eager(q, k, v, bias, lengths.long(), key_k)
 
 
 def _forward(
@@ -175,13 +158,19 @@ def _backward_outputs(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, *_: Tensor)
     return *(_token_major_like(x) for x in (q, k, v)), bias.new_empty(bias.shape)
 
 
-def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*inputs, *output)
-    ctx.mark_non_differentiable(output[1])
+def _forward_beside_key(*inputs: Tensor) -> tuple[Tensor, Tensor]:
+    """Eager calls pass `key_k` last, so that its zero gradient costs no work on the bias."""
+    return _forward(*inputs[:5])
 
 
-def _differentiate(ctx: Any, d_out: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    return *backward(*ctx.saved_tensors, d_out), None
+def _save(ctx: Any, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(*inputs[:5], *outputs)
 
 
-forward.register_autograd(_differentiate, setup_context=_save)
+def _differentiate(backward: Callable[..., tuple], ctx: Any, d_out: Tensor) -> tuple:
+    d_q, d_k, d_v, d_bias = backward(*ctx.saved_tensors, d_out)
+    d_key_k = [torch.zeros_like(d_bias) if needed else None for needed in ctx.needs_input_grad[5:]]
+    return d_q, d_k, d_v, d_bias, None, *d_key_k
+
+
+_eager = autograd.wire((forward, backward), (_forward_beside_key, _backward), _save, _differentiate)

@@ -1,6 +1,6 @@
 """Triton kernels for Eq. 9 and Eq. 12. Distances exist only as tiles, in registers.
 
-`z` and `g` are split unit rows (see `distances_kernels`). Each band of `ROWS` rows has `lanes`
+`z` and `g` are split unit rows (see `distances.kernels`). Each band of `ROWS` rows has `lanes`
 programs, which take its column tiles in turn, so that a small batch still fills the GPU. Both
 matrices are symmetric, so the forward kernels start at the diagonal.
 """
@@ -8,14 +8,14 @@ matrices are symmetric, so the forward kernels start at the diagonal.
 import triton
 import triton.language as tl
 
-from stealth_kernels import median
-from stealth_kernels.distances_kernels import (
+from stealth_kernels.distances.kernels import (
     PRODUCT_SCALE,
     distance_tile,
     load_split,
     split,
     split_dot,
 )
+from stealth_kernels.sie import median
 
 _STEPS_PER_UNIT = tl.constexpr(float(median.STEPS_PER_UNIT))
 _BINS = tl.constexpr(median.BINS)

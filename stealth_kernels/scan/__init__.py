@@ -1,23 +1,23 @@
 """Look-ups in which no address, branch or shape depends on what is looked up.
 
-Each function has a definition in portable torch. On the CPU, `auto` runs compiled SIMD loops
-instead (`scan_native`), and on CUDA, Triton kernels (`scan_triton`). All give the same result.
+The definitions are in portable torch. On the CPU, `auto` runs compiled SIMD loops instead
+(`native`), and on CUDA, Triton kernels. All give the same result.
 Integers are int64. Arguments called *secret* are only ever operands of arithmetic.
 """
 
+from types import ModuleType
 from typing import Literal
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from stealth_kernels import scan_native, scan_networks
 from stealth_kernels.backends import BackendUnavailableError, use_triton
+from stealth_kernels.scan import definition, native
 
 ScanBackend = Literal["auto", "triton", "native", "torch"]
 
 KEY_BITS = 61  # each word of a key or a query lies in [0, 2**KEY_BITS]
-_ONE_HOT_ROWS = 256  # 31 MB of one-hot rows for BERT's vocabulary
 
 
 def choose_backend(backend: ScanBackend, tensor: Tensor) -> ScanBackend:
@@ -26,10 +26,20 @@ def choose_backend(backend: ScanBackend, tensor: Tensor) -> ScanBackend:
         return "triton"
     if backend == "torch":
         return "torch"
-    obstacle = scan_native.obstacle(tensor.device)
+    obstacle = native.obstacle(tensor.device)
     if obstacle and backend == "native":
         raise BackendUnavailableError(f"The compiled scan cannot run: {obstacle}.")
     return "torch" if obstacle else "native"
+
+
+def _implementation(backend: ScanBackend, tensor: Tensor) -> ModuleType:
+    """The module whose `sum_steps`, `walk` and `fetch` serve a call on `tensor`."""
+    chosen = choose_backend(backend, tensor)
+    if chosen == "triton":
+        from stealth_kernels.scan import ops
+
+        return ops
+    return native if chosen == "native" else definition
 
 
 def search(keys: Tensor, values: Tensor, queries: Tensor, backend: ScanBackend = "auto") -> Tensor:
@@ -41,12 +51,7 @@ def search(keys: Tensor, values: Tensor, queries: Tensor, backend: ScanBackend =
         queries: `[words, count]`, secret.
     """
     steps = values - shifted(values, 1)  # an answer is the sum of the steps up to its query
-    chosen = choose_backend(backend, queries)
-    if chosen == "triton":
-        from stealth_kernels import scan_triton
-
-        return scan_triton.sum_steps(keys, steps, queries)
-    return scan_networks.sum_steps(keys, steps, queries, native=chosen == "native")
+    return _implementation(backend, queries).sum_steps(keys, steps, queries)
 
 
 def compact(values: Tensor, origins: Tensor, longest: int) -> Tensor:
@@ -73,23 +78,7 @@ def walk(starts: Tensor, strides: Tensor, longest: int, backend: ScanBackend = "
         starts: `[count]` booleans, secret; the first is true.
         strides: `[count]`, secret.
     """
-    chosen = choose_backend(backend, strides)
-    if chosen == "triton":
-        from stealth_kernels import scan_triton
-
-        return scan_triton.walk(starts, strides, longest)
-    if chosen == "native":
-        return scan_native.walk(starts, strides)
-    # Rows of `longest` places are walked side by side, each after a run-up through the one before.
-    both = pad(torch.stack([~starts, strides]), (longest, -len(starts) % longest))
-    carries, jumps = both.unfold(1, 2 * longest, longest).transpose(1, 2).contiguous()
-    left = torch.zeros_like(jumps[0])
-    landings = []
-    for carry, jump in zip(carries, jumps, strict=True):
-        left = left * carry
-        landings.append(left == 0)
-        left = left - 1 + landings[-1] * jump
-    return torch.stack(landings[longest:], 1).flatten()[: len(starts)]
+    return _implementation(backend, strides).walk(starts, strides, longest)
 
 
 def fetch(table: Tensor, ids: Tensor, backend: ScanBackend = "auto") -> Tensor:
@@ -99,17 +88,7 @@ def fetch(table: Tensor, ids: Tensor, backend: ScanBackend = "auto") -> Tensor:
         table: `[size, width]`, finite floats.
         ids: `[count]`, secret.
     """
-    chosen = choose_backend(backend, table)
-    if chosen == "triton":
-        from stealth_kernels import scan_triton
-
-        return scan_triton.fetch(table, ids)
-    if chosen == "native":
-        return scan_networks.fetch(table, ids)
-    rows = torch.arange(len(table), device=table.device)
-    with torch.autocast(table.device.type, enabled=False):
-        blocks = ids[:, None].split(_ONE_HOT_ROWS)
-        return torch.cat([(block == rows).to(table.dtype) @ table for block in blocks])
+    return _implementation(backend, table).fetch(table, ids)
 
 
 def shifted(values: Tensor, by: int) -> Tensor:

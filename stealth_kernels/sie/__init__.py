@@ -1,16 +1,12 @@
-"""The SIE loss's pairwise terms (Eq. 9 and 12): the public function and its torch definition."""
+"""The SIE loss's pairwise terms (Eq. 9 and 12)."""
 
 import math
 
-import torch
 from torch import Tensor
 
 from stealth_kernels.backends import Backend, unsupported_dtype, use_triton
 from stealth_kernels.checks import check_matches, check_tensor
-from stealth_kernels.distances import unit_rows
-from stealth_kernels.sie_blocks import BlockwiseSie
-
-_LARGEST_WHOLE_BATCH = 512
+from stealth_kernels.sie import definition
 
 
 def sie_pairwise(
@@ -34,29 +30,12 @@ def sie_pairwise(
     if not 0 <= concentration < math.inf:
         raise ValueError(f"concentration must be finite and at least 0, not {concentration}.")
     fused = use_triton(backend, z, unsupported_dtype(z, g))
-    batch, g = z.shape[0], g.detach()
-    if fused and batch > 1:
-        from stealth_kernels import sie_ops
+    if fused and z.shape[0] > 1:
+        from stealth_kernels.sie import ops
 
-        losses = sie_ops.losses(z, g, concentration)
+        losses = ops.losses(z, g.detach(), concentration)
     else:
-        with torch.autocast(z.device.type, enabled=False):
-            z, g = unit_rows(z, g)
-            evaluate = _from_matrices if batch <= _LARGEST_WHOLE_BATCH else BlockwiseSie.apply
-            losses = evaluate(z, g, concentration)
+        losses = definition.losses(z, g.detach(), concentration)
     topological, alignment = losses.unbind()
     # Copies, because autograd forbids `+=` on views of one tensor.
     return topological.clone(), alignment.clone()
-
-
-def _from_matrices(z: Tensor, g: Tensor, concentration: float) -> Tensor:
-    """Both losses as one `[2]` tensor, from the unit rows `z` and `g`."""
-    batch = z.shape[0]
-    if batch < 2:
-        return z[:0].sum().expand(2)
-    reference = 1 - g @ g.T
-    # Diagonal entries lie `batch + 1` apart, so this view of the others needs no index.
-    off_diagonal = reference.flatten()[1:].view(batch - 1, batch + 1)[:, :-1]
-    weights = torch.exp(-concentration * (reference - off_diagonal.median()).abs())
-    squares = (1 - z @ z.T - reference).triu(1).square()
-    return torch.stack([squares.sum(), (weights * squares).sum()]) * 2 / (batch * (batch - 1))

@@ -3,16 +3,17 @@
 Up to a few thousand rows, launching costs more than computing, so the small steps are kernels too.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from stealth_kernels import runtime
-from stealth_kernels import sie_kernels as kernels
-from stealth_kernels.distances import NORM_FLOOR
-from stealth_kernels.distances_ops import split_unit_rows, tile_for
-from stealth_kernels.median import BINS, DIGIT_SHIFTS
+from stealth_kernels import autograd, runtime
+from stealth_kernels.distances.definition import NORM_FLOOR
+from stealth_kernels.distances.ops import split_unit_rows, tile_for
+from stealth_kernels.sie import kernels
+from stealth_kernels.sie.median import BINS, DIGIT_SHIFTS
 
 # Several waves over an A100's 108 processors. The backward pass gets fewer, because each of its
 # programs has a band of partial gradients in memory.
@@ -24,46 +25,27 @@ _HISTOGRAM_COPIES = 32
 
 def losses(z: Tensor, g: Tensor, concentration: float) -> Tensor:
     """Eq. 9 and Eq. 12 as one `[2]` tensor, for at least two rows."""
-    if runtime.is_traced(z):
+    if autograd.is_traced(z):
         return forward(z, g, concentration)[0]
-    return _Eager.apply(z, g, concentration)
-
-
-class _Eager(torch.autograd.Function):
-    """The custom op's work without its dispatch, and with the rows split only once."""
-
-    @staticmethod
-    def forward(ctx: Any, z: Tensor, g: Tensor, concentration: float) -> Tensor:
-        units = split_unit_rows(z), split_unit_rows(g)
-        both, median = _losses_and_median(len(z), *units, concentration)
-        ctx.save_for_backward(z, *units, median)
-        ctx.concentration = concentration
-        return both
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, d_losses: Tensor) -> tuple[Tensor, None, None]:
-        z, units, g, median = ctx.saved_tensors
-        return _gradient(z, units, g, median, d_losses, ctx.concentration), None, None
+    return _eager(z, g, concentration)
 
 
 @torch.library.custom_op("stealth::sie_pairwise", mutates_args=())
 def forward(z: Tensor, g: Tensor, concentration: float) -> tuple[Tensor, Tensor]:
-    return _losses_and_median(len(z), split_unit_rows(z), split_unit_rows(g), concentration)
+    return _forward(z, g, concentration)[:2]
 
 
 @torch.library.custom_op("stealth::sie_pairwise_backward", mutates_args=())
 def backward(
     z: Tensor, g: Tensor, median: Tensor, d_losses: Tensor, concentration: float
 ) -> Tensor:
-    return _gradient(z, split_unit_rows(z), split_unit_rows(g), median, d_losses, concentration)
+    return _backward(z, split_unit_rows(z), split_unit_rows(g), median, d_losses, concentration)
 
 
-def _losses_and_median(
-    batch: int, z: Tensor, g: Tensor, concentration: float
-) -> tuple[Tensor, Tensor]:
-    """`z` and `g` are split unit rows."""
-    tile = tile_for(z)
+def _forward(z: Tensor, g: Tensor, concentration: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The losses, the median, and the split unit rows of `z` and of `g`."""
+    batch, tile = len(z), tile_for(z)
+    z, g = split_unit_rows(z), split_unit_rows(g)
     bands, lanes = _grid(batch, tile, _FORWARD_PROGRAMS)
     found = z.new_zeros(2, dtype=torch.int64)
     median = z.new_empty((), dtype=torch.float32)
@@ -78,10 +60,10 @@ def _losses_and_median(
     sizes = (z.shape[2], g.shape[2], batch, lanes)
     inputs = (z, g, median, sums, 2 / (batch * (batch - 1)), concentration)
     runtime.launch(kernels.sie_forward, bands * lanes, *inputs, *sizes, **tile)
-    return sums.sum(0), median
+    return sums.sum(0), median, z, g
 
 
-def _gradient(
+def _backward(
     z: Tensor, units: Tensor, g: Tensor, median: Tensor, d_losses: Tensor, concentration: float
 ) -> Tensor:
     """`units` and `g` are split unit rows."""
@@ -118,14 +100,15 @@ def _backward_output(z: Tensor, *_: Any) -> Tensor:
     return z.new_empty(z.shape)
 
 
-def _save(ctx: Any, inputs: tuple[Tensor, Tensor, float], output: tuple[Tensor, Tensor]) -> None:
+def _save(ctx: Any, inputs: tuple[Tensor, Tensor, float], outputs: tuple[Tensor, ...]) -> None:
+    """Eager calls keep the split rows. The op does not return them, so its backward splits anew."""
     z, g, ctx.concentration = inputs
-    ctx.save_for_backward(z, g, output[1])
-    ctx.mark_non_differentiable(output[1])
+    _, median, *split_rows = outputs
+    ctx.save_for_backward(z, *(split_rows or [g]), median)
 
 
-def _differentiate(ctx: Any, d_losses: Tensor, _: Tensor) -> tuple[Tensor, None, None]:
+def _differentiate(backward: Callable[..., Tensor], ctx: Any, d_losses: Tensor) -> tuple:
     return backward(*ctx.saved_tensors, d_losses, ctx.concentration), None, None
 
 
-forward.register_autograd(_differentiate, setup_context=_save)
+_eager = autograd.wire((forward, backward), (_forward, _backward), _save, _differentiate)

@@ -1,4 +1,4 @@
-"""Eq. 9 and Eq. 12 in torch, block by block, for batches whose matrices are too large to keep."""
+"""Eq. 9 and Eq. 12 in plain torch: from whole matrices, or in blocks if those are too large."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,16 +6,35 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stealth_kernels.median import BINS, STEPS_PER_UNIT, median_by_counting
+from stealth_kernels.distances.definition import unit_rows
+from stealth_kernels.sie.median import BINS, STEPS_PER_UNIT, median_by_counting
 
+_LARGEST_WHOLE_BATCH = 512
 # A float32 block is 1 MB, so a CPU works on it in cache. A GPU needs more work for each launch.
 _CPU_BLOCK = 512
 _GPU_BLOCK = 4096
 
 
-class BlockwiseSie(torch.autograd.Function):
-    """Both losses as one `[2]` tensor, from the unit rows `z` and `g`."""
+def losses(z: Tensor, g: Tensor, concentration: float) -> Tensor:
+    """Both losses as one `[2]` tensor."""
+    evaluate = _from_matrices if z.shape[0] <= _LARGEST_WHOLE_BATCH else _FromBlocks.apply
+    with torch.autocast(z.device.type, enabled=False):
+        return evaluate(*unit_rows(z, g), concentration)
 
+
+def _from_matrices(z: Tensor, g: Tensor, concentration: float) -> Tensor:
+    batch = z.shape[0]
+    if batch < 2:
+        return z[:0].sum().expand(2)
+    reference = 1 - g @ g.T
+    # Diagonal entries lie `batch + 1` apart, so this view of the others needs no index.
+    off_diagonal = reference.flatten()[1:].view(batch - 1, batch + 1)[:, :-1]
+    weights = torch.exp(-concentration * (reference - off_diagonal.median()).abs())
+    squares = (1 - z @ z.T - reference).triu(1).square()
+    return torch.stack([squares.sum(), (weights * squares).sum()]) * 2 / (batch * (batch - 1))
+
+
+class _FromBlocks(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, z: Tensor, g: Tensor, concentration: float) -> Tensor:
         batch = len(z)

@@ -1,4 +1,4 @@
-"""The compiled scan's inner loops. `scan_native` describes their arguments.
+"""The compiled scan's inner loops. `native` describes their arguments.
 
 Sizes and addresses are public; what lies at an address is secret, except for `stages`. Secrets
 only ever pass through arithmetic and masks. A mask in memory is one byte, 0 or -1.
@@ -6,7 +6,7 @@ only ever pass through arithmetic and masks. A mask in memory is one byte, 0 or 
 
 from collections.abc import Iterator
 
-from stealth_kernels.scan_ir import Code, Value
+from stealth_kernels.scan.ir import Code, Value
 
 LANES = 4
 _VECTOR = 8 * LANES

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stealth_kernels import distances_kernels as kernels
 from stealth_kernels import runtime
-from stealth_kernels.distances import NORM_FLOOR, unit_rows
+from stealth_kernels.distances import kernels
+from stealth_kernels.distances.definition import NORM_FLOOR, unit_rows
 
 # By architecture, for every kernel that makes distance tiles. That for sm_90 was timed on an H200
 # (scripts/tune_kernels.py). That for sm_80 is untimed, and fits the smallest later GPU's 99 KB.

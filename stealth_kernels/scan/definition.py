@@ -1,0 +1,67 @@
+"""The scan in plain torch."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from stealth_kernels.scan import networks
+from stealth_kernels.scan.networks import Stages
+
+_ONE_HOT_ROWS = 256  # 31 MB of one-hot rows for BERT's vocabulary
+
+
+def sum_steps(keys: Tensor, steps: Tensor, queries: Tensor) -> Tensor:
+    return networks.sum_steps(keys, steps, queries, _exchange, _undo)
+
+
+def walk(starts: Tensor, strides: Tensor, longest: int) -> Tensor:
+    # Rows of `longest` places are walked side by side, each after a run-up through the one before.
+    both = pad(torch.stack([~starts, strides]), (longest, -len(starts) % longest))
+    carries, jumps = both.unfold(1, 2 * longest, longest).transpose(1, 2).contiguous()
+    left = torch.zeros_like(jumps[0])
+    landings = []
+    for carry, jump in zip(carries, jumps, strict=True):
+        left = left * carry
+        landings.append(left == 0)
+        left = left - 1 + landings[-1] * jump
+    return torch.stack(landings[longest:], 1).flatten()[: len(starts)]
+
+
+def fetch(table: Tensor, ids: Tensor) -> Tensor:
+    rows = torch.arange(len(table), device=table.device)
+    with torch.autocast(table.device.type, enabled=False):
+        blocks = ids[:, None].split(_ONE_HOT_ROWS)
+        return torch.cat([(block == rows).to(table.dtype) @ table for block in blocks])
+
+
+def precedes(left: Tensor, right: Tensor) -> Tensor:
+    """Dictionary order of keys whose words lie along the first axis."""
+    less = left[-1] < right[-1]
+    for word in reversed(range(len(left) - 1)):
+        less = left[word] < right[word] + less
+    return less
+
+
+def _exchange(items: Tensor, stages: Stages) -> Tensor:
+    """Run `items` [words, size] through a network in place; return swaps [stages, size / 2]."""
+    swaps = []
+    for span, turn in stages:
+        low, high = items.unflatten(1, (-1, 2, span)).unbind(2)
+        places = torch.arange(0, items.shape[1], 2 * span, device=items.device)
+        swap = precedes(high, low) ^ ((places & turn) != 0)[:, None]
+        _swap(low, high, swap)
+        swaps.append(swap.flatten())
+    return torch.stack(swaps)
+
+
+def _undo(rows: Tensor, stages: Stages, swaps: Tensor) -> None:
+    """Run `rows` [size, width] backwards through recorded swaps, in place."""
+    for (span, _), swap in zip(reversed(stages), reversed(swaps.unbind()), strict=True):
+        low, high = rows.unflatten(0, (-1, 2, span)).unbind(1)
+        _swap(low, high, swap.view(-1, span, 1))
+
+
+def _swap(low: Tensor, high: Tensor, swap: Tensor) -> None:
+    change = (low ^ high) * swap
+    low ^= change
+    high ^= change
