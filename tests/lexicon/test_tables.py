@@ -75,7 +75,7 @@ def test_tables_are_built_once_for_each_tokenizer(saved, monkeypatch):
 @pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:-9] + b"\1" * 9])
 def test_a_damaged_cache_is_rebuilt(saved, tmp_path, damage):
     assert_reads(path := saved(tokenizer()))
-    (cached,) = (tmp_path / "cache").rglob("*.safetensors")
+    (cached,) = (tmp_path / "cache" / "lexicons").iterdir()
     sound = cached.read_bytes()
     cached.write_bytes(damage(sound))
     assert_reads(path)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from stealth_kernels.scan import shifted
 from stealth_model.encoder.lexicon import utf8
 from stealth_model.encoder.lexicon.lookups import Lookup, Steps, steps_for
-from stealth_model.encoder.lexicon.tables import LENGTH_BITS, SPACE, Layout, load_tables
+from stealth_model.encoder.lexicon.tables import LENGTH_BITS, SPACE, SymbolLayout, load_tables
 from stealth_model.encoder.packing import runs_within
 
 Buffer = bytes | bytearray | memoryview
@@ -42,7 +42,7 @@ class Lexicon(nn.Module):
     match_keys: Tensor
     match_values: Tensor
 
-    def __init__(self, layout: Layout, tables: dict[str, Tensor]) -> None:
+    def __init__(self, layout: SymbolLayout, tables: dict[str, Tensor]) -> None:
         super().__init__()
         self.layout = layout
         for name, table in tables.items():

@@ -6,10 +6,8 @@ entry that they begin with: in dictionary order, the strings that begin with an 
 range, and these ranges nest. Both lookups are therefore exact searches, with no hashing.
 """
 
-import contextlib
-import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import astuple, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,11 +15,10 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 import torch
-from safetensors import SafetensorError
 from torch import Tensor
 
 from stealth_kernels.scan import KEY_BITS
-from stealth_model._io import write_bytes
+from stealth_model._io import ContentCache
 from stealth_model.encoder.lexicon.utf8 import POINT_BITS
 from stealth_model.errors import StealthError
 from stealth_model.locations import cache_dir
@@ -35,7 +32,7 @@ _Entries = dict[tuple[bool, tuple[int, ...]], int]  # (continues a word, symbols
 
 
 @dataclass(frozen=True)
-class Layout:
+class SymbolLayout:
     """How symbols are numbered, and packed into the match table's keys."""
 
     first_solo: int  # symbols from here up are words by themselves; this one is in no entry
@@ -52,27 +49,20 @@ class Layout:
         return self.symbols_per_word * self.symbol_bits
 
 
-def load_tables(tokenizer_json: Path) -> tuple[Layout, dict[str, Tensor]]:
+def load_tables(tokenizer_json: Path) -> tuple[SymbolLayout, dict[str, Tensor]]:
     try:
         content = tokenizer_json.read_bytes()
     except OSError as error:
         raise StealthError(f"Cannot read {tokenizer_json}: {error.strerror}. {_ADVICE}") from None
-    recipe = f"{_CACHE_VERSION} {version('tokenizers')}".encode()
-    path = cache_dir() / "lexicons" / f"{hashlib.sha256(recipe + content).hexdigest()}.safetensors"
-    with contextlib.suppress(OSError, SafetensorError, KeyError, TypeError):
-        tables = safetensors.torch.load(path.read_bytes())
-        if torch.equal(tables.pop("digest"), _digest(tables)):
-            return Layout(*tables.pop("layout").tolist()), tables
-    layout, tables = _build(_parse(content, tokenizer_json))
-    stored = tables | {"layout": torch.tensor(list(asdict(layout).values()))}
-    with contextlib.suppress(StealthError):  # a read-only cache only costs time
-        write_bytes(path, safetensors.torch.save(stored | {"digest": _digest(stored)}))
-    return layout, tables
 
+    def build() -> bytes:
+        layout, tables = _build(_parse(content, tokenizer_json))
+        return safetensors.torch.save(tables | {"layout": torch.tensor(astuple(layout))})
 
-def _digest(tables: dict[str, Tensor]) -> Tensor:
-    """A damaged cache file would give wrong pieces without any other sign."""
-    return torch.tensor(list(hashlib.sha256(safetensors.torch.save(tables)).digest()))
+    recipe = [_CACHE_VERSION, version("tokenizers")]
+    cache = ContentCache(cache_dir() / "lexicons", recipe, public=True)
+    tables = safetensors.torch.load(cache.get(content, build))
+    return SymbolLayout(*tables.pop("layout").tolist()), tables
 
 
 def _parse(content: bytes, path: Path) -> dict[str, Any]:
@@ -101,7 +91,7 @@ def _parse(content: bytes, path: Path) -> dict[str, Any]:
     return spec
 
 
-def _build(spec: dict[str, Any]) -> tuple[Layout, dict[str, Tensor]]:
+def _build(spec: dict[str, Any]) -> tuple[SymbolLayout, dict[str, Tensor]]:
     from stealth_model.encoder.lexicon.folding import probe_folding, reorderable
 
     options, model = spec["normalizer"], spec["model"]
@@ -120,7 +110,7 @@ def _build(spec: dict[str, Any]) -> tuple[Layout, dict[str, Tensor]]:
     first_solo = STRANGER + 1 + len(letters)
     alone = vocabulary.keys() & (folding.punctuation | ideographs)
     solos = {c: symbol for symbol, c in enumerate(sorted(alone), first_solo + 1)}
-    layout = Layout(
+    layout = SymbolLayout(
         first_solo=first_solo,
         symbol_bits=(first_solo + len(solos)).bit_length(),
         longest_word=model["max_input_chars_per_word"],
@@ -160,7 +150,7 @@ def _fold_table(firsts: dict[str, int], folds: dict[str, list[int]]) -> dict[str
     return {"fold_keys": torch.tensor(keys)[None], "fold_values": torch.tensor(flat[keys]).long()}
 
 
-def _match_table(entries: _Entries, layout: Layout) -> dict[str, Tensor]:
+def _match_table(entries: _Entries, layout: SymbolLayout) -> dict[str, Tensor]:
     longest = max((len(symbols) for _, symbols in entries), default=1)
     words = -(-longest // layout.symbols_per_word)
     ranges = {0: 0}  # first key -> match
