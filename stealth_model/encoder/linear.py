@@ -3,6 +3,7 @@
 torch sends float32 products to MKL, which rearranges the weights on every call. oneDNN takes them
 rearranged once, and applies GELU before the output leaves the registers. These are the operators
 that `torch.compile` emits, without its minutes of compiling or its need for a C++ compiler.
+They and `Tensor._version` are private to torch, so no other file uses them.
 """
 
 import functools

@@ -46,3 +46,25 @@ def test_a_layer_made_in_inference_mode():
 def test_gradients_still_flow_in_evaluation_mode(layer):
     layer(torch.ones(2, 40)).sum().backward()
     assert torch.equal(layer.weight.grad, torch.full((24, 40), 2.0))
+
+
+@pytest.mark.skipif(
+    torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512")
+    or not torch.backends.mkldnn.is_available(),
+    reason="oneDNN is used only on x86",
+)
+def test_the_private_mkldnn_operators_exist_and_are_used(layer):
+    """If torch dropped one, the layer would only get slower, and no other test would fail."""
+    assert isinstance(torch.ops.mkldnn._is_mkldnn_bf16_supported(), bool)
+    with torch.no_grad(), torch.autograd.profiler.profile() as profile:
+        layer(torch.ones(2, 40))
+        layer(torch.ones(2, 40), gelu=True)
+    called = [event.name for event in profile.function_events if event.name.startswith("mkldnn::")]
+    assert called == ["mkldnn::_reorder_linear_weight", *["mkldnn::_linear_pointwise"] * 2]
+
+
+def test_the_private_version_counter_sees_a_write_in_place(layer):
+    before = layer.weight._version
+    with torch.no_grad():
+        layer.weight.mul_(2)
+    assert layer.weight._version > before
