@@ -1,7 +1,7 @@
 """Fused Triton kernels for STEALTH, each beside its plain-torch definition.
 
-Each has a folder. Its `__init__` checks the input and chooses a backend, `definition` is the torch
-code, `kernels` the Triton code, and `ops` launches that. The last two are imported on first use.
+Each has a folder. Its `__init__` has the public functions, `definition` the torch code, `kernels`
+the Triton code, and `ops` the launchers. The last two are imported on first use.
 """
 
 from stealth_kernels.attention import key_attention
