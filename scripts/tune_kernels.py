@@ -9,7 +9,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from multiprocessing import get_context
 from typing import Any
@@ -55,14 +54,6 @@ SEARCH_TILES = [
 ]
 
 
-@dataclass(frozen=True)
-class Tuning:
-    name: str
-    tile: Any
-    run: Callable[[Any], None]
-    """Makes the library launch its kernels with `tile`."""
-
-
 def attention(dtype: torch.dtype, head_size: int, tile: Tile) -> None:
     """The benchmarks' mixed lengths, at a size typical of the models with this head."""
     tokens = 256 if head_size == 32 else 1024
@@ -97,18 +88,19 @@ def search(tile: dict[str, int]) -> None:
         scan.search(keys, keys[0] >> 40, queries, "triton")
 
 
-def tunings() -> Iterator[Tuning]:
+def candidates() -> Iterator[tuple[str, partial]]:
+    """Each is a name, and a call that makes the library launch its kernels with one tile."""
     for dtype, tiles in ((torch.float32, FLOAT_TILES), (torch.bfloat16, HALF_TILES)):
         for head_size in (128, 64, 32):
             name = f"attention {dtype.itemsize} bytes, heads of {head_size}"
-            yield from (Tuning(name, tile, partial(attention, dtype, head_size)) for tile in tiles)
-    yield from (Tuning("sie", tile, sie) for tile in DISTANCE_TILES)
-    yield from (Tuning("sie grid", grid, sie_grid) for grid in SIE_GRIDS)
-    yield from (Tuning("scan", tile, fetch) for tile in FETCH_TILES)
-    yield from (Tuning("scan", tile, search) for tile in SEARCH_TILES)
+            yield from ((name, partial(attention, dtype, head_size, tile)) for tile in tiles)
+    yield from (("sie", partial(sie, tile)) for tile in DISTANCE_TILES)
+    yield from (("sie grid", partial(sie_grid, grid)) for grid in SIE_GRIDS)
+    yield from (("scan", partial(fetch, tile)) for tile in FETCH_TILES)
+    yield from (("scan", partial(search, tile)) for tile in SEARCH_TILES)
 
 
-def measure(tuning: Tuning, timed: bool = True) -> list[tuple[str, float, str]]:
+def measure(call: Callable[[], None], timed: bool = True) -> list[tuple[str, float, str]]:
     """Each kernel's name, its device time in microseconds, and what it needs."""
     results = []
 
@@ -129,21 +121,21 @@ def measure(tuning: Tuning, timed: bool = True) -> list[tuple[str, float, str]]:
 
     torch.manual_seed(0)
     with patch.object(runtime, "launch", launch):
-        tuning.run(tuning.tile)
+        call()
     return results
 
 
 def main(*prefixes: str) -> None:
     if not torch.cuda.is_available():
         raise SystemExit("Tuning needs a GPU.")
-    chosen = [tuning for tuning in tunings() if tuning.name.startswith(prefixes or "")]
+    chosen = [(name, call) for name, call in candidates() if name.startswith(prefixes or "")]
     # Compiling takes far longer than timing, so other processes fill Triton's cache first.
     with ProcessPoolExecutor(min(os.cpu_count() or 1, 16), get_context("spawn")) as pool:
-        list(pool.map(partial(measure, timed=False), chosen))
+        list(pool.map(partial(measure, timed=False), [call for _, call in chosen]))
     rankings = defaultdict(list)
-    for tuning in chosen:
-        for kernel, microseconds, needs in measure(tuning):
-            rankings[tuning.name, kernel].append((microseconds, f"{tuning.tile}  {needs}"))
+    for name, call in chosen:
+        for kernel, microseconds, needs in measure(call):
+            rankings[name, kernel].append((microseconds, f"{call.args[-1]}  {needs}"))
     print(torch.cuda.get_device_name())
     for (name, kernel), rows in rankings.items():
         print(f"\n{name}: {kernel}")

@@ -113,20 +113,20 @@ def _type(bits: int, lanes: int) -> Any:
 
 
 class Library:
-    """Compiles `kernel(code, *arguments)` functions for this machine, and calls them by name."""
+    """Compiles `loop(code, *arguments)` functions for this machine, and calls them by name."""
 
-    def __init__(self, kernels: Sequence[Callable[..., None]]) -> None:
+    def __init__(self, loops: Sequence[Callable[..., None]]) -> None:
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
         binding.initialize_native_asmparser()
         binding.check_jit_execution()
         module = ir.Module()
         module.triple = binding.get_process_triple()
-        arities = {k.__name__: len(inspect.signature(k).parameters) - 1 for k in kernels}
-        for kernel, (name, arity) in zip(kernels, arities.items(), strict=True):
+        arities = {loop.__name__: len(inspect.signature(loop).parameters) - 1 for loop in loops}
+        for loop, (name, arity) in zip(loops, arities.items(), strict=True):
             function = ir.Function(module, ir.FunctionType(ir.VoidType(), [_WORD] * arity), name)
             code = Code(function)
-            kernel(code, *(Value(code, argument) for argument in function.args))
+            loop(code, *(Value(code, argument) for argument in function.args))
             code.builder.ret_void()
 
         target = binding.Target.from_triple(module.triple)

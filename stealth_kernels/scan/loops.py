@@ -96,7 +96,7 @@ def walk(code: Code, starts: Value, strides: Value, size: Value, landings: Value
         state[0] = left + ((strides + place * 8).load() & landed) - 1
 
 
-KERNELS = (exchange, undo, collect, blend, walk)
+LOOPS = (exchange, undo, collect, blend, walk)
 
 
 def _lower_place(pair: Value, span: Value) -> Value:

@@ -24,9 +24,9 @@ def library() -> "Library | str":
     """The compiled loops, or why there are none."""
     try:
         from stealth_kernels.scan.ir import Library
-        from stealth_kernels.scan.loops import KERNELS
+        from stealth_kernels.scan.loops import LOOPS
 
-        return Library(KERNELS)
+        return Library(LOOPS)
     except ImportError:
         return "llvmlite is not installed"
     except OSError:

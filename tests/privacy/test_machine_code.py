@@ -16,7 +16,7 @@ import torch
 
 from stealth_kernels.scan import native as scan_native
 from stealth_kernels.scan.ir import Library
-from stealth_kernels.scan.loops import KERNELS
+from stealth_kernels.scan.loops import LOOPS
 from stealth_model.encoder.lexicon import Lexicon, PieceTable
 from tests.lexicon import wordpiece
 
@@ -87,7 +87,7 @@ def test_no_branch_or_address_depends_on_the_text(tmp_path, monkeypatch):
     pieces = wordpiece.read(lexicon, ["Abc é, 각中 aab.", b"cab\xff\xff"], "scan", [False, True])
     PieceTable(torch.ones(len(wordpiece.vocabulary()), 48))(pieces.ids, "scan")
 
-    assert {name for name, _, _ in calls} == {kernel.__name__ for kernel in KERNELS}
+    assert {name for name, _, _ in calls} == {loop.__name__ for loop in LOOPS}
     assert memcheck(scan_native.library(), calls, tmp_path) == ""
 
 
