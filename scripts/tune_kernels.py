@@ -9,7 +9,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from multiprocessing import get_context
 from typing import Any
@@ -19,17 +18,12 @@ import torch
 from triton.errors import TritonError
 from triton.testing import do_bench
 
-from stealth_kernels import (
-    attention_ops,
-    distances_ops,
-    key_attention,
-    runtime,
-    scan,
-    scan_triton,
-    sie_ops,
-    sie_pairwise,
-)
-from stealth_kernels.attention_ops import Tile, Tiles
+from stealth_kernels import key_attention, runtime, scan, sie_pairwise
+from stealth_kernels.attention import ops as attention_ops
+from stealth_kernels.attention.ops import Tile, Tiles
+from stealth_kernels.distances.ops import tile_for
+from stealth_kernels.scan import ops as scan_ops
+from stealth_kernels.sie import ops as sie_ops
 
 HALF_TILES = [
     *(Tile(64, swept, 4, stages) for swept in (32, 64, 128) for stages in (2, 3)),
@@ -60,14 +54,6 @@ SEARCH_TILES = [
 ]
 
 
-@dataclass(frozen=True)
-class Trial:
-    name: str
-    tile: Any
-    run: Callable[[Any], None]
-    """Makes the library launch its kernels with `tile`."""
-
-
 def attention(dtype: torch.dtype, head_size: int, tile: Tile) -> None:
     """The benchmarks' mixed lengths, at a size typical of the models with this head."""
     tokens = 256 if head_size == 32 else 1024
@@ -81,7 +67,7 @@ def attention(dtype: torch.dtype, head_size: int, tile: Tile) -> None:
 
 def sie(tile: dict[str, int]) -> None:
     z, g = torch.randn(2, 4096, 256, device="cuda") + torch.randn(2, 1, 256, device="cuda") / 2
-    with patch.dict(distances_ops.tile_for(z), tile):
+    with patch.dict(tile_for(z), tile):
         torch.stack(sie_pairwise(z.requires_grad_(), g, backend="triton")).sum().backward()
 
 
@@ -92,28 +78,29 @@ def sie_grid(settings: dict[str, Any]) -> None:
 
 def fetch(tile: dict[str, int]) -> None:
     table = torch.randn(30_522, 384, device="cuda")
-    with patch.dict(scan_triton._FETCH_TILE, tile):
+    with patch.dict(scan_ops._FETCH_TILE, tile):
         scan.fetch(table, torch.randint(len(table), (16_384,), device="cuda"), "triton")
 
 
 def search(tile: dict[str, int]) -> None:
     keys, queries = torch.randint(1 << scan.KEY_BITS, (2, 4, 60_000), device="cuda")
-    with patch.dict(scan_triton._SEARCH_TILE, tile):
+    with patch.dict(scan_ops._SEARCH_TILE, tile):
         scan.search(keys, keys[0] >> 40, queries, "triton")
 
 
-def trials() -> Iterator[Trial]:
+def candidates() -> Iterator[tuple[str, partial]]:
+    """Each is a name, and a call that makes the library launch its kernels with one tile."""
     for dtype, tiles in ((torch.float32, FLOAT_TILES), (torch.bfloat16, HALF_TILES)):
         for head_size in (128, 64, 32):
             name = f"attention {dtype.itemsize} bytes, heads of {head_size}"
-            yield from (Trial(name, tile, partial(attention, dtype, head_size)) for tile in tiles)
-    yield from (Trial("sie", tile, sie) for tile in DISTANCE_TILES)
-    yield from (Trial("sie grid", grid, sie_grid) for grid in SIE_GRIDS)
-    yield from (Trial("scan", tile, fetch) for tile in FETCH_TILES)
-    yield from (Trial("scan", tile, search) for tile in SEARCH_TILES)
+            yield from ((name, partial(attention, dtype, head_size, tile)) for tile in tiles)
+    yield from (("sie", partial(sie, tile)) for tile in DISTANCE_TILES)
+    yield from (("sie grid", partial(sie_grid, grid)) for grid in SIE_GRIDS)
+    yield from (("scan", partial(fetch, tile)) for tile in FETCH_TILES)
+    yield from (("scan", partial(search, tile)) for tile in SEARCH_TILES)
 
 
-def measure(trial: Trial, timed: bool = True) -> list[tuple[str, float, str]]:
+def measure(call: Callable[[], None], timed: bool = True) -> list[tuple[str, float, str]]:
     """Each kernel's name, its device time in microseconds, and what it needs."""
     results = []
 
@@ -134,21 +121,21 @@ def measure(trial: Trial, timed: bool = True) -> list[tuple[str, float, str]]:
 
     torch.manual_seed(0)
     with patch.object(runtime, "launch", launch):
-        trial.run(trial.tile)
+        call()
     return results
 
 
 def main(*prefixes: str) -> None:
     if not torch.cuda.is_available():
         raise SystemExit("Tuning needs a GPU.")
-    chosen = [trial for trial in trials() if trial.name.startswith(prefixes or "")]
+    chosen = [(name, call) for name, call in candidates() if name.startswith(prefixes or "")]
     # Compiling takes far longer than timing, so other processes fill Triton's cache first.
     with ProcessPoolExecutor(min(os.cpu_count() or 1, 16), get_context("spawn")) as pool:
-        list(pool.map(partial(measure, timed=False), chosen))
+        list(pool.map(partial(measure, timed=False), [call for _, call in chosen]))
     rankings = defaultdict(list)
-    for trial in chosen:
-        for kernel, microseconds, needs in measure(trial):
-            rankings[trial.name, kernel].append((microseconds, f"{trial.tile}  {needs}"))
+    for name, call in chosen:
+        for kernel, microseconds, needs in measure(call):
+            rankings[name, kernel].append((microseconds, f"{call.args[-1]}  {needs}"))
     print(torch.cuda.get_device_name())
     for (name, kernel), rows in rankings.items():
         print(f"\n{name}: {kernel}")

@@ -1,4 +1,4 @@
-"""The compiled scan's inner loops. `scan_native` describes their arguments.
+"""The compiled scan's inner loops. `native` describes their arguments.
 
 Sizes and addresses are public; what lies at an address is secret, except for `stages`. Secrets
 only ever pass through arithmetic and masks. A mask in memory is one byte, 0 or -1.
@@ -6,7 +6,7 @@ only ever pass through arithmetic and masks. A mask in memory is one byte, 0 or 
 
 from collections.abc import Iterator
 
-from stealth_kernels.scan_ir import Code, Value
+from stealth_kernels.scan.ir import Code, Value
 
 LANES = 4
 _VECTOR = 8 * LANES
@@ -96,7 +96,7 @@ def walk(code: Code, starts: Value, strides: Value, size: Value, landings: Value
         state[0] = left + ((strides + place * 8).load() & landed) - 1
 
 
-KERNELS = (exchange, undo, collect, blend, walk)
+LOOPS = (exchange, undo, collect, blend, walk)
 
 
 def _lower_place(pair: Value, span: Value) -> Value:
