@@ -77,6 +77,6 @@ def judge(
         column,
         length,
         contest(index, vectors, firsts, column, length),
-        right=np.array([agree(*pair, length) for pair in zip(labels, answers, strict=True)]),
-        answerable=np.array([not held.isdisjoint(alternatives(x, length)) for x in labels]),
+        right=np.array([agree(*pair, length) for pair in zip(labels, answers, strict=True)], bool),
+        answerable=np.array([not held.isdisjoint(alternatives(x, length)) for x in labels], bool),
     )

@@ -40,7 +40,7 @@ class LabelTuning(Run):
         )
         self.texts = {"train": [e.text for e in training], "test": [e.text for e in self.held_out]}
         self.labels = [example.label for example in training]
-        if self.corpus:
+        if config.corpus:
             own = None if config.corpus in BUILTIN_CORPORA else config.label_column
             self.column = column_of(self.corpus[0], own, str(config.corpus))
         else:

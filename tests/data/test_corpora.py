@@ -31,7 +31,20 @@ def test_icd10_has_each_code_once_and_no_headings(corpus, codes):
 def test_an_alias_carries_its_codes_description():
     alias = next(record for record in load_records("icd10") if record.text == "Classical cholera")
     description = "Cholera due to Vibrio cholerae 01, biovar cholerae"
-    assert alias == Record("A00.0#1", alias.text, {"code": "A00.0", "description": description})
+    assert alias == Record("A00.0#1", alias.text, {"code": "A00.0", "description": description, "billable": "true"})
+
+
+def test_icd10_holds_every_deeper_term_under_a_code_of_up_to_four_characters():
+    short = [(row.text, row.fields["code"]) for row in load_records("icd10")]
+    long = [(row.text, row.fields["code"][:5]) for row in load_records("icd10-detailed")]
+    assert sorted(short) == sorted(long)
+    assert {("high blood pressure", "I10"), ("Mild intermittent asthma, uncomplicated", "J45.2")} <= {*short}
+
+
+def test_only_a_code_with_nothing_under_it_is_billable():
+    billable = {row.id: row.fields["billable"] for row in load_records("icd10")}
+    assert [billable[code] for code in ("I10", "K35", "J45.2", "T07")] == ["true", *["false"] * 3]
+    assert {row.fields["billable"] for row in load_records("icd10-billable")} == {"true"}
 
 
 def test_the_detailed_corpus_has_long_codes_and_includes_notes():

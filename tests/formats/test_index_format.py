@@ -24,6 +24,6 @@ def test_a_version_1_index_opens():
 def test_a_later_version_is_named(tmp_path):
     shutil.copytree(SAMPLE, tmp_path, dirs_exist_ok=True)
     manifest = tmp_path / "index.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))
-    with pytest.raises(StealthError, match=r"format 2.*Upgrade"):
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 3}))
+    with pytest.raises(StealthError, match=r"format 3.*Upgrade"):
         Index.load(tmp_path)

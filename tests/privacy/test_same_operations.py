@@ -6,7 +6,8 @@ import torch
 from stealth_kernels.scan import native as scan_native
 from stealth_model.crypto import encrypt, unlock
 from stealth_model.crypto.plaintext import decrypt
-from stealth_model.encoder import Encoder, preset_config
+from stealth_model.encoder import Encoder, load_encoder, preset_config
+from stealth_model.encoder.tuning import LABELS, Tuning, pack
 from tests.privacy.tracing import traced
 
 # Equal in bytes and in pieces, and unlike in everything else that the reader has to work out.
@@ -67,6 +68,14 @@ def test_so_does_the_byte_model(tiny_space, key):
     encoder = Encoder(preset_config("byte", tiny_space.reference), tiny_space).eval()
     pair = PAIRS["padded, unequal within a bucket"]
     assert leaks(*trace_encoder(encoder, "scan", key, *pair)) == set()
+
+
+def test_so_does_a_model_that_was_tuned_on_labels(tiny_space, key):
+    changes = pack({LABELS: torch.randn(7, tiny_space.dim)})
+    space = tiny_space.tuned(Tuning("tuned", tiny_space.fingerprint, changes, 0.05, 0.5))
+    one, other = trace_encoder(load_encoder(space=space, device="cpu"), "scan", key, PLAIN, EXOTIC)
+    assert leaks(one, other) == set()
+    assert any("softmax" in str(operation) for operation in one.operations)
 
 
 def test_without_padding_the_piece_count_does_show(tiny_encoder, key):

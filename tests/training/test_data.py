@@ -93,7 +93,8 @@ def test_flags_override_the_file_which_overrides_the_recipe(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"preset": "full"}, "preset.*'fast', 'byte' or 'paper'"),
+        ({"preset": "slow"}, "preset.*'fast', 'byte' or 'paper'"),
+        ({"preset": "full"}, "full learns only from labels"),
         ({"learning_rate": float("nan")}, "learning_rate"),
         ({"batch_size": 1}, "batch_size"),
         ({"stepz": 1}, "stepz: there is no such setting"),
@@ -113,5 +114,5 @@ def test_a_bad_setting_is_named(run, changes, message):
 def test_too_little_data_is_refused(run, texts):
     with pytest.raises(StealthError, match="Too little data: 9 distinct texts"):
         run(options={"texts": texts[:9] * 50})
-    with pytest.raises(StealthError, match=r"Too little data.*lower --batch-size"):
+    with pytest.raises(StealthError, match=r"Too little data.*lower `batch_size`"):
         run(batch_size=1000)

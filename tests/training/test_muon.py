@@ -4,6 +4,11 @@ import torch
 from stealth_model.training.muon import muon
 
 
+@pytest.fixture(autouse=True)
+def slow_at_bfloat16(monkeypatch):
+    monkeypatch.setattr("stealth_model.training.muon.has_quick_bfloat16", lambda device: False)
+
+
 @pytest.mark.parametrize("shape", [(24, 24), (16, 64), (64, 16)])
 def test_the_cpu_muon_takes_the_steps_that_torchs_does(shape):
     torch.manual_seed(0)

@@ -69,7 +69,7 @@ def test_a_run_can_start_from_a_trained_model(run, tmp_path):
     [
         ({"preset": "paper"}, "has preset = byte, but this run has paper"),
         ({"model": {"layers": 2}}, "has layers = 1, but this run has 2"),
-        ({"reference": "another"}, "Drop --reference or --start-from"),
+        ({"reference": "another"}, "Drop `reference` or `start_from`"),
     ],
 )
 def test_a_model_of_another_kind_is_no_start(run, tmp_path, changes, message):
@@ -123,7 +123,7 @@ def test_the_seed_alone_decides_the_weights(run, tmp_path):
 def test_a_run_stopped_by_its_time_budget_resumes_exactly(run, tmp_path, monkeypatch, recipe):
     run("unbroken", **recipe)
     clock = [0.0]
-    monkeypatch.setattr("stealth_model.training.trainer.monotonic", lambda: clock[0])
+    monkeypatch.setattr("stealth_model.training.loop.monotonic", lambda: clock[0])
 
     def tick(done, total):
         clock[0] += 10 * (total == 12)
