@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 REQUIREMENTS ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo requirements-gpu.txt || echo requirements.txt)
 
-.PHONY: demo setup test lint bench
+.PHONY: demo setup test test-slim lint bench released-api
 
 demo: setup
 	$(BIN)/streamlit run app.py
@@ -11,15 +11,24 @@ demo: setup
 setup: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/benchmarks --collect-only --quiet --quiet
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# Downloads the slim distribution's dependencies into an empty environment.
+test-slim: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/packaging/fresh_install.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy stealth_kernels stealth_model app.py pages scripts
+	$(BIN)/mypy stealth_kernels stealth_model app.py pages scripts slim
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/pytest tests/benchmarks
+
+# At each release: make released-api RELEASE=<its tag or commit>
+released-api: $(VENV)/.installed-dev
+	$(BIN)/python tests/packaging/released_api.py $(RELEASE)
 
 # The project goes in with --no-deps: its metadata asks for faiss-cpu, which would replace faiss-gpu.
 $(VENV)/.installed: pyproject.toml requirements-common.txt $(REQUIREMENTS)

@@ -13,6 +13,8 @@ Names load on first use, so code that only encrypts never imports torch.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from stealth_model import extras
+
 if TYPE_CHECKING:
     from stealth_model.crypto import (
         Envelope,
@@ -51,6 +53,8 @@ _HOMES = {
     "pipeline": ("Candidate", "Reconstructor", "Result"),
     "retrieval": ("Index",),
 }
+
+extras.explain_failed_imports()
 
 
 def __getattr__(name: str) -> Any:

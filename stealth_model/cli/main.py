@@ -3,16 +3,40 @@
 import importlib
 import sys
 from functools import cache
+from typing import Annotated
 
 import typer
 
+from stealth_model import __version__
 from stealth_model.cli.console import note
 from stealth_model.cli.terms import flag_for
 from stealth_model.errors import StealthError, UsageError, wording
+from stealth_model.extras import needing
 
-# In the order that a new user meets them, which is how --help lists them.
-_COMMANDS = """keygen encrypt import_ index reconstruct embed demo prepare doctor
-train evaluate replicate attack audit vault"""
+# Each command with the extra that it needs, in the order that a new user meets them, which is how
+# --help lists them.
+_COMMANDS = {
+    "keygen": None,
+    "encrypt": None,
+    "import_": None,
+    "index": "reconstruct",
+    "reconstruct": "reconstruct",
+    "embed": "reconstruct",
+    "demo": "app",
+    "prepare": "reconstruct",
+    "doctor": "reconstruct",
+    "train": "train",
+    "evaluate": "studies",
+    "replicate": "studies",
+    "attack": "studies",
+    "audit": None,
+    "vault": "reconstruct",
+}
+# The functions that the library's errors recommend, as the commands that call them.
+_FUNCTIONS = {
+    "read_raw_key": "`stealth keygen --from`",
+    "read_keyring": "`stealth keygen --keyring`",
+}
 
 app = typer.Typer(
     help="Map encrypted text to the nearest entry of a public corpus.",
@@ -22,14 +46,36 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-for _name in _COMMANDS.split():
+for _name in _COMMANDS:
     importlib.import_module(f"stealth_model.cli.commands.{_name}").register(app)
 
 
-@wording(cache(lambda name, value: flag_for(typer.main.get_command(app), name, value)))
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"stealth {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+@cache
+def command_line_term(name: str, value: str | None) -> str | None:
+    return _FUNCTIONS.get(name) or flag_for(typer.main.get_command(app), name, value)
+
+
+@wording(command_line_term)
 def main() -> None:
+    command = "".join(sys.argv[1:2])
     try:
-        app(prog_name="stealth")
+        with needing(_COMMANDS.get(command), f"`stealth {command}`"):
+            app(prog_name="stealth")
     except StealthError as error:
         note(f"error: {error}")
         sys.exit(2 if isinstance(error, UsageError) else 1)

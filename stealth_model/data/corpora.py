@@ -12,6 +12,7 @@ from stealth_model.data.registry import DATA_SETS
 from stealth_model.data.sources import Source
 from stealth_model.data.tables import Table
 from stealth_model.errors import StealthError, UsageError
+from stealth_model.extras import needing
 
 
 def load_records(
@@ -32,8 +33,9 @@ def _records(source: Source, column: str | None, id_column: str | None) -> Itera
     name, _, own_copy = address.partition("=")
     if address in BUILTIN_CORPORA:
         if column not in (None, "text"):
-            raise UsageError(f"{address} has a text column of its own. Leave --column out.")
-        yield from icd10_records(address)
+            raise UsageError(f"{address} has a text column of its own. Leave `column` out.")
+        with needing("reconstruct", f"The corpus {address}"):
+            yield from icd10_records(address)
     elif address.startswith("hub:"):
         yield from hub_table(*parse_address(address[4:])).records(column, id_column)
     elif name not in DATA_SETS or Path(address).is_file():

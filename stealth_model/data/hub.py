@@ -6,6 +6,7 @@ from typing import Any
 
 from stealth_model.data.tables import Table, as_text
 from stealth_model.errors import StealthError, UsageError
+from stealth_model.extras import needing
 
 _PREFERRED_SPLITS = ("train", "validation", "test")
 
@@ -22,7 +23,7 @@ def parse_address(address: str) -> tuple[str, str | None, str | None]:
 def hub_table(hub_id: str, config: str | None, split: str | None) -> Table:
     """Rows stream, so reading a few does not fetch the whole data set."""
     name = f"hub:{hub_id}"
-    with _explaining_failure(name):
+    with _explaining_failure(name), needing("hub", f"Reading {name}"):
         from datasets import load_dataset
 
         splits = load_dataset(hub_id, config, streaming=True)

@@ -6,12 +6,14 @@ from typing import Any, BinaryIO
 
 from stealth_model.data.tables import Table, as_text
 from stealth_model.errors import StealthError
+from stealth_model.extras import needing
 
 _BATCH_ROWS = 1024
 
 
 def parquet_table(name: str, stream: BinaryIO) -> Table:
-    from pyarrow.parquet import ParquetFile
+    with needing("parquet", f"Reading {name}"):
+        from pyarrow.parquet import ParquetFile
 
     with _refusing_damage(name):
         file = ParquetFile(stream)

@@ -3,39 +3,25 @@
 import json
 import os
 import re
-import shutil
 import socket
 import subprocess
 import sys
 import time
-import tomllib
 import urllib.request
 from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-PIP = [sys.executable, "-m", "pip", "--quiet"]
-ALONE = ["--no-deps", "--no-build-isolation", "--no-index"]
-
-
-def pip(*arguments):
-    subprocess.run([*PIP, *map(str, arguments), *ALONE], check=True)
-
-
-def contents(folder):
-    files = (path for path in folder.glob("stealth_*/**/*") if path.is_file())
-    kept = (path for path in files if not re.search(r"dist-info|__pycache__", str(path)))
-    return {path.relative_to(folder): path.read_bytes() for path in kept}
+from tests.packaging.installing import ROOT, contents, pip_alone
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    pip("wheel", ROOT, "--wheel-dir", folder)
-    pip("install", *folder.glob("*.whl"), "--no-compile", "--target", folder / "site")
-    return folder / "site"
+def site(wheels, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    pip_alone("install", wheels["full"], "--no-compile", "--target", folder)
+    return folder
 
 
 @pytest.fixture
@@ -86,21 +72,16 @@ def test_the_wheel_serves_the_app(site, outside):
     )
 
 
-@pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
-def test_a_git_url_installs_the_same_files(site, tmp_path):
-    ignored = shutil.ignore_patterns(".git", ".venv", "runs", ".*_cache")
-    clone = shutil.copytree(ROOT, tmp_path / "clone", ignore=ignored)
-    git = ["git", "-C", clone, "-c", "user.name=test", "-c", "user.email=test@example.com"]
-    for step in ("init --quiet", "add --all", "commit --quiet --no-gpg-sign --message all"):
-        subprocess.run([*git, *step.split()], check=True)
-    pip("install", f"git+{clone.as_uri()}", "--no-compile", "--target", tmp_path / "site")
+def test_a_git_url_installs_the_same_files(site, git_url, tmp_path):
+    pip_alone("install", git_url, "--no-compile", "--target", tmp_path / "site")
     assert contents(tmp_path / "site") == contents(site)
 
 
-def test_the_requirements_pin_every_dependency():
+def test_the_requirements_pin_every_dependency(site):
     def names(lines):
         return {found[0] for line in lines if (found := re.match(r"\w[\w-]*", line))}
 
-    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    [full] = metadata.distributions(path=[str(site)])
+    declared = [line for line in full.requires if "extra ==" not in line]
     files = ("requirements.txt", "requirements-common.txt")
     assert names(declared) == names("".join((ROOT / f).read_text() for f in files).splitlines())

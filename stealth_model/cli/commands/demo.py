@@ -1,6 +1,7 @@
 """`stealth demo`"""
 
 import os
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,7 @@ import typer
 
 from stealth_model.data import BUILTIN_CORPORA
 from stealth_model.errors import StealthError
-from stealth_model.locations import bundle_dir
+from stealth_model.locations import assets_dir, bundle_dir
 
 
 def register(app: typer.Typer) -> None:
@@ -33,6 +34,10 @@ def demo(
             )
         os.environ["STEALTH_APP_INDEX"] = index
 
+    # The pages load these later, where their absence would show only as a broken page.
+    assets_dir()
+    if find_spec("torch") is None:
+        raise ModuleNotFoundError("No module named 'torch'", name="torch")
     from streamlit.web import cli
 
     # The settings beside app.py say the same, but only a flag overrides the environment.
