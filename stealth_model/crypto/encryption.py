@@ -12,6 +12,7 @@ from stealth_model.crypto.envelope import (
     BadEnvelope,
     Envelope,
     is_valid_id,
+    refused,
 )
 from stealth_model.crypto.keys import AnyKey, Key
 from stealth_model.crypto.padding import MAX_TEXT_BYTES, pad_to_bucket
@@ -88,7 +89,7 @@ def encrypt_records(
                 max_bytes=max_bytes,
             )
         except StealthError as error:
-            yield BadEnvelope(record.id if is_valid_id(record.id) else None, str(error))
+            yield refused(record.id, error)
 
 
 def _check_settings(key: AnyKey, scheme: str, variants: int) -> Key:
@@ -112,6 +113,6 @@ def _utf8(text: str, max_bytes: int) -> bytes:
         ) from None
     if len(data) > max_bytes:
         raise StealthError(
-            f"The text is over the limit of {max_bytes:,} bytes. Split it, or raise --max-bytes."
+            f"The text is over the limit of {max_bytes:,} bytes. Split it, or raise `max_bytes`."
         )
     return data

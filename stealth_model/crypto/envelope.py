@@ -78,6 +78,10 @@ def is_valid_id(value: object) -> bool:
     return value.isascii() or not any("\ud800" <= character <= "\udfff" for character in value)
 
 
+def refused(row_id: str, error: StealthError) -> BadEnvelope:
+    return BadEnvelope(row_id if is_valid_id(row_id) else None, str(error))
+
+
 def parse_envelope(line: str | bytes) -> Envelope | BadEnvelope:
     document = _documents.parse(line)
     if document is None:

@@ -23,7 +23,7 @@ def read_raw_key(
     with open_source(source, "the raw key") as (stream, name):
         content, _ = peek(stream, _MAX_RAW_KEY_FILE_BYTES + 1, name)
     if len(content) > _MAX_RAW_KEY_FILE_BYTES:
-        raise StealthError("The file is too long to be one key. For a table, add --keyring.")
+        raise StealthError("The file is too long to be one key. For a table, use `read_keyring`.")
     if encoding == "binary":
         return RawKey(scheme, content)
     is_utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))
@@ -45,7 +45,7 @@ def read_keyring(
         if id_column is None or table.find("key") is None:
             raise StealthError(f"{table.name} lacks the column key_id or key. Add a header row.")
         if scheme is None and scheme_column is None:
-            raise UsageError("A raw key is pinned to a scheme. Give --scheme or a scheme column.")
+            raise UsageError("A raw key is pinned to a scheme. Give `scheme` or a scheme column.")
         for number, record in enumerate(table.records("key", id_column), start=1):
             try:
                 own = record.fields.get(scheme_column or "", "").lower() or scheme or ""
@@ -65,6 +65,6 @@ def _raw_key(written: str, scheme: str, encoding: Encoding | Literal["auto"]) ->
     except ValueError:
         expected = "hex or base64" if encoding == "auto" else encoding
         raise StealthError(
-            f"The key is not {expected}. Give the key alone, and check --encoding."
+            f"The key is not {expected}. Give the key alone, and check `encoding`."
         ) from None
     return RawKey(scheme, secret)

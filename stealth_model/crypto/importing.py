@@ -7,7 +7,7 @@ from typing import Literal
 
 from stealth_model.crypto.ciphers import Variant
 from stealth_model.crypto.encodings import Encoding, decode, guess_encoding
-from stealth_model.crypto.envelope import BadEnvelope, Envelope, check_shape, is_valid_id
+from stealth_model.crypto.envelope import BadEnvelope, Envelope, check_shape, refused
 from stealth_model.crypto.foreign_keys import KEY_ID_COLUMNS
 from stealth_model.crypto.schemes import Scheme, describe_sizes, get_scheme
 from stealth_model.data.reading import open_table
@@ -72,7 +72,7 @@ def import_envelopes(
             try:
                 yield _envelope(record, written, scheme, layout, encoding, aad_encoding)
             except StealthError as error:
-                yield BadEnvelope(record.id if is_valid_id(record.id) else None, str(error))
+                yield refused(record.id, error)
 
 
 def _part_columns(table: Table, settings: ImportSettings, scheme: Scheme) -> dict[str, str]:
@@ -83,9 +83,9 @@ def _part_columns(table: Table, settings: ImportSettings, scheme: Scheme) -> dic
         asked = getattr(settings, f"{part}_column")
         if not has.get(part, True):
             if asked or part in joined or getattr(settings, f"{part}_bytes"):
-                raise UsageError(f"{scheme.name} has no {part}. Check --scheme, or leave it out.")
+                raise UsageError(f"{scheme.name} has no {part}. Check `scheme`, or leave it out.")
         elif asked and part in joined:
-            raise UsageError(f"The {part} is both in --layout and in a column. Choose one.")
+            raise UsageError(f"The {part} is both in `layout` and in a column. Choose one.")
         elif asked:
             columns[part] = table.require(asked)
         elif part not in joined and (found := table.find_any(usual)):
@@ -107,11 +107,11 @@ def _layout(
         order = settings.layout.split("+")
         if "ciphertext" not in order or len(set(order) & set(sizes)) != len(order):
             raise UsageError(
-                "--layout joins ciphertext and any of nonce, tag and aad with +, each once. "
+                "`layout` joins ciphertext and any of nonce, tag and aad with +, each once. "
                 "Write it as in nonce+ciphertext+tag."
             )
         if "aad" in order and not settings.aad_bytes:
-            raise UsageError("--layout has aad but not its size. Give --aad-bytes.")
+            raise UsageError("`layout` has aad but not its size. Give `aad_bytes`.")
     elif scheme.name == "aes-siv":  # RFC 5297 puts the tag first, and needs no nonce
         order = ["nonce"] * bool(settings.nonce_bytes) + ["aad", "tag", "ciphertext"]
     else:
@@ -121,7 +121,7 @@ def _layout(
         if part not in columns and layout.get(part, 0) not in allowed:
             raise UsageError(
                 f"{scheme.name} needs a {part} of {describe_sizes(allowed)} bytes. "
-                f"Check --{part}-bytes, --{part}-column and --layout."
+                f"Check `{part}_bytes`, `{part}_column` and `layout`."
             )
     return layout
 
@@ -143,12 +143,12 @@ def _envelope(
         if (size := len(getattr(variant, part))) not in allowed:
             raise StealthError(
                 f"The {part} has {size} bytes, and {scheme.name} takes {describe_sizes(allowed)}. "
-                "Check --scheme and --encoding."
+                "Check `scheme` and `encoding`."
             )
     if scheme.block_bytes and len(variant.ciphertext) % scheme.block_bytes:
         raise StealthError(
             f"The ciphertext is not whole blocks of {scheme.block_bytes} bytes. "
-            "Check --scheme, --encoding and --layout."
+            "Check `scheme`, `encoding` and `layout`."
         )
     envelope = Envelope(
         record.id, scheme.name, (variant,), key_id=key_id or None, associated=parts.get("aad")
@@ -161,8 +161,10 @@ def _decode(cell: str, part: str, encoding: Encoding | Literal["text"]) -> bytes
     try:
         return cell.encode() if encoding == "text" else decode(cell, encoding)
     except ValueError:
-        flag = "--aad-encoding" if part == "aad" else "--encoding"
-        raise StealthError(f"The {part} is not {encoding}. Mend the row or set {flag}.") from None
+        setting = "aad_encoding" if part == "aad" else "encoding"
+        raise StealthError(
+            f"The {part} is not {encoding}. Mend the row or set `{setting}`."
+        ) from None
 
 
 def _split(joined: bytes, layout: dict[str, int | None]) -> dict[str, bytes]:
@@ -174,7 +176,7 @@ def _split(joined: bytes, layout: dict[str, int | None]) -> dict[str, bytes]:
     rest = len(joined) - sum(size or 0 for size in layout.values())
     if rest < 0:
         raise StealthError(
-            f"The cell is too short to hold {'+'.join(layout)}. Mend the row or set --layout."
+            f"The cell is too short to hold {'+'.join(layout)}. Mend the row or set `layout`."
         )
     parts, start = {}, 0
     for part, size in layout.items():

@@ -21,7 +21,7 @@ MAX_KEY_FILE_BYTES = 16 * 2**20
 
 _NOT_A_KEY = (
     "This is not a key file, or it is damaged. Give the file that `stealth keygen` wrote "
-    "(`stealth keygen --from` converts another tool's key)."
+    "(`read_raw_key` converts another tool's key)."
 )
 
 

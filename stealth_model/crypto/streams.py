@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO
+from contextlib import nullcontext
 
 from stealth_model._io import StrPath, atomic_write
 from stealth_model.crypto.envelope import BadEnvelope, Envelope, parse_envelope
@@ -25,14 +25,6 @@ def read_envelopes(source: Source) -> Iterator[Envelope | BadEnvelope]:
 
 def write_envelopes(path: StrPath, envelopes: Iterable[Envelope | BadEnvelope]) -> None:
     """Write the file whole or not at all. "-" is standard output."""
-    if str(path) == "-":
-        _write_lines(sys.stdout.buffer, envelopes)
-        sys.stdout.buffer.flush()
-        return
-    with atomic_write(path) as file:
-        _write_lines(file, envelopes)
-
-
-def _write_lines(file: BinaryIO, envelopes: Iterable[Envelope | BadEnvelope]) -> None:
-    for envelope in envelopes:
-        file.write(f"{envelope.to_json()}\n".encode())
+    with nullcontext(sys.stdout.buffer) if str(path) == "-" else atomic_write(path) as file:
+        file.writelines(f"{envelope.to_json()}\n".encode() for envelope in envelopes)
+        file.flush()

@@ -86,12 +86,12 @@ def _raw_key(envelope: Envelope, key: AnyKey) -> RawKey:
     if isinstance(key, Key):
         raise StealthError(
             "Wrong key: an imported envelope needs the other tool's key, not a master key. "
-            "Convert that key with `stealth keygen --from`."
+            "Convert that key with `read_raw_key`."
         )
     if isinstance(key, Keyring):
         if envelope.key_id is None:
             raise StealthError(
-                "The envelope names no key of the keyring. Import it with --key-id-column."
+                "The envelope names no key of the keyring. Import it with `key_id_column`."
             )
         if envelope.key_id not in key.keys:
             raise StealthError("The keyring lacks this envelope's key id. Add that key to it.")
@@ -107,5 +107,5 @@ def _raw_key(envelope: Envelope, key: AnyKey) -> RawKey:
 def _check_size(size: int, limit: int) -> None:
     if size > limit:
         raise StealthError(
-            f"The message is over the limit of {limit:,} bytes. Split it, or raise --max-bytes."
+            f"The message is over the limit of {limit:,} bytes. Split it, or raise `max_bytes`."
         )

@@ -80,7 +80,7 @@ class Table:
         if len(others) == 1 and self.sure_of_header and fold(others[0]) not in ("code", "label"):
             return others[0]
         raise StealthError(
-            f"{self.name} has no column 'text', so name the one to read with --column. "
+            f"{self.name} has no column 'text', so name the one to read with `column`. "
             + self._choices()
         )
 

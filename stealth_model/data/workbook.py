@@ -33,7 +33,7 @@ def workbook_table(name: str, stream: BinaryIO, wanted: str | None) -> Table:
     if len(tables) != 1:
         raise StealthError(
             f"{name} has several sheets, and {len(tables) or 'none'} of them with a column "
-            f"{wanted or 'text'!r}. Give --column, or save the sheet as a file of its own."
+            f"{wanted or 'text'!r}. Give `column`, or save the sheet as a file of its own."
         )
     return tables[0]
 

@@ -8,12 +8,13 @@ import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from typer.testing import CliRunner
 
-from stealth_model.cli.main import app
+from stealth_model.cli.main import app, command_line_term
 from stealth_model.crypto import BadEnvelope, load_key, read_envelopes
 from stealth_model.crypto.plaintext import decrypt
-from stealth_model.errors import StealthError, UsageError
+from stealth_model.errors import StealthError, UsageError, wording
 
 
+@wording(command_line_term)
 def stealth(arguments, stdin=None):
     return CliRunner().invoke(app, arguments.split(), input=stdin, catch_exceptions=False)
 
@@ -74,6 +75,31 @@ def test_a_refused_command_changes_no_file(arguments, error, message):
     with pytest.raises(error, match=message):
         stealth(arguments)
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("encrypt two.csv --key key", "to read with --column."),
+        ("encrypt two.csv --key two.csv", "(`stealth keygen --from` converts"),
+        ("keygen --from long.txt --scheme aes-gcm", "use `stealth keygen --keyring`."),
+        ("keygen --from two.csv --scheme aes-gcm", "check --encoding."),
+        ("keygen --from ring.csv --keyring", "Give --scheme or"),
+        ("import in.csv --scheme aes-gcm", "set --aad-encoding."),
+        ("import in.csv --scheme rc4 --tag-bytes 4", "Check --scheme,"),
+        ("import in.csv --scheme aes-gcm --tag-bytes 4", "--tag-bytes, --tag-column and --layout."),
+        ("import in.csv --scheme aes-gcm --layout aad+ciphertext", "Give --aad-bytes."),
+    ],
+)
+def test_the_library_s_errors_name_flags_here(arguments, message):
+    Path("two.csv").write_text("question,note\na,b\n")
+    Path("long.txt").write_text("0" * 9000)
+    Path("ring.csv").write_text("key_id,key\nk,00\n")
+    Path("in.csv").write_text(f"ciphertext,aad\n{'ab' * 40},ward 3\n")
+    with pytest.raises(StealthError) as refusal:
+        stealth(f"{arguments} --out out")
+    with wording(command_line_term):
+        assert message in str(refusal.value)
 
 
 @pytest.mark.parametrize("keyring", [False, True])

@@ -150,9 +150,9 @@ def test_one_row_that_looks_like_hex_follows_the_rest_of_the_file():
 @pytest.mark.parametrize(
     ("scheme", "settings", "message"),
     [
-        ("aes-gcm", {"layout": "nonce+tag"}, "--layout joins"),
+        ("aes-gcm", {"layout": "nonce+tag"}, "`layout` joins"),
         ("aes-gcm", {"layout": "ciphertext+tag"}, "needs a nonce"),
-        ("aes-gcm", {"layout": "aad+nonce+ciphertext+tag"}, "--aad-bytes"),
+        ("aes-gcm", {"layout": "aad+nonce+ciphertext+tag"}, "`aad_bytes`"),
         ("aes-gcm", {"tag_bytes": 4}, "tag of 12 to 16 bytes"),
         ("aes-cbc", {"tag_column": "x"}, "has no tag"),
     ],

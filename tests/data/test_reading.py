@@ -172,7 +172,7 @@ def test_an_accent_after_much_ascii_still_decides_the_encoding():
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "id,question,note\n1,a,secret\n", "--column. Its columns are 'id', 'question'"),
+        ("a.csv", "id,question,note\n1,a,secret\n", "`column`. Its columns are 'id', 'question'"),
         ("a.csv", "secret,one\nsecret,two\n", "does not name the columns"),
         ("a.csv", "secret\nsecret two\n", "does not name the columns"),
         ("a.csv", "text,text\na,secret\n", "two columns named"),
