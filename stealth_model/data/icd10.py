@@ -8,6 +8,7 @@ from typing import Any
 
 from stealth_model.data.records import Record
 from stealth_model.errors import StealthError
+from stealth_model.extras import needing
 
 BUILTIN_CORPORA = {
     "icd10": "ICD-10-CM codes of up to four characters, with all the terms under them as aliases",
@@ -19,6 +20,7 @@ CATEGORY_LENGTH = 3
 _WITH_ALIASES = ("icd10", "icd10-detailed")
 
 
+@needing("reconstruct", "ICD-10-CM")
 def icd10_release() -> str:
     """The month and year of the installed release, such as "April 2026"."""
     for file in files("simple-icd-10-cm") or ():

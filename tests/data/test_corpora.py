@@ -31,14 +31,19 @@ def test_icd10_has_each_code_once_and_no_headings(corpus, codes):
 def test_an_alias_carries_its_codes_description():
     alias = next(record for record in load_records("icd10") if record.text == "Classical cholera")
     description = "Cholera due to Vibrio cholerae 01, biovar cholerae"
-    assert alias == Record("A00.0#1", alias.text, {"code": "A00.0", "description": description, "billable": "true"})
+    assert alias == Record(
+        "A00.0#1", alias.text, {"code": "A00.0", "description": description, "billable": "true"}
+    )
 
 
 def test_icd10_holds_every_deeper_term_under_a_code_of_up_to_four_characters():
     short = [(row.text, row.fields["code"]) for row in load_records("icd10")]
     long = [(row.text, row.fields["code"][:5]) for row in load_records("icd10-detailed")]
     assert sorted(short) == sorted(long)
-    assert {("high blood pressure", "I10"), ("Mild intermittent asthma, uncomplicated", "J45.2")} <= {*short}
+    assert {
+        ("high blood pressure", "I10"),
+        ("Mild intermittent asthma, uncomplicated", "J45.2"),
+    } <= {*short}
 
 
 def test_only_a_code_with_nothing_under_it_is_billable():
