@@ -1,5 +1,6 @@
 """One row of a corpus or a message file."""
 
+import re
 from dataclasses import dataclass, field
 
 
@@ -18,6 +19,10 @@ def text_identity(text: str) -> str:
 
 
 def spreadsheet_safe(cell: str) -> str:
-    """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
+    """Put an apostrophe before whatever a spreadsheet would run as a formula.
+
+    One that splits rows at semicolons or tabs starts a cell after those, and after a line break.
+    """
+    inner = re.sub(r'(?<=[;\t\r\n])(?=[^\S\t\r\n]*"*[=+@-])', "'", cell)
     risky = cell.startswith(("\t", "\r", "\n")) or cell.lstrip().startswith(tuple("=+-@"))
-    return f"'{cell}" if risky else cell
+    return f"'{inner}" if risky else inner

@@ -46,19 +46,30 @@ class Csv(JsonLines):
 
     def line(self, result: Result) -> bytes:
         row = self._row(result)
-        if self.codes_only is None:
-            row["candidates"] = json.dumps(row["candidates"], ensure_ascii=False)
-            if entry := result.entry:
-                row["entry"] = entry.id
-                row |= {f"entry_{column}": value for column, value in entry.fields.items()}
+        for name in row.keys() & {"candidates", "tied"}:
+            # Escaped, a semicolon needs no apostrophe, so the list keeps its values.
+            row[name] = json.dumps(row[name], ensure_ascii=False).replace(";", r"\u003b")
+        if self.codes_only is None and (entry := result.entry):
+            row["entry"] = entry.id
+            row |= {f"entry_{column}": value for column, value in entry.fields.items()}
         return _csv_line(row.get(name) for name in self._names())
 
     def _names(self) -> list[str]:
         if self.codes_only is not None:
             sureness = ["confidence"] if self.calibrated else []
-            return ["id", "status", codes_key(self.codes_only), "error", *sureness]
+            return ["id", "status", codes_key(self.codes_only), "error", "tied", *sureness]
         entry = ["entry", *(f"entry_{column}" for column in self.columns)]
-        return ["id", "status", "text", "score", *entry, "error", "candidates", "confidence"]
+        return [
+            "id",
+            "status",
+            "text",
+            "score",
+            *entry,
+            "error",
+            "candidates",
+            "tied",
+            "confidence",
+        ]
 
 
 def format_for(path: Path) -> type[JsonLines]:

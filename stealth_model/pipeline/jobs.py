@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import shutil
 from collections.abc import Iterable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from tempfile import TemporaryFile
+from typing import Any
 
 import numpy as np
 
@@ -93,21 +95,15 @@ def write_results(
 
 def write_embeddings(rows: Iterable[Embedded], dim: int, out: StrPath) -> None:
     """Write a float32 `.npy` array [envelopes, dim]. An envelope that failed has a row of NaN."""
-    count = 0
-    with atomic_write(out, private=True) as file:
-        _write_npy_header(file, (count, dim))
+    # Rows wait in a file that has no name, so that not even a kill leaves embeddings behind.
+    with atomic_write(out, private=True) as file, TemporaryFile(dir=Path(out).parent) as held:
         for row in rows:
             vector = np.full(dim, np.nan) if row.vector is None else row.vector
-            file.write(vector.astype("<f4").tobytes())
-            count += 1
-        file.seek(0)
-        _write_npy_header(file, (count, dim))
-
-
-def _write_npy_header(file: BinaryIO, shape: tuple[int, int]) -> None:
-    """NumPy leaves room in the header for the first dimension to grow."""
-    header = {"descr": "<f4", "fortran_order": False, "shape": shape}
-    np.lib.format.write_array_header_1_0(file, header)
+            held.write(vector.astype("<f4").tobytes())
+        header = {"descr": "<f4", "fortran_order": False, "shape": (held.tell() // (4 * dim), dim)}
+        np.lib.format.write_array_header_1_0(file, header)
+        held.seek(0)
+        shutil.copyfileobj(held, file)
 
 
 def _describe(reconstructor: Reconstructor, threshold: float | None) -> dict[str, Any]:

@@ -28,11 +28,12 @@ from stealth_model.retrieval import Hit, Index, grade, open_index
 from stealth_model.retrieval.builtin import with_terms
 from stealth_model.retrieval.confidence import calibration_for, contest, judge, model_digest
 from stealth_model.retrieval.cross_encoder import DEFAULT_CROSS_ENCODER
-from stealth_model.retrieval.grading import SCORE_DIGITS
 from stealth_model.retrieval.reranking import SHORTLIST, Rerank, Reranker, split
 from stealth_model.retrieval.resolve import default_model, is_builtin
+from stealth_model.retrieval.search import TIE
 
 DEFAULT_TOP_K = 5
+_MOST_TIED = 100
 _CONFIDENCE_DIGITS = 2  # no calibration is finer, and more digits would only leak more
 
 
@@ -170,8 +171,7 @@ class Reconstructor:
     ) -> list[Result]:
         embedded = embed_batch(batch, key, self.encoder, self.lookup, self.max_bytes, stopwatch)
         with stopwatch.stage("search"):
-            depth = max(top_k, SHORTLIST) if self._reranker else top_k
-            found = self.index.search(embedded.vectors, depth)
+            found = self._search(embedded.vectors, max(top_k, SHORTLIST if self._reranker else 2))
         if self._reranker and embedded.pieces:
             with stopwatch.stage("rerank"):
                 self._reorder(self._reranker, embedded.pieces, found)
@@ -180,9 +180,17 @@ class Reconstructor:
         results = [Result(row.id, "error", error=row.error) for row in embedded.rows]
         for row, (place, hits) in enumerate(zip(embedded.places, found, strict=True)):
             if results[place].error is None:
-                graded = self._grade(results[place].id, hits[:top_k], threshold)
+                graded = self._grade(results[place].id, hits, top_k, threshold)
                 results[place] = replace(graded, confidence=sureness.get(row))
         return results
+
+    def _search(self, vectors: np.ndarray, depth: int) -> list[list[Hit]]:
+        """The `depth` nearest entries, and more where all of those are tied."""
+        found = self.index.search(vectors, depth)
+        rows = [row for row, hits in enumerate(found) if len(_tied(hits)) == depth - 1]
+        for row, hits in zip(rows, self.index.search(vectors[rows], _MOST_TIED + 1), strict=True):
+            found[row] = max(found[row], hits, key=len)
+        return found
 
     def _confidences(self, vectors: np.ndarray, found: list[list[Hit]]) -> dict[int, float]:
         if (calibration := self.calibration) is None:
@@ -200,25 +208,22 @@ class Reconstructor:
         for row, hits in zip(doubtful, reordered, strict=True):
             found[row] = hits
 
-    def _grade(self, message_id: str | None, hits: list[Hit], threshold: float) -> Result:
+    def _grade(self, name: str | None, hits: list[Hit], top_k: int, threshold: float) -> Result:
         if not hits:
-            return Result(message_id, "no_match")
-        candidates = tuple(
-            Candidate(
-                hit.record.id,
-                hit.record.text,
-                round(hit.score, SCORE_DIGITS),
-                dict(hit.record.fields),
-            )
-            for hit in hits
-        )
+            return Result(name, "no_match")
+        candidates = tuple(map(Candidate.of, hits[:top_k]))
         status = grade(candidates[0].score, threshold, self.encoder.config.related_threshold)
-        return Result(message_id, status, candidates)
+        tied = () if status == "no_match" else tuple(map(Candidate.of, _tied(hits)[:_MOST_TIED]))
+        return Result(name, status, candidates, tied=tied)
+
+
+def _tied(hits: list[Hit]) -> list[Hit]:
+    return [hit for hit in hits[1:] if abs(hit.score - hits[0].score) <= TIE]
 
 
 def _held_back(result: Result, least: float | None) -> Result:
     unsure = least is not None and result.entry and (result.confidence or 0) < least
-    return replace(result, status="review") if unsure else result
+    return replace(result, status="review", tied=()) if unsure else result
 
 
 def check_settings(top_k: int, threshold: float | None, min_confidence: float | None) -> None:

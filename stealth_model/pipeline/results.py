@@ -4,7 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from stealth_model.retrieval import Status
+from stealth_model.retrieval import Hit, Status
+from stealth_model.retrieval.grading import SCORE_DIGITS
 
 _ALWAYS_COUNTED: tuple[Status, ...] = ("match", "related", "no_match", "error")
 
@@ -17,6 +18,11 @@ class Candidate:
     text: str
     score: float
     fields: dict[str, str]
+
+    @classmethod
+    def of(cls, hit: Hit) -> "Candidate":
+        row = hit.record
+        return cls(row.id, row.text, round(hit.score, SCORE_DIGITS), dict(row.fields))
 
     def to_dict(self) -> dict[str, Any]:
         row: dict[str, Any] = {"id": self.id, "text": self.text, "score": self.score}
@@ -35,6 +41,8 @@ class Result:
     error: str | None = None
     confidence: float | None = None
     """The probability that the first candidate's label or category is right, if calibrated."""
+    tied: tuple[Candidate, ...] = field(default=(), repr=False)
+    """The other entries that score the same as the answer, whatever `top_k` is."""
 
     @property
     def entry(self) -> Candidate | None:
@@ -51,15 +59,22 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         candidates = [candidate.to_dict() for candidate in self.candidates]
-        return self._row(
+        row = self._row(
             text=self.text, score=self.score, confidence=self.confidence, candidates=candidates
         )
+        return row | ({"tied": [other.id for other in self.tied]} if self.tied else {})
 
     def codes_only(self, column: str) -> dict[str, Any]:
-        """The status and one column of the answer's row (`id` included), with any confidence."""
-        columns = {"id": self.entry.id, **self.entry.fields} if self.entry else {}
-        sureness = {} if self.confidence is None else {"confidence": self.confidence}
-        return self._row(**{codes_key(column): columns.get(column)}, **sureness)
+        """The status and one column of the answer's row (`id` included), with no text or score.
+
+        It keeps any confidence, and lists as `tied` the other values that score the same.
+        """
+        entries = [self.entry, *self.tied] if self.entry else []
+        values = [{"id": entry.id, **entry.fields}.get(column) for entry in entries]
+        answer, *others = dict.fromkeys(values or [None])
+        optional = {"confidence": self.confidence, "tied": others or None}
+        given = {name: value for name, value in optional.items() if value is not None}
+        return self._row(**{codes_key(column): answer}, **given)
 
     def _row(self, /, **content: Any) -> dict[str, Any]:
         cause = {"error": self.error} if self.status == "error" else {}
@@ -84,7 +99,7 @@ class Tally:
 
 
 def codes_key(column: str) -> str:
-    return _free_name(column, ("id", "status", "error", "confidence"))
+    return _free_name(column, ("id", "status", "error", "confidence", "tied"))
 
 
 def _free_name(column: str, taken: Collection[str]) -> str:

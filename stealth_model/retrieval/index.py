@@ -1,17 +1,20 @@
 """A corpus, its vectors and their embedding space."""
 
 import copy
+import dataclasses
 import hashlib
 import os
+import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
 
 from stealth_model._io import StrPath, resumable
-from stealth_model.data import BUILTIN_CORPORA, Record, icd10_release
+from stealth_model.data import BUILTIN_CORPORA, Record, column_names, icd10_release
+from stealth_model.data.tables import fold
 from stealth_model.encoder import Space, resolve_runtime
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.progress import Progress
@@ -25,11 +28,12 @@ from stealth_model.retrieval.embedding import (
     space_for,
 )
 from stealth_model.retrieval.manifest import IndexSettings, Manifest
-from stealth_model.retrieval.search import Searcher, keep_best
+from stealth_model.retrieval.search import TIE, Searcher, keep_best
 from stealth_model.retrieval.segment import Segment, columns_of
 from stealth_model.retrieval.structures import Kind
 
 _COPIED_ROWS = 8192
+_FIRST_DEPTH = 32
 _DEEPEST = 192  # rows read for each entry asked for, or a corpus of few entries is read whole
 _UNFINISHED = ".unfinished"
 
@@ -52,6 +56,8 @@ class Index:
         storage.check_corpus(len(base), base.columns, settings.group_by)
         self.space = space
         self.settings = settings
+        self.renamed = 0
+        """New rows that the latest `add` or `save` gave another id, because theirs was taken."""
         self._base = base
         self._added = Segment.in_memory([], space.dim)
         self._removed: frozenset[int] = frozenset()
@@ -137,13 +143,17 @@ class Index:
         device: str = "auto",
         dtype: str = "auto",
         progress: Progress | None = None,
+        replace: bool = False,
     ) -> None:
         """Replace the index in `folder` in one step, and read from there from now on.
 
         No row is embedded again. `adding` streams more rows in as `add` would, but resumably.
+        With `replace`, each takes the place of the rows that have its id, or had it before `~2`.
         """
         folder, old = Path(folder), self.settings
-        settings = replace(old, kind=kind or old.kind, group_by=group_by or old.group_by)
+        settings = dataclasses.replace(
+            old, kind=kind or old.kind, group_by=group_by or old.group_by
+        )
         structures.check_kind(settings.kind)
         with storage.writing(folder):
             origin = self._origin
@@ -151,9 +161,13 @@ class Index:
                 raise StealthError(
                     f"The index in {folder} has changed since it was opened. Open it again."
                 )
-            more = self._new_rows(adding, column, id_column)
-            _write(folder, self, more, self.space, settings, device, dtype, progress)
+            held = self.copy()
+            more = held._new_rows(adding, column, id_column)
+            if replace:
+                more = iter(held._make_room(adding, column, id_column))
+            _write(folder, held, more, self.space, settings, device, dtype, progress)
             vars(self).update(vars(Index.load(folder, space=self.space, device=device)))
+            self.renamed = held.renamed
 
     def copy(self) -> "Index":
         """A copy to add to or remove from. It shares all storage, so it costs nothing."""
@@ -202,23 +216,25 @@ class Index:
         Of an entry's aliases only the nearest is returned. A NaN or zero query gets no hits.
         `entry_of` says which rows are one entry, in place of the index's own grouping.
         """
-        queries = _unit_rows(vectors, self.space.dim)
-        hits: list[list[Hit]] = [[] for _ in queries]
+        _check_count(k)
+        queries, entry_of = _unit_rows(vectors, self.space.dim), entry_of or self._entry_of
+        entries: list[dict[Hashable, Hit]] = [{} for _ in queries]
         pending = np.flatnonzero(np.isfinite(queries).all(1))
-        depth = 3 * k if entry_of or self.settings.group_by else k
-        while True:
+        # An approximate search takes the same steps for any `k`, so `k` only cuts its list short.
+        depth = max(_FIRST_DEPTH, 3 * k if self.kind == "flat" else 0)
+        while len(pending):
             scores, positions = self.nearest(queries[pending], depth)
             for row, query in enumerate(pending):
-                hits[query] = self._distinct(scores[row], positions[row], k, entry_of)
-            pending = pending[[len(hits[query]) < k for query in pending]]
-            if depth >= min(len(self), _DEEPEST * k) or not len(pending):
-                return hits
+                self._extend(entries[query], scores[row], positions[row], k, entry_of)
+            if depth >= min(len(self), _DEEPEST * k):
+                break
+            pending = pending[[len(entries[query]) < k for query in pending]]
             depth *= 4
+        return [list(found.values()) for found in entries]
 
     def nearest(self, vectors: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Cosines and positions [queries, min(k, len(self))], aliases and all; -inf, -1 if none."""
-        if k < 1:
-            raise UsageError("The number of candidates must be at least 1.")
+        _check_count(k)
         queries = _unit_rows(vectors, self.space.dim)
         usable = np.isfinite(queries).all(1, keepdims=True)
         queries = np.where(usable, queries, np.float32(self.space.dim**-0.5))
@@ -288,20 +304,22 @@ class Index:
         everything = range(len(self._base) + len(self._added))
         return (position for position in everything if position not in self._removed)
 
-    def _distinct(
+    def _extend(
         self,
+        entries: dict[Hashable, Hit],
         scores: np.ndarray,
         positions: np.ndarray,
         k: int,
-        entry_of: Callable[[Hit], Hashable] | None,
-    ) -> list[Hit]:
-        entries: dict[Hashable, Hit] = {}
+        entry_of: Callable[[Hit], Hashable],
+    ) -> None:
+        """Add rows of new entries, below those that are there, until there are `k`."""
+        ceiling = min((hit.score for hit in entries.values()), default=1) + TIE
         for score, position in zip(scores.tolist(), positions.tolist(), strict=True):
             if position < 0 or len(entries) == k:
                 break
-            hit = Hit(self[position], score, position)
-            entries.setdefault((entry_of or self._entry_of)(hit), hit)
-        return list(entries.values())
+            if score <= ceiling:
+                hit = Hit(self[position], score, position)
+                entries.setdefault(entry_of(hit), hit)
 
     def _entry_of(self, hit: Hit) -> Hashable:
         group_by = self.settings.group_by
@@ -310,14 +328,28 @@ class Index:
     def _new_rows(
         self, corpus: Corpus, column: str | None, id_column: str | None
     ) -> Iterator[Record]:
-        first_id = len(self._base) + len(self._added) + 1
+        first_id, self.renamed = len(self._base) + len(self._added) + 1, 0
         for record in as_records(corpus, column, id_column, first_id):
             for free in chain([record.id], (f"{record.id}~{number}" for number in count(2))):
                 holders = self._rows_with_id(free)
                 if not holders:
-                    yield replace(record, id=free)
-                if not holders or replace(record, id=free) in holders:
+                    self.renamed += free != record.id
+                    yield dataclasses.replace(record, id=free)
+                if not holders or dataclasses.replace(record, id=free) in holders:
                     break
+
+    def _make_room(self, corpus: Corpus, column: str | None, id_column: str | None) -> list[Record]:
+        """The rows of `corpus`, once those that they replace are removed."""
+        rows = list(as_records(corpus, column, id_column))
+        if rows and not id_column and not _has_ids(corpus, rows):
+            raise UsageError(
+                "These ids may be only row numbers, so `replace` could remove the wrong rows. "
+                "Name the column of ids with `id_column`."
+            )
+        ids = {row.id for row in rows}
+        held = ((place, self[place].id) for place in self._positions())
+        self._removed |= {place for place, name in held if {name, re.sub(r"~\d+$", "", name)} & ids}
+        return rows
 
     def _rows_with_id(self, row_id: str) -> list[Record]:
         added = [len(self._base) + place for place in self._added.positions_by_id.get(row_id, [])]
@@ -359,6 +391,17 @@ def _settings_for(corpus: Corpus, kind: Kind, group_by: str | None) -> IndexSett
         return IndexSettings(kind, group_by or "code", f"{corpus} ({icd10_release()})")
     source = Path(corpus).name if isinstance(corpus, str | os.PathLike) else None
     return IndexSettings(kind, group_by, source)
+
+
+def _has_ids(corpus: Corpus, rows: list[Record]) -> bool:
+    if isinstance(corpus, str | os.PathLike) and Path(corpus).is_file():
+        return "id" in map(fold, column_names(corpus))
+    return not all(row.id.isdecimal() for row in rows)
+
+
+def _check_count(k: int) -> None:
+    if k < 1:
+        raise UsageError("The number of candidates must be at least 1.")
 
 
 def _unit_rows(vectors: np.ndarray, dim: int) -> np.ndarray:

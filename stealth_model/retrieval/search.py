@@ -5,8 +5,10 @@ from functools import cached_property
 import numpy as np
 
 from stealth_model.retrieval.backend import faiss_gpu_count, faiss_obstacle, load_faiss
-from stealth_model.retrieval.structures import Kind, Structure, shortlist
+from stealth_model.retrieval.structures import Kind, Structure, first_copies, shortlist
 
+TIE = 2e-6
+"""Scores this close are equal. One text's embeddings differ that much between batches."""
 _QUERIES_AT_ONCE = 256
 _ROWS_AT_ONCE = 32_768  # with the line above, a 32 MiB table of scores
 _SPARE = 8  # rounding in a matrix product can swap rows that are nearly tied
@@ -49,30 +51,50 @@ class Searcher:
         k = min(k, len(self.vectors))
         scores = np.empty((len(queries), k), np.float32)
         positions = np.empty((len(queries), k), np.int64)
+        # A structure reaches only part of the corpus, so it cannot serve a request for much of it.
+        exact = self.structure is None or self._on_gpu is not None or k * 16 > len(self.vectors)
         for start in range(0, len(queries), _QUERIES_AT_ONCE):
-            part = slice(start, start + _QUERIES_AT_ONCE)
-            found = self._shortlist(queries[part], min(k + _SPARE, len(self.vectors)))
-            scores[part], positions[part] = keep_best(self._score(queries[part], found), found, k)
+            part = queries[start : start + _QUERIES_AT_ONCE]
+            found = self._scan(part, k) if exact else shortlist(self.structure, part, k)
+            for row, (query, rows) in enumerate(zip(part, found, strict=True), start):
+                rows = self._with_ties(query, rows, k) if exact else self._with_copies(rows, k)
+                scores[row], positions[row] = keep_best(self._score(query, rows), rows, k)
         return scores, positions
 
-    def _shortlist(self, queries: np.ndarray, k: int) -> np.ndarray:
+    def _scan(self, queries: np.ndarray, k: int) -> np.ndarray:
+        k = min(k + _SPARE, len(self.vectors))
         if self._on_gpu is not None and k <= _GPU_MOST_NEIGHBOURS:
             return self._on_gpu.search(queries, k)[1]
-        # A structure reaches only part of the corpus, so it cannot serve a request for much of it.
-        if self.structure is not None and k * 16 <= len(self.vectors):
-            return shortlist(self.structure, queries, k)
         if self._has_faiss and len(queries) <= _FAISS_QUERIES:
             faiss = load_faiss()
             return faiss.knn(queries, self.vectors, k, faiss.METRIC_INNER_PRODUCT)[1]
         return _scan(queries, self.vectors, k)
 
-    def _score(self, queries: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    def _with_ties(self, query: np.ndarray, rows: np.ndarray, k: int) -> np.ndarray:
+        """A shortlist that ends within a tie holds any part of it, so take the whole tie."""
+        last, kth = self._score(query, rows[[-1, k - 1]])
+        if len(rows) == len(self.vectors) or kth - last > 2 * TIE:
+            return rows
+        return np.flatnonzero(self.vectors @ query >= kth - 4 * TIE)
+
+    def _with_copies(self, rows: np.ndarray, k: int) -> np.ndarray:
+        copies = [self._copies[row][:k] for row in rows.tolist() if row in self._copies]
+        found = np.unique(np.concatenate([rows[rows >= 0], *copies]))
+        return np.pad(found, (0, max(0, k - len(found))), constant_values=-1)
+
+    def _score(self, query: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """One dot product a pair, so that a score does not depend on the rest of its batch."""
-        pairs = zip(queries, positions, strict=True)
-        scores = np.stack(
-            [np.einsum("kd,d->k", self.vectors[rows], query) for query, rows in pairs]
-        )
-        return np.where(positions < 0, -np.inf, scores.clip(-1, 1))
+        scores = np.einsum("kd,d->k", self.vectors[rows], query)
+        return np.where(rows < 0, -np.inf, scores.clip(-1, 1))
+
+    @cached_property
+    def _copies(self) -> dict[int, np.ndarray]:
+        """For each row that has copies, all the rows of its vector, in order."""
+        firsts = first_copies(self.vectors)
+        repeated = np.flatnonzero(np.bincount(firsts)[firsts] > 1)
+        repeated = repeated[np.argsort(firsts[repeated], kind="stable")]
+        groups = np.split(repeated, np.flatnonzero(np.diff(firsts[repeated])) + 1)
+        return {row: group for group in groups for row in group.tolist()}
 
     @cached_property
     def _on_gpu(self) -> Structure | None:
@@ -89,9 +111,13 @@ class Searcher:
 
 
 def keep_best(scores: np.ndarray, positions: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """The `k` highest scores in each row, best first. The earlier position wins a tie."""
-    order = np.lexsort((positions, -scores))[:, :k]
-    return np.take_along_axis(scores, order, 1), np.take_along_axis(positions, order, 1)
+    """The `k` highest scores along the last axis, best first. The earlier position wins a tie."""
+    order = np.argsort(-scores)
+    scores, positions = (np.take_along_axis(x, order, -1) for x in (scores, positions))
+    finite = scores.clip(-2)
+    ranks = (np.diff(finite, prepend=finite[..., :1]) < -TIE).cumsum(-1)
+    order = np.lexsort((positions, ranks))[..., :k]
+    return np.take_along_axis(scores, order, -1), np.take_along_axis(positions, order, -1)
 
 
 def _scan(queries: np.ndarray, vectors: np.ndarray, k: int) -> np.ndarray:

@@ -42,8 +42,9 @@ def choose_kind(requested: Kind, size: int) -> Kind:
 def build_structure(kind: Kind, vectors: np.ndarray, progress: Progress | None = None) -> Structure:
     """Train on a sample of `vectors` [rows, dim], then add them a block at a time."""
     structure = _untrained(kind, *vectors.shape)
-    sample_size = min(len(vectors), _TRAINING_ROWS)
-    sample = np.random.default_rng(0).choice(len(vectors), sample_size, replace=False)
+    rows = np.unique(first_copies(vectors))
+    rows = rows if len(rows) >= SMALLEST_APPROXIMATE else np.arange(len(vectors))
+    sample = np.random.default_rng(0).choice(rows, min(len(rows), _TRAINING_ROWS), replace=False)
     structure.train(vectors[np.sort(sample)])
     extend_structure(structure, vectors, progress)
     return structure
@@ -52,11 +53,27 @@ def build_structure(kind: Kind, vectors: np.ndarray, progress: Progress | None =
 def extend_structure(
     structure: Structure, vectors: np.ndarray, progress: Progress | None = None
 ) -> None:
-    """Add the rows of `vectors` that lie past those which the structure already holds."""
+    """Add the rows of `vectors` that lie past those which the structure already holds.
+
+    Copies of a vector would take all of one another's links, and cut other rows off. So a random
+    vector keeps each copy's place, and a search reaches the copies through the first.
+    """
+    is_copy = first_copies(vectors) != np.arange(len(vectors))
     for start in range(structure.ntotal, len(vectors), _ROWS_AT_ONCE):
-        structure.add(np.asarray(vectors[start : start + _ROWS_AT_ONCE]))
+        block, copies = (x[start : start + _ROWS_AT_ONCE].copy() for x in (vectors, is_copy))
+        shape = (copies.sum(), block.shape[1])
+        block[copies] = np.random.default_rng(start).normal(0, shape[1] ** -0.5, shape)
+        structure.add(block)
         if progress:
             progress(structure.ntotal, len(vectors))
+
+
+def first_copies(vectors: np.ndarray) -> np.ndarray:
+    """`[rows]` the first row that has each row's vector, to within rounding."""
+    directions = np.random.default_rng(0).standard_normal((vectors.shape[1], 4), np.float32)
+    cells = np.rint(vectors @ directions * 2000).astype(np.int16).view(np.int64)[:, 0]
+    _, firsts, inverse = np.unique(cells, return_index=True, return_inverse=True)
+    return firsts[inverse]
 
 
 def clone(structure: Structure) -> Structure:

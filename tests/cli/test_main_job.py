@@ -164,3 +164,18 @@ def test_ciphertext_from_openssl_reconstructs(stealth, project, mode):
     table = f"id,iv,ciphertext\n007,{iv.hex()},{sealed.hex()}\n"
     answer = reconstruct_imported(stealth, project, f"aes-{mode}", secret, table)
     assert answer == ("007", "match", "fracture of left arm")
+
+
+def test_adding_a_taken_id_warns_and_can_replace(stealth, project):
+    (project / "new.csv").write_text("id,text,code\nl1,chronic lung disease,J99\n")
+    assert "--replace" in stealth("index new.csv --out index --add").err
+    assert stealth(RECONSTRUCT, "--codes-only", "code").rows[0]["tied"] == ["J99"]
+    assert "warning" not in stealth("index new.csv --out index --add --replace").err
+    first = stealth(RECONSTRUCT, "--codes-only", "code").rows[0]
+    assert first == {"id": "m1", "status": "match", "code": "J99"}
+    assert [row.id for row in Index.load("index")] == ["k1", "k2", "f1", "l1"]
+
+
+def test_row_numbers_replace_nothing(stealth, project):
+    (project / "new.csv").write_text("text,code\nfever,R50\n")
+    assert "--id-column" in stealth("index new.csv --out index --add --replace").error

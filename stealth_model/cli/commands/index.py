@@ -31,6 +31,9 @@ def index(
         typer.Option(help="The search structure.", show_default="auto, by size"),
     ] = None,
     add: Annotated[bool, typer.Option("--add", help="Add CORPUS to the existing index.")] = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="With --add, a row replaces the one that has its id.")
+    ] = False,
     remove: Annotated[
         list[str] | None,
         typer.Option(metavar="VALUE", help="Remove rows from the existing index. Repeatable."),
@@ -55,6 +58,8 @@ def index(
         raise UsageError("Name a corpus: a file, - for standard input, or icd10.")
     if corpus is not None and remove and not add:
         raise UsageError("--remove changes an existing index. Leave out the corpus, or give --add.")
+    if replace and not add:
+        raise UsageError("--replace changes an existing index. Give --add too.")
     if model not in (None, "full") and (corpus is None or add):
         raise UsageError("An existing index keeps its embedding space. Leave out --model.")
 
@@ -103,6 +108,7 @@ def index(
             built.save(
                 out,
                 adding=corpus if corpus and add else (),
+                replace=replace,
                 column=column,
                 id_column=id_column,
                 group_by=group_by,
@@ -111,6 +117,11 @@ def index(
                 dtype=dtype,
                 progress=progress,
             )
+    if built.renamed:
+        note(
+            f"warning: {built.renamed:,} new rows had an id that was taken, and now end in ~2 or "
+            "the like. The old rows still answer. To update those, repeat this with --replace."
+        )
     if built.skipped:
         note(f"Left out {built.skipped:,} rows whose text is empty or has no word pieces.")
     source = f" of {built.settings.source}" if built.settings.source else ""
