@@ -9,7 +9,7 @@ from pages.common.markup import figure
 from stealth_model.crypto import SCHEMES
 
 if TYPE_CHECKING:
-    from stealth_model.evaluation.live import Trial
+    from pages.common.live import Trial
 
 TEXTS, CLUSTERS = 120, 6
 
@@ -21,7 +21,7 @@ def measure() -> "Trial":
         scheme = st.selectbox("Scheme", list(SCHEMES), width=200, **state.kept("aligned_scheme"))
     encoder, index = engine.encoder(model), engine.ready().index
     engine.import_studies()
-    from stealth_model.evaluation import live
+    from pages.common import live
 
     positions = corpus.derived("held out", index, None, lambda: live.draw(index, held_out=True))
     trial = corpus.derived(
@@ -39,7 +39,7 @@ def measure() -> "Trial":
 
 def plots() -> None:
     trial = measure()
-    from stealth_model.evaluation import geometry
+    from stealth_model.evaluation.metrics import geometry
 
     pair = trial.vectors, trial.targets[: len(trial.vectors)]
     scores, texts = geometry.alignment_scores(*pair), [record.text for record in trial.records]
@@ -67,7 +67,7 @@ def plots() -> None:
 
 def clusters() -> None:
     trial = measure()
-    from stealth_model.evaluation.live import cluster_map
+    from pages.common.live import cluster_map
 
     count = len(trial.vectors)
     points, rand_index = cluster_map(trial.vectors, trial.targets[:count], min(CLUSTERS, count))

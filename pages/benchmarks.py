@@ -27,7 +27,7 @@ TASKS = {
 
 def claims() -> None:
     engine.import_studies()
-    from stealth_model.evaluation.claims import judge_claims
+    from stealth_model.evaluation.paper.claims import judge_claims
 
     rows = judge_claims().fillna({"model": ""})
     counts = rows.verdict.value_counts()

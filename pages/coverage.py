@@ -33,7 +33,7 @@ def label_column(index: "Index") -> str | None:
 
 
 def measure(index: "Index", column: str | None) -> pd.DataFrame:
-    from stealth_model.evaluation import live
+    from pages.common import live
 
     def embed() -> live.Trial:
         positions = live.draw(index)
@@ -48,7 +48,7 @@ def measure(index: "Index", column: str | None) -> pd.DataFrame:
 
 
 def curve(shares: pd.DataFrame, coverage: float) -> None:
-    from stealth_model.evaluation.paper import paper_table
+    from stealth_model.evaluation.paper.tables import paper_table
 
     stacked = shares.reset_index().melt("coverage", var_name="outcome", value_name="share")
     stacked["order"] = stacked.outcome.map(list(LOOKS).index)
@@ -103,7 +103,7 @@ def coverage() -> None:
         if (index := corpus.chosen()) is None:
             return
         engine.import_studies()
-        from stealth_model.evaluation import live
+        from pages.common import live
 
         with left:
             column = label_column(index)

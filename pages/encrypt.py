@@ -7,9 +7,9 @@ import pandas as pd
 import streamlit as st
 
 from pages.common import charts, layout, markup, messages, state, uploads
+from pages.common.byte_statistics import entropy, random_entropy, repeated_blocks
 from pages.common.markup import figure
 from stealth_model.crypto import MAX_VARIANTS, SCHEMES, BadEnvelope, Envelope, Key
-from stealth_model.crypto.statistics import entropy, random_entropy, repeated_blocks
 
 SHOWN_BYTES, ROW_BYTES = 512, 16
 

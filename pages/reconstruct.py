@@ -116,7 +116,7 @@ def batch(results: list["Result"], texts: list[str], index: "Index") -> None:
 
 def side_by_side(envelope: Envelope | BadEnvelope, key: AnyKey, index: "Index") -> list[list]:
     engine.import_studies()
-    from stealth_model.evaluation.side_by_side import decrypt_then_embed
+    from pages.common.side_by_side import decrypt_then_embed
 
     rows: list[list] = []
     for model in engine.MODELS:

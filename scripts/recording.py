@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from stealth_model.evaluation.figures import hardware, shipped_folder
 from stealth_model._io import write_text
+from stealth_model.evaluation.figures import hardware, shipped_folder
 from stealth_model.retrieval.storage import versions
 
 

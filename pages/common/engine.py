@@ -59,8 +59,8 @@ class Engine:
             self.ready.set()
 
     def _load(self) -> None:
+        from pages.common.staged_index import StagedIndex
         from stealth_model.pipeline import Reconstructor
-        from stealth_model.retrieval.staged import StagedIndex
 
         self.imported.set()
         self._staged = StagedIndex(self.source, self._report)

@@ -1,8 +1,15 @@
 """Erasure, tried on three made-up subjects. Nothing of the visitor's goes into this vault."""
 
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import streamlit as st
 
 from pages.common import corpus, engine, markup, recorded, state
+from stealth_model.crypto import Key
+from stealth_model.vault import NOT_SHREDDED, Entry, Vault
+from stealth_model.vault.storage import RECORDS_FILE
 
 NOTES = {
     "Subject A": "Type 2 diabetes mellitus",
@@ -19,9 +26,6 @@ def drill() -> None:
     st.session_state.setdefault("shredded", [])
     shredded = st.pills("Shred", list(NOTES), selection_mode="multi", **state.kept("shredded"))
     index = engine.ready().index
-    from stealth_model.vault import NOT_SHREDDED, Entry
-    from stealth_model.vault.drill import opened_after_shredding
-
     vectors = corpus.derived("notes", index, None, lambda: index.space.embed([*NOTES.values()]))
     entries = [Entry(name, "note", vector) for name, vector in zip(NOTES, vectors, strict=True)]
     opened = {entry.subject: entry for entry in opened_after_shredding(entries, shredded)}
@@ -40,3 +44,15 @@ def drill() -> None:
         "Each click fills a new vault, copies its records, shreds, and opens the copy. "
         + NOT_SHREDDED
     )
+
+
+def opened_after_shredding(entries: list[Entry], subjects: list[str]) -> list[Entry]:
+    """What a copy of the records from before a shred yields, given today's key store and key."""
+    with TemporaryDirectory() as folder:
+        records, earlier = Path(folder, RECORDS_FILE), Path(folder, "earlier.db")
+        vault = Vault.open_or_create(folder, Key.generate(), space="", dim=len(entries[0].vector))
+        vault.add(entries)
+        shutil.copy(records, earlier)
+        vault.shred(*subjects)
+        earlier.replace(records)
+        return list(vault.entries())

@@ -14,7 +14,7 @@ from stealth_model.attacks.settings import Settings
 from stealth_model.attacks.words import Texts, words
 from stealth_model.crypto import SCHEMES, Keyed
 from stealth_model.crypto.chosen import keyed_unchecked, variant_of
-from stealth_model.evaluation.text_metrics import TextScorer
+from stealth_model.evaluation.metrics.text import TextScorer
 
 Metric = Callable[[Sequence[str]], np.ndarray]
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from stealth_model.attacks.words import Texts
-from stealth_model.evaluation.uncertainty import bootstrap_interval, least_proportion
+from stealth_model.evaluation.metrics.uncertainty import bootstrap_interval, least_proportion
 
 Verdict = Literal["leaks", "no gain", "inconclusive"]
 

@@ -8,7 +8,7 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from tokenizers import Tokenizer
 
 from stealth_model.encoder import Space
-from stealth_model.evaluation import text_metrics
+from stealth_model.evaluation.metrics import text as text_metrics
 
 Texts = Sequence[str] | np.ndarray
 """An array of strings can be indexed by an array of places."""

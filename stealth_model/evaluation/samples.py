@@ -14,7 +14,7 @@ from stealth_model.crypto import MAX_TEXT_BYTES
 from stealth_model.data import Record, column_names, load_records
 from stealth_model.data.tables import fold
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.evaluation.labels import are_icd_codes, icd_categories
+from stealth_model.evaluation.metrics.labels import are_icd_codes, icd_categories
 
 Item = TypeVar("Item")
 

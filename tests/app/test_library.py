@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from pages.common import live
+from pages.common.byte_statistics import entropy, random_entropy, repeated_blocks
+from pages.common.staged_index import StagedIndex
 from stealth_model.cli.main import app
-from stealth_model.crypto.statistics import entropy, random_entropy, repeated_blocks
 from stealth_model.data import Record, corpora
 from stealth_model.errors import StealthError
-from stealth_model.evaluation import live
-from stealth_model.retrieval.staged import StagedIndex
 
 
 def test_byte_statistics():

@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from stealth_model.encoder import Space, save_encoder
-from stealth_model.evaluation import Figures, replication
-from stealth_model.evaluation.claims import FAILS, NOT_TRIED, WITH_CHANGE
+from stealth_model.evaluation import Figures
+from stealth_model.evaluation.paper import replication
+from stealth_model.evaluation.paper.claims import FAILS, NOT_TRIED, WITH_CHANGE
 
 WORDS = ["acute", "chronic", "left", "right", "heart", "lung", "kidney", "liver", "fever", "pain"]
 ROWS = [(" ".join(three), three[0]) for three in itertools.combinations(WORDS, 3)]

@@ -2,8 +2,10 @@ import pandas as pd
 import pytest
 
 from stealth_model.crypto import SCHEMES
-from stealth_model.evaluation import Figures, judge_claims, paper_table, replication, studies
-from stealth_model.evaluation.claims import FAILS, NOT_TRIED, REPLICATES, WITH_CHANGE
+from stealth_model.evaluation import Figures, judge_claims, paper_table
+from stealth_model.evaluation import running as studies
+from stealth_model.evaluation.paper import replication
+from stealth_model.evaluation.paper.claims import FAILS, NOT_TRIED, REPLICATES, WITH_CHANGE
 from stealth_model.locations import bundle_dir
 from stealth_model.training import TrainConfig
 from stealth_model.training.rivals import RIVALS

@@ -7,10 +7,15 @@ import torch
 import torch.nn.functional as F
 
 from stealth_model.errors import UsageError
-from stealth_model.evaluation import TextScorer, geometry, matching, wordnet
-from stealth_model.evaluation.labels import agreement, are_icd_codes, icd_categories
-from stealth_model.evaluation.text_metrics import words
-from stealth_model.evaluation.uncertainty import bootstrap_interval, difference_p, least_proportion
+from stealth_model.evaluation import TextScorer
+from stealth_model.evaluation.metrics import geometry, matching, wordnet
+from stealth_model.evaluation.metrics.labels import agreement, are_icd_codes, icd_categories
+from stealth_model.evaluation.metrics.text import words
+from stealth_model.evaluation.metrics.uncertainty import (
+    bootstrap_interval,
+    difference_p,
+    least_proportion,
+)
 
 TRUTH, ANSWER = "the cat sat on the mat", "the cat sat on a mat"
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.evaluation import speed
-from stealth_model.evaluation.speed_contenders import DecryptThenEmbed, onnx_is_comparable
+from stealth_model.evaluation.studies import speed
+from stealth_model.evaluation.studies.speed_contenders import DecryptThenEmbed, onnx_is_comparable
 
 TEXTS = ["acute asthma", "heart failure with fever", "\u200b", "left lung injury, " * 30, "cut off"]
 

@@ -19,8 +19,8 @@ from stealth_model.evaluation import (
     measure_downstream,
     measure_thresholds,
 )
-from stealth_model.evaluation.bench import BASELINE, CHANCE
-from stealth_model.evaluation.geometry import cosines
+from stealth_model.evaluation.harness import BASELINE, CHANCE
+from stealth_model.evaluation.metrics.geometry import cosines
 from stealth_model.pipeline import Reconstructor
 from stealth_model.retrieval import Index
 

@@ -9,13 +9,12 @@ from stealth_model.errors import UsageError
 from stealth_model.evaluation import (
     Bench,
     Sample,
-    ablations,
     measure_architecture,
     measure_keys,
     measure_losses,
-    trials,
 )
-from stealth_model.evaluation.rival_networks import use_gpt2, use_mixture_of_experts
+from stealth_model.evaluation.studies import ablations, trials
+from stealth_model.evaluation.studies.rival_networks import use_gpt2, use_mixture_of_experts
 from stealth_model.training.rivals import RIVALS
 
 NETWORK = {"layers": 1, "width": 32, "heads": 2, "feedforward": 32, "pooling": "mean"}

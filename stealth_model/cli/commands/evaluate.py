@@ -95,7 +95,7 @@ def evaluate(
 ) -> None:
     """Run one of the paper's experiments on your data, beside decrypt-then-embed and chance."""
     from stealth_model.encoder import resolve_runtime
-    from stealth_model.evaluation.studies import run_study, summary
+    from stealth_model.evaluation.running import run_study, summary
 
     note(f"Running on {resolve_runtime(device, dtype)}.")
     with progress_bar(study) as progress:

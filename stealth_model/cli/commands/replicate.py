@@ -33,7 +33,7 @@ def replicate(
 ) -> None:
     """Train paper and byte, run the studies, and set the figures beside the paper's."""
     from stealth_model.encoder import resolve_runtime
-    from stealth_model.evaluation import replication
+    from stealth_model.evaluation.paper import replication
 
     note(replication.describe(scale))
     if dry_run:

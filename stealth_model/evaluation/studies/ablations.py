@@ -11,10 +11,10 @@ import pandas as pd
 
 from stealth_model.crypto import DEFAULT_SCHEME
 from stealth_model.encoder import Encoder
-from stealth_model.evaluation.bench import Bench
-from stealth_model.evaluation.rival_networks import use_gpt2, use_mixture_of_experts
+from stealth_model.evaluation.harness import Bench
 from stealth_model.evaluation.samples import Sample
-from stealth_model.evaluation.trials import Trial, run_trials
+from stealth_model.evaluation.studies.rival_networks import use_gpt2, use_mixture_of_experts
+from stealth_model.evaluation.studies.trials import Trial, run_trials
 from stealth_model.progress import Progress
 
 _SIE_TERMS = """invariance topology triplet alignment anchor

@@ -20,8 +20,8 @@ from stealth_model.encoder.backbone import chunks
 from stealth_model.encoder.baseline import PlaintextEmbedder
 from stealth_model.encoder.lexicon import Lexicon
 from stealth_model.errors import StealthError, UsageError
+from stealth_model.evaluation.metrics.text import TextScorer
 from stealth_model.evaluation.samples import Sample
-from stealth_model.evaluation.text_metrics import TextScorer
 from stealth_model.evaluation.workspace import Arrays, Workspace, digest
 
 BASELINE, CHANCE = "decrypt-then-embed", "chance"

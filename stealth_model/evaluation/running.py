@@ -14,18 +14,22 @@ from stealth_model.crypto import SCHEMES, get_scheme
 from stealth_model.data import load_records
 from stealth_model.encoder import PRESETS
 from stealth_model.errors import UsageError
-from stealth_model.evaluation.ablations import measure_architecture, measure_keys, measure_losses
-from stealth_model.evaluation.alignment import measure_alignment
-from stealth_model.evaluation.bench import Bench
-from stealth_model.evaluation.benchmark import measure_benchmark
-from stealth_model.evaluation.clustering import measure_clustering
-from stealth_model.evaluation.coverage import measure_coverage, measure_thresholds
-from stealth_model.evaluation.downstream import measure_downstream
 from stealth_model.evaluation.figures import Figures
+from stealth_model.evaluation.harness import Bench
+from stealth_model.evaluation.metrics.text import METRICS, TextScorer
 from stealth_model.evaluation.samples import DEFAULT_LIMIT, Pairs, Sample, source_name
-from stealth_model.evaluation.speed import measure_speed
-from stealth_model.evaluation.text_metrics import METRICS, TextScorer
-from stealth_model.evaluation.trials import budget_settings
+from stealth_model.evaluation.studies.ablations import (
+    measure_architecture,
+    measure_keys,
+    measure_losses,
+)
+from stealth_model.evaluation.studies.alignment import measure_alignment
+from stealth_model.evaluation.studies.benchmark import measure_benchmark
+from stealth_model.evaluation.studies.clustering import measure_clustering
+from stealth_model.evaluation.studies.coverage import measure_coverage, measure_thresholds
+from stealth_model.evaluation.studies.downstream import measure_downstream
+from stealth_model.evaluation.studies.speed import measure_speed
+from stealth_model.evaluation.studies.trials import budget_settings
 from stealth_model.progress import Progress
 from stealth_model.retrieval import open_index
 

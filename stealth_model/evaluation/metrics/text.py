@@ -62,7 +62,7 @@ class TextScorer:
         """The metrics that will be NaN, each with its cause and fix."""
         if "meteor" not in self.metrics or self._wordnet is not None:
             return {}
-        from stealth_model.evaluation.wordnet import WORDNET_FIX
+        from stealth_model.evaluation.metrics.wordnet import WORDNET_FIX
 
         return {"meteor": f"METEOR is unavailable without WordNet. {WORDNET_FIX}"}
 
@@ -117,7 +117,7 @@ class TextScorer:
 
     @cached_property
     def _wordnet(self) -> Any:
-        from stealth_model.evaluation.wordnet import load_wordnet
+        from stealth_model.evaluation.metrics.wordnet import load_wordnet
 
         return load_wordnet()
 

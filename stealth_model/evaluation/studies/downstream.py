@@ -9,12 +9,12 @@ from scipy import stats
 
 from stealth_model.crypto import DEFAULT_SCHEME
 from stealth_model.errors import StealthError
-from stealth_model.evaluation.bench import MIN_TEXTS, Bench
-from stealth_model.evaluation.coding import code_against
-from stealth_model.evaluation.geometry import cosines
-from stealth_model.evaluation.labels import agreement, are_icd_codes
+from stealth_model.evaluation.harness import MIN_TEXTS, Bench
+from stealth_model.evaluation.metrics.geometry import cosines
+from stealth_model.evaluation.metrics.labels import agreement, are_icd_codes
+from stealth_model.evaluation.metrics.uncertainty import bootstrap_interval, spearman_interval
 from stealth_model.evaluation.samples import Pairs, Sample
-from stealth_model.evaluation.uncertainty import bootstrap_interval, spearman_interval
+from stealth_model.evaluation.studies.index_search import search_index
 from stealth_model.evaluation.workspace import counted
 from stealth_model.progress import Progress
 from stealth_model.retrieval import Index, builtin_index
@@ -76,7 +76,7 @@ def _coding(
 ) -> Rows:
     if index is None:
         index = builtin_index("icd10", space=bench.space, device=bench.placement["device"])
-    for model, answers in code_against(index, index_label, sample, bench, scheme):
+    for model, answers in search_index(index, index_label, sample, bench, scheme):
         yield _accuracy("coding", model, answers["label_agreement"].to_numpy(), bench.seed)
 
 

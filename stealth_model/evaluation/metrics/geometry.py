@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 from scipy import stats
 
-from stealth_model.evaluation.matching import own_ranks
-from stealth_model.evaluation.uncertainty import FLAT, pearson
+from stealth_model.evaluation.metrics.matching import own_ranks
+from stealth_model.evaluation.metrics.uncertainty import FLAT, pearson
 
 _PAIRWISE_TEXTS = 2000
 _TRANSPORT_TEXTS = 200

@@ -8,8 +8,8 @@ import pandas as pd
 
 from stealth_model.crypto import DEFAULT_SCHEME
 from stealth_model.errors import UsageError
-from stealth_model.evaluation.bench import Bench
-from stealth_model.evaluation.geometry import alignment_error
+from stealth_model.evaluation.harness import Bench
+from stealth_model.evaluation.metrics.geometry import alignment_error
 from stealth_model.evaluation.samples import Sample
 from stealth_model.evaluation.workspace import counted
 from stealth_model.progress import Progress

@@ -9,8 +9,8 @@ from typing import Any
 import pandas as pd
 
 from stealth_model._io import StrPath
-from stealth_model.evaluation.bench import BASELINE
 from stealth_model.evaluation.figures import Figures, shipped_folder
+from stealth_model.evaluation.harness import BASELINE
 
 REPLICATES = "replicates"
 WITH_CHANGE = "replicates with a stated change"

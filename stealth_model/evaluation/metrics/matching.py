@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from stealth_model.errors import UsageError
-from stealth_model.evaluation.labels import agreement
-from stealth_model.evaluation.uncertainty import least_proportion
+from stealth_model.evaluation.metrics.labels import agreement
+from stealth_model.evaluation.metrics.uncertainty import least_proportion
 from stealth_model.retrieval.grading import SCORE_DIGITS
 
 COVERAGES = (1.0, 0.5, 0.2, 0.1, 0.05, 0.0)

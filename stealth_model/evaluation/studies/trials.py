@@ -13,10 +13,10 @@ from torch import nn
 
 from stealth_model.encoder import Encoder
 from stealth_model.errors import UsageError
-from stealth_model.evaluation.bench import Bench
-from stealth_model.evaluation.geometry import alignment_scores, gromov_wasserstein
+from stealth_model.evaluation.harness import Bench
+from stealth_model.evaluation.metrics.geometry import alignment_scores, gromov_wasserstein
+from stealth_model.evaluation.metrics.text import TextScorer
 from stealth_model.evaluation.samples import Sample
-from stealth_model.evaluation.text_metrics import TextScorer
 from stealth_model.evaluation.workspace import counted, digest
 from stealth_model.progress import Progress
 from stealth_model.training import TrainConfig, train

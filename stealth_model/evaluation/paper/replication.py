@@ -10,11 +10,11 @@ from stealth_model._io import StrPath
 from stealth_model.data import DATA_SETS
 from stealth_model.encoder import resolve_runtime
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.evaluation.claims import judge_claims
 from stealth_model.evaluation.figures import Figures
+from stealth_model.evaluation.paper.claims import judge_claims
+from stealth_model.evaluation.running import run_study
 from stealth_model.evaluation.samples import Sample, source_name
-from stealth_model.evaluation.studies import run_study
-from stealth_model.evaluation.trials import BUDGETS
+from stealth_model.evaluation.studies.trials import BUDGETS
 from stealth_model.evaluation.workspace import Workspace
 from stealth_model.progress import Progress
 from stealth_model.training import TrainConfig, train

@@ -21,7 +21,7 @@ from stealth_model.encoder import Encoder, Lookup, load_encoder
 from stealth_model.encoder.baseline import PlaintextEmbedder
 from stealth_model.encoder.lexicon import Lexicon
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.evaluation.speed_contenders import (
+from stealth_model.evaluation.studies.speed_contenders import (
     Contender,
     DecryptThenEmbed,
     Stealth,

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from stealth_model.errors import StealthError
-from stealth_model.evaluation.bench import Bench
-from stealth_model.evaluation.labels import agreement, are_icd_codes, icd_categories
+from stealth_model.evaluation.harness import Bench
+from stealth_model.evaluation.metrics.labels import agreement, are_icd_codes, icd_categories
 from stealth_model.evaluation.samples import Sample, label_of
 from stealth_model.retrieval import Index
 
 
-def code_against(
+def search_index(
     index: Index, index_label: str | None, sample: Sample, bench: Bench, scheme: str
 ) -> Iterator[tuple[str, pd.DataFrame]]:
     """Each contender's `score`, `exact_match` and `label_agreement` for every text.

@@ -6,8 +6,8 @@ from itertools import product
 import pandas as pd
 
 from stealth_model.crypto import DEFAULT_SCHEME
-from stealth_model.evaluation import geometry
-from stealth_model.evaluation.bench import Bench, check_size
+from stealth_model.evaluation.harness import Bench, check_size
+from stealth_model.evaluation.metrics import geometry
 from stealth_model.evaluation.samples import Sample
 from stealth_model.evaluation.workspace import counted
 from stealth_model.progress import Progress

@@ -11,11 +11,11 @@ import pandas as pd
 
 from stealth_model.crypto import DEFAULT_SCHEME
 from stealth_model.errors import UsageError
-from stealth_model.evaluation import matching
-from stealth_model.evaluation.bench import Bench, check_size
-from stealth_model.evaluation.coding import code_against
+from stealth_model.evaluation.harness import Bench, check_size
+from stealth_model.evaluation.metrics import matching
+from stealth_model.evaluation.metrics.text import TextScorer
 from stealth_model.evaluation.samples import Sample
-from stealth_model.evaluation.text_metrics import TextScorer
+from stealth_model.evaluation.studies.index_search import search_index
 from stealth_model.evaluation.workspace import counted
 from stealth_model.progress import Progress
 from stealth_model.retrieval import Index
@@ -73,7 +73,7 @@ def measure_thresholds(
         if index is None:
             found = _answers(sample, bench, [coverage], 1, queries, scheme)
         else:
-            found = code_against(index, index_label, sample, bench, scheme)
+            found = search_index(index, index_label, sample, bench, scheme)
         for model, answers in found:
             table = _calibrated(answers, thresholds, precision)
             corpus = f"{coverage:.0%} coverage" if index is None else "index"

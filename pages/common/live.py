@@ -12,10 +12,10 @@ from stealth_model.crypto import DEFAULT_SCHEME, Key, encrypt
 from stealth_model.data import Record
 from stealth_model.encoder import Encoder
 from stealth_model.errors import StealthError
-from stealth_model.evaluation.labels import agreement, are_icd_codes, icd_categories
-from stealth_model.evaluation.matching import retrievals
+from stealth_model.evaluation.metrics.labels import agreement, are_icd_codes, icd_categories
+from stealth_model.evaluation.metrics.matching import retrievals
+from stealth_model.evaluation.metrics.text import words
 from stealth_model.evaluation.samples import Sample
-from stealth_model.evaluation.text_metrics import words
 from stealth_model.pipeline import embed_envelopes
 from stealth_model.retrieval import Index
 from stealth_model.retrieval.grading import SCORE_DIGITS

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from stealth_model.crypto import SCHEMES, get_scheme
-from stealth_model.evaluation.bench import Bench, check_size
-from stealth_model.evaluation.geometry import cosines
-from stealth_model.evaluation.matching import retrieve
+from stealth_model.evaluation.harness import Bench, check_size
+from stealth_model.evaluation.metrics.geometry import cosines
+from stealth_model.evaluation.metrics.matching import retrieve
+from stealth_model.evaluation.metrics.text import TextScorer
+from stealth_model.evaluation.metrics.uncertainty import bootstrap_interval, difference_p
 from stealth_model.evaluation.samples import Sample
-from stealth_model.evaluation.text_metrics import TextScorer
-from stealth_model.evaluation.uncertainty import bootstrap_interval, difference_p
 from stealth_model.evaluation.workspace import counted
 from stealth_model.progress import Progress
 

@@ -1,0 +1,1 @@
+"""Measures of embeddings, answers and uncertainty. None of them knows about a study."""

@@ -1,0 +1,1 @@
+"""What the paper reports and claims, and the run that judges those claims."""
