@@ -1,6 +1,5 @@
 """The main job: envelopes and a key in, graded corpus entries out."""
 
-import time
 from collections import Counter
 from typing import TYPE_CHECKING
 
@@ -116,7 +115,7 @@ def batch(results: list["Result"], texts: list[str], index: "Index") -> None:
 
 def side_by_side(envelope: Envelope | BadEnvelope, key: AnyKey, index: "Index") -> list[list]:
     engine.import_studies()
-    from pages.common.side_by_side import decrypt_then_embed
+    from stealth_model.evaluation.baseline import DecryptThenEmbed
 
     rows: list[list] = []
     for model in engine.MODELS:
@@ -125,10 +124,9 @@ def side_by_side(envelope: Envelope | BadEnvelope, key: AnyKey, index: "Index") 
             rows.append([model, *answers.cells(result), f"{1000 * sum(seconds.values()):.0f} ms"])
         except StealthError as error:
             rows.append([model, markup.tag("Unavailable"), str(error), None, None])
-    embedder, levels = engine.plaintext_embedder(), engine.encoder("full").config
-    started = time.perf_counter()
-    result = decrypt_then_embed(envelope, key, index, embedder, levels)
-    took = f"{1000 * (time.perf_counter() - started):.0f} ms"
+    baseline = DecryptThenEmbed(engine.plaintext_embedder())
+    [result] = baseline.reconstruct([envelope], key, index, engine.encoder("full").config)
+    took = f"{1000 * sum(baseline.seconds.values()):.0f} ms"
     return [*rows, ["decrypt-then-embed", *answers.cells(result), took]]
 
 

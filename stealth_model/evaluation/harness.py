@@ -1,4 +1,4 @@
-"""The contenders of a study: its models, with decrypt-then-embed and chance beside them."""
+"""What every study runs on: its models, with decrypt-then-embed and chance beside them."""
 
 import math
 import time
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from stealth_model._io import StrPath
+from stealth_model._io import StrPath, digest
 from stealth_model.crypto import DEFAULT_SCHEME, MAX_VARIANTS, Keyed, Unlocked, ciphers, get_scheme
 from stealth_model.crypto.chosen import seal_chosen, variant_of
 from stealth_model.encoder import PRESETS, Encoder, Space, load_encoder, resolve_runtime
@@ -20,9 +20,10 @@ from stealth_model.encoder.backbone import chunks
 from stealth_model.encoder.baseline import PlaintextEmbedder
 from stealth_model.encoder.lexicon import Lexicon
 from stealth_model.errors import StealthError, UsageError
+from stealth_model.evaluation.baseline import DecryptThenEmbed
 from stealth_model.evaluation.metrics.text import TextScorer
 from stealth_model.evaluation.samples import Sample
-from stealth_model.evaluation.workspace import Arrays, Workspace, digest
+from stealth_model.evaluation.workspace import Arrays, Workspace
 
 BASELINE, CHANCE = "decrypt-then-embed", "chance"
 MIN_TEXTS = 4
@@ -56,9 +57,9 @@ class Bench:
     ) -> None:
         """`work` is a folder for finished pieces, from which a repeated study resumes."""
         if not 1 <= variants <= MAX_VARIANTS:
-            raise UsageError(f"--variants is {variants}. Give a count from 1 to {MAX_VARIANTS}.")
+            raise UsageError(f"`variants` is {variants}. Give a count from 1 to {MAX_VARIANTS}.")
         if not 0 <= seed < 2**31:
-            raise UsageError(f"--seed is {seed}. Give a number from 0 to {2**31 - 1}.")
+            raise UsageError(f"`seed` is {seed}. Give a number from 0 to {2**31 - 1}.")
         self.variants, self.seed = variants, seed
         self.runtime = resolve_runtime(device, dtype)
         self.placement: dict[str, Any] = {"device": device, "dtype": dtype}
@@ -94,7 +95,7 @@ class Bench:
         if len(usable.texts) < least:
             raise StealthError(
                 f"{sample.name} has {len(usable.texts)} distinct texts, and this study needs "
-                f"{least}. Add texts, or raise --limit."
+                f"{least}. Add texts, or raise `limit`."
             )
         return usable
 
@@ -195,12 +196,12 @@ class Bench:
         return {name: loaded[address] for name, address in zip(names, addresses, strict=True)}
 
     @cached_property
-    def _weights(self) -> dict[str, str]:
-        return {name: _digest_of(encoder) for name, encoder in self.encoders.items()}
+    def _weights(self) -> dict[str, list[str]]:
+        return {name: [repr(e.config), e.weights_digest()] for name, e in self.encoders.items()}
 
     @cached_property
-    def _baseline(self) -> PlaintextEmbedder:
-        return PlaintextEmbedder(self.space, **self.placement)
+    def _baseline(self) -> DecryptThenEmbed:
+        return DecryptThenEmbed(PlaintextEmbedder(self.space, **self.placement))
 
     @cached_property
     def _lexicon(self) -> Lexicon:
@@ -209,11 +210,11 @@ class Bench:
 
 def check_size(queries: int, entries: int) -> None:
     if queries < 1:
-        raise UsageError(f"--queries is {queries}. Give 1 or more.")
+        raise UsageError(f"`queries` is {queries}. Give 1 or more.")
     if queries * entries > MAX_SCORES:
         raise UsageError(
             f"{queries:,} queries against {entries:,} texts is over {MAX_SCORES:,} comparisons. "
-            "Lower --limit or --queries."
+            "Lower `limit` or `queries`."
         )
 
 
@@ -227,8 +228,3 @@ def _network_input(encoder: Encoder, messages: list[Unlocked]) -> list[str]:
         pieces = tokens.pieces
         digests.append(digest([pieces.ids.cpu().numpy(), pieces.slots, tokens.per_message, keys]))
     return digests
-
-
-def _digest_of(encoder: Encoder) -> str:
-    weights = [digest(value.float().cpu().numpy()) for value in encoder.state_dict().values()]
-    return digest([repr(encoder.config), weights])

@@ -1,94 +1,29 @@
 """Run a study by name, from sources to stamped figures. This is `stealth evaluate`."""
 
-import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from stealth_model._io import StrPath
+from stealth_model._io import StrPath, read_json
 from stealth_model.crypto import SCHEMES, get_scheme
 from stealth_model.data import load_records
-from stealth_model.encoder import PRESETS
+from stealth_model.encoder import Space
 from stealth_model.errors import UsageError
 from stealth_model.evaluation.figures import Figures
 from stealth_model.evaluation.harness import Bench
-from stealth_model.evaluation.metrics.text import METRICS, TextScorer
-from stealth_model.evaluation.samples import DEFAULT_LIMIT, Pairs, Sample, source_name
-from stealth_model.evaluation.studies.ablations import (
-    measure_architecture,
-    measure_keys,
-    measure_losses,
-)
-from stealth_model.evaluation.studies.alignment import measure_alignment
-from stealth_model.evaluation.studies.benchmark import measure_benchmark
-from stealth_model.evaluation.studies.clustering import measure_clustering
-from stealth_model.evaluation.studies.coverage import measure_coverage, measure_thresholds
-from stealth_model.evaluation.studies.downstream import measure_downstream
-from stealth_model.evaluation.studies.speed import measure_speed
+from stealth_model.evaluation.metrics.text import TextScorer
+from stealth_model.evaluation.samples import Pairs, Sample, source_name
+from stealth_model.evaluation.studies.catalogue import STUDIES
 from stealth_model.evaluation.studies.trials import budget_settings
+from stealth_model.locations import assets_dir
 from stealth_model.progress import Progress
 from stealth_model.retrieval import open_index
 
-
-@dataclass(frozen=True)
-class Study:
-    measure: Callable[..., pd.DataFrame]
-    shown: str
-    """The columns of its printed table."""
-    limit: int = DEFAULT_LIMIT
-    models: Sequence[str] = PRESETS
-
-
-_TRIAL = "model cosine dimension_pearson distance_pearson gromov_wasserstein recall_at_1 bleu_4"
-_TRIAL_TEXTS = 3000
-
-STUDIES = {
-    "benchmark": Study(
-        measure_benchmark,
-        "data model exact_match recall_at_5 cosine bleu_4 rouge_l meteor bertscore_f1 model_ms "
-        "scheme_p",
-    ),
-    "coverage": Study(
-        measure_coverage,
-        "data model coverage exact_match label_agreement score bleu_4 meteor bertscore_f1",
-    ),
-    "thresholds": Study(
-        measure_thresholds,
-        "data model threshold no_match_rate false_match_rate wrong_label_rate precision "
-        "precision_low requested_precision",
-    ),
-    "clustering": Study(
-        measure_clustering, "data scheme model ari ari_std ari_same_seed seed_ari alignment_error"
-    ),
-    "downstream": Study(
-        measure_downstream, "data task model metric score score_low score_high texts", limit=2000
-    ),
-    "alignment": Study(
-        measure_alignment,
-        "data scheme model cosine pearson dimension_pearson gromov_wasserstein distortion "
-        "separation",
-    ),
-    "keys": Study(measure_keys, _TRIAL, _TRIAL_TEXTS, ()),
-    "losses": Study(measure_losses, _TRIAL, _TRIAL_TEXTS, ()),
-    "architecture": Study(measure_architecture, _TRIAL, _TRIAL_TEXTS, ()),
-    "speed": Study(
-        measure_speed,
-        "data model lookup texts_per_second vs_torch vs_onnx latency_ms peak_mb exact_match",
-    ),
-}
-
-_FLAGS = {
-    "schemes": "scheme",
-    "models": "model",
-    "coverages": "coverage",
-    "thresholds": "threshold",
-    "metrics": "metric",
-    "lookups": "lookup",
-}
+# The command line gives lists, and some studies take only one value.
+_SINGULAR = {"schemes": "scheme", "coverages": "coverage"}
 
 
 def run_study(
@@ -112,7 +47,7 @@ def run_study(
         raise UsageError(f"There is no study {name[:40]!r}. Choose from {', '.join(STUDIES)}.")
     names = [source_name(source) for source in data]
     if not names or len(set(names)) < len(names):
-        raise UsageError("Give --data one or more sources, no two of them with the same name.")
+        raise UsageError("Give `data` one or more sources, no two of them with the same name.")
     limit = STUDIES[name].limit if limit is None else limit
     settings = _settings(name, options)
     placement: dict[str, Any] = {"device": device, "dtype": dtype}
@@ -121,12 +56,13 @@ def run_study(
             label: [record.text for record in islice(load_records(source, column=column), limit)]
             for label, source in zip(names, data, strict=True)
         }
-        rows = measure_speed(texts, **settings, **placement, progress=progress)
+        rows = STUDIES[name].measure(texts, **settings, **placement, progress=progress)
         settings["models"] = [Path(model).name for model in settings["models"]]
     else:
         work = None if out is None else Path(out, "work")
         reading = {"column": column, "limit": limit, "seed": seed}
-        rows, settings = _measure(name, data, settings, reading, placement, work, progress)
+        chosen = options.get("models") is not None
+        rows, settings = _measure(name, data, settings, reading, placement, work, progress, chosen)
     settings = {"data": names, "column": column, "limit": limit} | settings
     figures = Figures.of(name, rows, settings, seed)
     if out is not None:
@@ -145,33 +81,20 @@ def summary(figures: Figures) -> pd.DataFrame:
 
 def _settings(name: str, options: dict[str, Any]) -> dict[str, Any]:
     """The study's defaults, overridden by the `options` that are not None."""
-    study = STUDIES[name]
-    parameters = inspect.signature(study.measure).parameters.values()
-    settings = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
-    for handled in ("limit", "device", "dtype", "progress"):
-        settings.pop(handled, None)
-    if name != "speed":
-        settings |= {"models": study.models, "label_column": None, "held_out": False}
-        if "size" not in settings:  # in a study that trains, each trial has its own K
-            settings["variants"] = 1
-    if "scorer" in settings:
-        del settings["scorer"]
-        settings |= {"metrics": tuple(METRICS), "bertscore_model": None}
-
+    settings = dict(STUDIES[name].options)
     for option, value in options.items():
-        flag = _FLAGS.get(option, option)
         if value is None:
             continue
         if option == "schemes":
             value = [*SCHEMES] if "all" in value else [get_scheme(each).name for each in value]
         if option in settings:
             settings[option] = value
-        elif flag not in settings:
-            raise UsageError(f"--{flag.replace('_', '-')} does not apply to {name}. Leave it out.")
+        elif (singular := _SINGULAR.get(option, option)) not in settings:
+            raise UsageError(f"`{option}` does not apply to {name}. Leave it out.")
         elif len(value) == 1:
-            settings[flag] = value[0]
+            settings[singular] = value[0]
         else:
-            raise UsageError(f"{name} takes one --{flag}. Run it once for each.")
+            raise UsageError(f"{name} takes one `{singular}`. Run it once for each.")
     return settings
 
 
@@ -183,6 +106,7 @@ def _measure(
     placement: dict[str, Any],
     work: Path | None,
     progress: Progress | None,
+    models_chosen: bool,
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Turns names into the objects that the study takes. Returns its rows and recorded settings."""
     own, recorded = dict(settings), dict(settings)
@@ -210,10 +134,18 @@ def _measure(
         recorded["index"] = Path(own["index"]).name
         own["index"] = open_index(own["index"], device=placement["device"], progress=progress)
         space = own["index"].space
+        if not models_chosen:
+            models = [model for model in models if _belongs_to(space, model)]
     elif own.get("index_label") is not None and name == "thresholds":
-        raise UsageError("--index-label names a column of an index. Give --index too.")
+        raise UsageError("`index_label` names a column of an index. Give `index` too.")
     bench = Bench(
         models, space=space, variants=variants, seed=reading["seed"], work=work, **placement
     )
     rows = STUDIES[name].measure(samples, bench, progress=progress, **own)
     return rows, recorded | bench.settings
+
+
+def _belongs_to(space: Space, preset: str) -> bool:
+    """`full` is built on any space, and a trained preset records its own."""
+    config = assets_dir() / "models" / preset / "config.json"
+    return preset == "full" or read_json(config).get("space") == space.fingerprint

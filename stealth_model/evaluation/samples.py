@@ -12,6 +12,7 @@ from typing import Self, TypeVar
 from stealth_model._io import StrPath
 from stealth_model.crypto import MAX_TEXT_BYTES
 from stealth_model.data import Record, column_names, load_records
+from stealth_model.data.records import text_identity
 from stealth_model.data.tables import fold
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.evaluation.metrics.labels import are_icd_codes, icd_categories
@@ -145,14 +146,14 @@ def _draw(
 ) -> tuple[list[Item], int]:
     """The items of smallest hash, whatever their order, and how many were too long to draw."""
     if not 1 <= limit <= MAX_LIMIT:
-        raise UsageError(f"--limit is {limit}. Give a count from 1 to {MAX_LIMIT:,}.")
+        raise UsageError(f"`limit` is {limit}. Give a count from 1 to {MAX_LIMIT:,}.")
     kept: dict[bytes, Item] = {}
     too_long = 0
     for item in items:
         if len(text(item).encode(errors="replace")) > MAX_TEXT_BYTES:
             too_long += 1
             continue
-        identity = " ".join([str(seed), *text(item).casefold().split()])
+        identity = f"{seed} {text_identity(text(item))}".rstrip()
         kept.setdefault(hashlib.sha256(identity.encode(errors="replace")).digest(), item)
         if len(kept) > 2 * limit:
             kept = {key: kept[key] for key in sorted(kept)[:limit]}

@@ -1,13 +1,17 @@
 import itertools
 import json
+import re
 from dataclasses import replace
 
 import pytest
 
-from stealth_model.encoder import Space, save_encoder
-from stealth_model.evaluation import Figures
+from stealth_model.cli.commands import evaluate
+from stealth_model.data import Record
+from stealth_model.encoder import PRESETS, Space, save_encoder
+from stealth_model.evaluation import Figures, running
 from stealth_model.evaluation.paper import replication
 from stealth_model.evaluation.paper.claims import FAILS, NOT_TRIED, WITH_CHANGE
+from stealth_model.retrieval import Index
 
 WORDS = ["acute", "chronic", "left", "right", "heart", "lung", "kidney", "liver", "fever", "pain"]
 ROWS = [(" ".join(three), three[0]) for three in itertools.combinations(WORDS, 3)]
@@ -73,6 +77,11 @@ def test_a_registered_data_set_from_ones_own_parquet(stealth, notes):
         ("benchmark --queries 0", 2, "1 or more"),
         ("alignment --variants 0", 2, "--variants"),
         ("alignment --seed -1", 2, "--seed"),
+        ("alignment --threshold 0.5", 2, "--threshold does not apply"),
+        ("coverage --plots", 2, "--plots does not apply"),
+        ("thresholds --coverage 0.1 --coverage 0.2", 2, "takes one --coverage"),
+        ("thresholds --index-label code", 2, "--index-label names a column"),
+        ("clustering --seeds 1", 2, "Give --clusters and --seeds"),
         ("keys --size huge", 2, "tiny, small, base"),
         ("keys --steps 0", 2, "steps"),
         ("alignment --data notes.csv", 2, "same name"),
@@ -85,6 +94,24 @@ def test_bad_settings(stealth, notes, line, status, words):
     done = stealth(f"evaluate {line} --model tiny --data notes.csv")
     assert (done.status, done.out) == (status, "")
     assert words in done.error
+
+
+def test_default_models_of_another_space_than_the_index_are_left_out(stealth, notes, tiny_space):
+    records = [Record(str(n), text, {"label": label}) for n, (text, label) in enumerate(ROWS)]
+    Index.build(records, space=tiny_space, out="index", device="cpu")
+    line = "evaluate downstream --data notes.csv --index index --limit 20 --json"
+    printed = json.loads(stealth(line).out)
+    assert printed["settings"]["models"] == ["full"]
+    assert [row["model"] for row in printed["rows"]] == ["full", "decrypt-then-embed", "chance"]
+    assert "another embedding space" in stealth(f"{line} --model fast").error
+
+
+def test_the_default_space_keeps_every_preset():
+    assert all(running._belongs_to(Space.default(), preset) for preset in PRESETS)
+
+
+def test_the_help_names_every_study():
+    assert re.findall(r"\w+", evaluate._STUDIES.replace(" or ", " ")) == list(running.STUDIES)
 
 
 def test_replicate_trains_judges_and_resumes(stealth, notes, tmp_path, tiny_space, monkeypatch):
@@ -115,5 +142,6 @@ def test_replicate_trains_judges_and_resumes(stealth, notes, tmp_path, tiny_spac
 def test_the_paper_scale_says_what_it_needs(stealth, tmp_path, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     assert "A100" in stealth("replicate --scale paper --dry-run").err
-    assert "needs a GPU" in stealth("replicate --scale paper").error
+    refusal = "needs a GPU. Use --scale smoke, or insist with --device cpu."
+    assert refusal in stealth("replicate --scale paper").error
     assert not [*tmp_path.iterdir()]

@@ -1,11 +1,13 @@
+import inspect
+
 import pandas as pd
 import pytest
 
 from stealth_model.crypto import SCHEMES
-from stealth_model.evaluation import Figures, judge_claims, paper_table
-from stealth_model.evaluation import running as studies
+from stealth_model.evaluation import Figures, judge_claims, paper_table, running
 from stealth_model.evaluation.paper import replication
 from stealth_model.evaluation.paper.claims import FAILS, NOT_TRIED, REPLICATES, WITH_CHANGE
+from stealth_model.evaluation.studies.catalogue import SCORED, SETUP, STUDIES
 from stealth_model.locations import bundle_dir
 from stealth_model.training import TrainConfig
 from stealth_model.training.rivals import RIVALS
@@ -52,6 +54,15 @@ def test_the_shipped_studies_are_whole():
 @pytest.mark.parametrize("scale", replication.SCALES.values(), ids=replication.SCALES)
 def test_every_scale_has_valid_settings(scale):
     assert TrainConfig.create(preset="paper", **scale.training).schemes
-    assert set(scale.studies) == set(studies.STUDIES) - {"speed"}
+    assert set(scale.studies) == set(STUDIES) - {"speed"}
     for name, options in scale.studies.items():
-        studies._settings(name, {k: v for k, v in options.items() if k != "limit"})
+        running._settings(name, {k: v for k, v in options.items() if k != "limit"})
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_study_has_the_same_defaults_by_name_as_its_function_has(name):
+    parameters = inspect.signature(STUDIES[name].measure).parameters.values()
+    defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+    supplied = {"progress", "scorer", "limit", "device", "dtype", *SETUP, *SCORED}
+    listed = {k: v for k, v in STUDIES[name].options.items() if k in defaults or k not in supplied}
+    assert listed == {k: v for k, v in defaults.items() if k in listed or k not in supplied}

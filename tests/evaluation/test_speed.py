@@ -6,8 +6,9 @@ import pytest
 import torch
 
 from stealth_model.errors import StealthError, UsageError
+from stealth_model.evaluation.baseline import DecryptThenEmbed
 from stealth_model.evaluation.studies import speed
-from stealth_model.evaluation.studies.speed_contenders import DecryptThenEmbed, onnx_is_comparable
+from stealth_model.evaluation.studies.onnx_baseline import onnx_is_comparable
 
 TEXTS = ["acute asthma", "heart failure with fever", "\u200b", "left lung injury, " * 30, "cut off"]
 
@@ -40,7 +41,7 @@ def test_the_baseline_gets_its_best_batch_size(best):
         device=torch.device("cpu"),
         seconds=lambda baseline, *_: abs(baseline.batch_size - best),
     )
-    baseline = DecryptThenEmbed(None, None, frozenset(), batch_size=1)
+    baseline = DecryptThenEmbed(None, frozenset(), batch_size=1)
     assert speed._at_best_batch_size(baseline, workload).batch_size == best
 
 

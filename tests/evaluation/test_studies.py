@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stealth_model.crypto import SCHEMES, Key, ciphers, encrypt
+from stealth_model.crypto import SCHEMES, BadEnvelope, Key, ciphers, encrypt
 from stealth_model.data import Record
+from stealth_model.encoder.baseline import PlaintextEmbedder
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.evaluation import (
     Bench,
@@ -19,6 +20,7 @@ from stealth_model.evaluation import (
     measure_downstream,
     measure_thresholds,
 )
+from stealth_model.evaluation.baseline import DecryptThenEmbed
 from stealth_model.evaluation.harness import BASELINE, CHANCE
 from stealth_model.evaluation.metrics.geometry import cosines
 from stealth_model.pipeline import Reconstructor
@@ -113,6 +115,18 @@ def test_reconstruct_reaches_the_precision_with_the_chosen_threshold(sample, ben
     assert np.mean(right) == pytest.approx(chosen["precision"]) and np.mean(right) >= 0.9
 
 
+def test_the_baseline_answers_and_refuses_as_the_full_model_does(tiny_encoder, index):
+    key, baseline = Key.generate(), DecryptThenEmbed(PlaintextEmbedder(index.space))
+    bad = [encrypt(" ", key), encrypt("fever", Key.generate()), BadEnvelope("9", "Cut short.")]
+    for envelopes in (bad, [*bad, encrypt(index[3].text, key), *bad]):
+        ours = Reconstructor(index, tiny_encoder, lookup="table").reconstruct(envelopes, key)
+        theirs = baseline.reconstruct(envelopes, key, index, tiny_encoder.config)
+        assert [(r.id, r.status, r.text, r.error) for r in theirs] == [
+            (r.id, r.status, r.text, r.error) for r in ours
+        ]
+    assert theirs[3].status == "match"
+
+
 def test_clustering(sample, bench):
     table = measure_clustering([sample], bench, clusters=9, seeds=2).set_index("model")
     assert table.loc[EXACT, "ari_same_seed"].tolist() == [1, 1]
@@ -191,5 +205,5 @@ def test_samples_are_distinct_and_do_not_depend_on_the_order_of_rows(labelled):
 def test_too_few_or_too_many_texts(bench):
     with pytest.raises(StealthError, match="has 1 distinct texts"):
         measure_alignment([Sample.of(["fever", "Fever", "\u200b"])], bench)
-    with pytest.raises(UsageError, match="Lower --limit"):
+    with pytest.raises(UsageError, match="Lower `limit`"):
         measure_alignment([Sample("many", ["a"] * 10_001)], bench)

@@ -46,11 +46,10 @@ def test_losses_differ_in_what_they_teach(run):
     assert table.loc["sie", "cosine"] != table.loc["cosine", "cosine"]
 
 
-def test_each_ablation_drops_exactly_one_term(monkeypatch):
-    monkeypatch.setattr(ablations, "run_trials", lambda listed, *_, **__: listed)
+def test_each_ablation_drops_exactly_one_term():
     shared = trials.BUDGETS["tiny"] | {"preset": "byte"}
     weights = {
-        t.name: vars(trials._config(shared, t.settings).loss) for t in measure_losses([], None)
+        t.name: vars(trials._config(shared, t.settings).loss) for t in ablations.loss_trials()
     }
     dropped = {
         name: [term for term, weight in own.items() if weight != weights["sie"][term]]

@@ -13,13 +13,15 @@ _STUDIES = (
     "benchmark, coverage, thresholds, clustering, downstream, alignment, keys, losses, "
     "architecture or speed."
 )
+_REPEATABLE = ("model", "scheme", "metric", "coverage", "threshold", "lookup")
 
 
-def _for(studies: str, text: str, **settings: Any) -> Any:
-    return typer.Option(help=f"{text} For {studies}.", rich_help_panel="Some studies", **settings)
+def _for(studies: str, text: str, *flags: str) -> Any:
+    return typer.Option(*flags, help=f"{text} For {studies}.", rich_help_panel="Some studies")
 
 
 def evaluate(
+    context: typer.Context,
     study: Annotated[str, typer.Argument(metavar="STUDY", help=_STUDIES)],
     data: Annotated[
         list[str],
@@ -76,12 +78,7 @@ def evaluate(
     train: Annotated[str | None, _for("downstream", "Labelled texts to fit the probe on.")] = None,
     clusters: Annotated[int | None, _for("clustering", "The k of k-means.")] = None,
     plots: Annotated[
-        bool,
-        typer.Option(
-            "--plots",
-            help="Add the data of its plots to --json. For alignment.",
-            rich_help_panel="Some studies",
-        ),
+        bool, _for("alignment", "Add the data of its plots to --json.", "--plots")
     ] = False,
     size: Annotated[
         str | None, _for("keys, losses and architecture", "tiny, small or base.")
@@ -98,40 +95,9 @@ def evaluate(
     from stealth_model.evaluation.running import run_study, summary
 
     note(f"Running on {resolve_runtime(device, dtype)}.")
+    sources = [*data, *(more_data or ())]
     with progress_bar(study) as progress:
-        figures = run_study(
-            study,
-            [*data, *(more_data or ())],
-            column=column,
-            limit=limit,
-            seed=seed,
-            device=device,
-            dtype=dtype,
-            out=out,
-            progress=progress,
-            models=model,
-            schemes=scheme,
-            label_column=label_column,
-            held_out=held_out or None,
-            variants=variants,
-            queries=queries,
-            metrics=metric,
-            bertscore_model=bertscore_model,
-            coverages=coverage,
-            seeds=seeds,
-            thresholds=threshold,
-            precision=precision,
-            index=index,
-            index_label=index_label,
-            train=train,
-            clusters=clusters,
-            plots=plots or None,
-            size=size,
-            steps=steps,
-            only=only,
-            lookups=lookup,
-            repeats=repeats,
-        )
+        figures = run_study(study, sources, progress=progress, **_study_options(context))
     for reason in figures.settings.get("unavailable", {}).values():
         note(reason)
     for name, count in figures.settings.get("too_long", {}).items():
@@ -147,6 +113,18 @@ def evaluate(
         formatters={"threshold": lambda value: "-" if value != value else f"{value:.5f}"},
     )
     print(table)
+
+
+def _study_options(context: typer.Context) -> dict[str, Any]:
+    """The flags that were given, under the names that `run_study` has for them."""
+    options = {}
+    for name, value in context.params.items():
+        if name in ("study", "data", "more_data", "as_json") or value is False or value == ():
+            continue
+        if isinstance(value, tuple):
+            value = list(value)
+        options[f"{name}s" if name in _REPEATABLE else name] = value
+    return options
 
 
 def register(app: typer.Typer) -> None:

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy import stats
+from sklearn.decomposition import PCA
 
 from stealth_model.evaluation.metrics.matching import own_ranks
-from stealth_model.evaluation.metrics.uncertainty import FLAT, pearson
+from stealth_model.evaluation.metrics.uncertainty import pearson
 
 _PAIRWISE_TEXTS = 2000
 _TRANSPORT_TEXTS = 200
@@ -95,7 +96,6 @@ def cosine_histogram(vectors: np.ndarray, targets: np.ndarray, bins: int = 40) -
 
 def _principal(vectors: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, float]:
     """`[2 * texts, 2]` coordinates, and the share of the variance that they keep."""
-    both = np.concatenate([vectors, targets])
-    both = both - both.mean(0)
-    variances, axes = np.linalg.eigh(both.T @ both)
-    return both @ axes[:, :-3:-1], float(variances[-2:].sum() / max(variances.sum(), FLAT))
+    pca = PCA(2, svd_solver="covariance_eigh")
+    points = pca.fit_transform(np.concatenate([vectors, targets]))
+    return points, float(np.nan_to_num(pca.explained_variance_ratio_).sum())

@@ -58,19 +58,6 @@ def retrievals(
             yield _retrieve(scores, coverage, seed, labels).assign(coverage=coverage, seed=seed)
 
 
-def coverage_curve(
-    queries: np.ndarray,
-    corpus: np.ndarray,
-    *,
-    coverages: Sequence[float] = COVERAGES,
-    seeds: Sequence[int] = range(5),
-    labels: Sequence[str] | None = None,
-) -> pd.DataFrame:
-    """A row for each `coverage`: the means of `retrieve`'s columns."""
-    answers = pd.concat(retrievals(queries, corpus, coverages, seeds, labels))
-    return mean_over_seeds(answers, ["coverage"])
-
-
 def mean_over_seeds(answers: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     """Means, with `exact_match_std` and `label_agreement_std` taken between seeds."""
     runs = answers.drop(columns=["answer", "covered"]).groupby([*by, "seed"], sort=False).mean()
@@ -108,11 +95,11 @@ def threshold_curve(
 
 
 def threshold_for_precision(answers: pd.DataFrame, precision: float) -> float | None:
-    """The lowest `--threshold` whose answers are right that often, or None if there is none.
+    """The lowest threshold whose answers are right that often, or None if there is none.
 
     Right means the same label where there are labels, and otherwise the same text.
     """
-    check_share("--precision", precision)
+    check_share("precision", precision)
     scores, right = _scores(answers), _right(answers)
     order = np.argsort(-scores)
     order = order[~np.isnan(right[order])]
@@ -124,13 +111,13 @@ def threshold_for_precision(answers: pd.DataFrame, precision: float) -> float | 
 
 def check_share(name: str, value: float) -> None:
     if not 0 <= value <= 1:
-        raise UsageError(f"{name} is {value}. Give a fraction from 0 to 1.")
+        raise UsageError(f"`{name}` is {value}. Give a fraction from 0 to 1.")
 
 
 def _retrieve(
     scores: np.ndarray, coverage: float, seed: int, labels: Sequence[str] | None
 ) -> pd.DataFrame:
-    check_share("--coverage", coverage)
+    check_share("coverage", coverage)
     count, size = scores.shape
     present = np.ones(size, bool)
     # One order for all coverages, so that a smaller corpus is part of every larger one.

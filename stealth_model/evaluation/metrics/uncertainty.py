@@ -13,17 +13,15 @@ FLAT = 1e-6
 _CELLS = 1 << 24  # resampled values held at once
 
 
-def bootstrap_interval(
-    values: ArrayLike, *, confidence: float = 0.95, resamples: int = RESAMPLES, seed: int = 0
-) -> tuple[float, float]:
-    """A percentile interval for the mean. NaN values are left out."""
+def bootstrap_interval(values: ArrayLike, *, seed: int = 0) -> tuple[float, float]:
+    """A 95% percentile interval for the mean. NaN values are left out."""
     known = np.asarray(values, float)
     known = known[~np.isnan(known)]
     if len(known) < 2:
         return math.nan, math.nan
     if np.ptp(known) == 0:
         return float(known[0]), float(known[0])
-    return _interval((known,), np.mean, confidence, resamples, seed)
+    return _paired_interval((known,), np.mean, RESAMPLES, seed)
 
 
 def spearman_interval(a: np.ndarray, b: np.ndarray, *, seed: int = 0) -> tuple[float, float]:
@@ -32,15 +30,16 @@ def spearman_interval(a: np.ndarray, b: np.ndarray, *, seed: int = 0) -> tuple[f
     def spearman(a: np.ndarray, b: np.ndarray, axis: int) -> np.ndarray:
         return pearson(stats.rankdata(a, axis=axis), stats.rankdata(b, axis=axis), axis)
 
-    return _interval((a, b), spearman, 0.95, RESAMPLES // 2, seed)
+    return _paired_interval((a, b), spearman, RESAMPLES // 2, seed)
 
 
 def pearson(a: np.ndarray, b: np.ndarray, axis: int = -1) -> np.ndarray:
     """Correlation along `axis`, and 0 where either side is constant."""
-    a, b = (x - x.mean(axis, keepdims=True, dtype=float) for x in (a, b))
-    spread_a, spread_b = a.std(axis), b.std(axis)
-    varies = (spread_a > FLAT) & (spread_b > FLAT)
-    return (a * b).mean(axis) * varies / np.where(varies, spread_a * spread_b, 1)
+    a, b = (np.moveaxis(x, axis, -1).astype(float) for x in (a, b))
+    varies, correlations = (a.std(-1) > FLAT) & (b.std(-1) > FLAT), np.zeros(a.shape[:-1])
+    if varies.any():
+        correlations[varies] = stats.pearsonr(a[varies], b[varies], axis=-1).statistic
+    return correlations
 
 
 def least_proportion(successes: int, trials: int) -> float:
@@ -64,17 +63,16 @@ def difference_p(scores: np.ndarray) -> float:
     return float(test(*scores).pvalue)
 
 
-def _interval(
-    data: tuple[np.ndarray, ...], statistic: Any, confidence: float, resamples: int, seed: int
+def resampled_interval(
+    data: tuple[np.ndarray, ...], statistic: Any, resamples: int, **options: Any
 ) -> tuple[float, float]:
-    low, high = stats.bootstrap(
-        data,
-        statistic,
-        paired=True,
-        n_resamples=resamples,
-        batch=max(1, _CELLS // len(data[0])),
-        confidence_level=confidence,
-        method="percentile",
-        rng=np.random.default_rng(seed),
-    ).confidence_interval
-    return float(low), float(high)
+    """A 95% percentile interval. `options` go to SciPy's `bootstrap`."""
+    found = stats.bootstrap(data, statistic, n_resamples=resamples, method="percentile", **options)
+    return float(found.confidence_interval.low), float(found.confidence_interval.high)
+
+
+def _paired_interval(
+    data: tuple[np.ndarray, ...], statistic: Any, resamples: int, seed: int
+) -> tuple[float, float]:
+    batch = max(1, _CELLS // len(data[0]))
+    return resampled_interval(data, statistic, resamples, paired=True, batch=batch, rng=seed)

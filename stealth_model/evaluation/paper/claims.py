@@ -29,8 +29,7 @@ class Claim:
     source: str
     paper: float
     """The paper's figure."""
-    study: str
-    measure: Measure | None = None
+    measure: Measure
     least: float = -math.inf
     most: float = math.inf
 
@@ -42,6 +41,14 @@ def _mean(column: str, **where: Any) -> Measure:
         return rows.groupby("model")[column].mean()
 
     return measure
+
+
+def _exact_match_at(coverage: float) -> Measure:
+    return _mean("exact_match", coverage=coverage)
+
+
+def _rate(outcome: str) -> Measure:
+    return _mean(f"{outcome}_rate", threshold=0.98, corpus="10% coverage")
 
 
 def _share_of_baseline(rows: pd.DataFrame) -> pd.Series:
@@ -78,134 +85,83 @@ def _lead_over_rivals(rows: pd.DataFrame) -> pd.Series:
     return pd.Series({"byte": best["sie"] - best["rival"]})
 
 
+# By the study that measures them.
 # A level counts as reached within 0.02 or so, and an effect if it is half as large as reported.
-CLAIMS = (
-    Claim(
-        "Embeddings can replace the plaintext's (share of its score, worst task)",
-        "Sections 5, 6",
-        1.0,
-        "downstream",
-        _share_of_baseline,
-        least=0.98,
-    ),
-    Claim(
-        "Cosine to the plaintext's embedding",
-        "Table 26",
-        0.9998,
-        "benchmark",
-        _mean("cosine"),
-        least=0.98,
-    ),
-    Claim("BLEU-4 at full coverage", "Table 26", 0.998, "benchmark", _mean("bleu_4"), least=0.98),
-    Claim("ROUGE-L at full coverage", "Table 26", 0.999, "benchmark", _mean("rouge_l"), least=0.98),
-    Claim("METEOR at full coverage", "Table 26", 0.999, "benchmark", _mean("meteor"), least=0.98),
-    Claim(
-        "BERTScore F1 at full coverage",
-        "Table 26",
-        0.9998,
-        "benchmark",
-        _mean("bertscore_f1"),
-        least=0.98,
-    ),
-    Claim(
-        "Every scheme works (cosine under the worst)",
-        "Table 28",
-        1.0,
-        "benchmark",
-        _worst_scheme,
-        least=0.98,
-    ),
-    Claim(
-        "Each dimension follows the plaintext's (Pearson)",
-        "A.16",
-        0.99,
-        "alignment",
-        _mean("dimension_pearson"),
-        least=0.97,
-    ),
-    Claim(
-        "Clusters agree with the plaintext's (ARI, same seed)",
-        "Tables 19, 20",
-        0.94,
-        "clustering",
-        _mean("ari_same_seed"),
-        least=0.92,
-    ),
-    Claim(
-        "Alignment error",
-        "Tables 19, 20",
-        1.6e-6,
-        "clustering",
-        _mean("alignment_error"),
-        most=3.2e-6,
-    ),
-    Claim(
-        "Exact match at 50% coverage",
-        "Table 24",
-        0.95,
-        "coverage",
-        _mean("exact_match", coverage=0.5),
-        least=0.93,
-    ),
-    Claim(
-        "Exact match at 5% coverage",
-        "Table 24",
-        0.55,
-        "coverage",
-        _mean("exact_match", coverage=0.05),
-        least=0.53,
-    ),
-    Claim(
-        "False matches at threshold 0.98",
-        "Table 25",
-        0.04,
-        "thresholds",
-        _mean("false_match_rate", threshold=0.98, corpus="10% coverage"),
-        most=0.06,
-    ),
-    Claim(
-        "No-match rate at threshold 0.98",
-        "Table 25",
-        0.22,
-        "thresholds",
-        _mean("no_match_rate", threshold=0.98, corpus="10% coverage"),
-        most=0.24,
-    ),
-    Claim("Eq. 13 aligns the embeddings (cosine)", "Table 17", 1.0, "losses", _eq13, least=0.98),
-    Claim(
-        "SIE beats its rivals (lead in BLEU-4)",
-        "Table 17",
-        0.014,
-        "losses",
-        _lead_over_rivals,
-        least=0.007,
-    ),
-    Claim(
-        "Five keys beat one (lead in cosine)",
-        "Table 18",
-        0.349,
-        "keys",
-        _lead("cosine", "{}-k5", "{}-k1"),
-        least=0.175,
-    ),
-    Claim(
-        "The key encoder is needed (lead in BLEU-4)",
-        "A.16",
-        0.45,
-        "architecture",
-        _lead("bleu_4", "{}", "{}-no-key-encoder"),
-        least=0.225,
-    ),
-    Claim(
-        "The network beats GPT-2 and a mixture of experts (lead in BLEU-4)",
-        "A.15",
-        0.27,
-        "architecture",
-        _lead("bleu_4", "{}", "{}-gpt2", "{}-moe"),
-        least=0.135,
-    ),
-    Claim("Sequences a second on an A100", "A.1", 1000, "speed"),
-)
+CLAIMS = {
+    "downstream": [
+        Claim(
+            "Embeddings can replace the plaintext's (share of its score, worst task)",
+            "Sections 5, 6",
+            1.0,
+            _share_of_baseline,
+            0.98,
+        ),
+    ],
+    "benchmark": [
+        Claim("Cosine to the plaintext's embedding", "Table 26", 0.9998, _mean("cosine"), 0.98),
+        Claim("BLEU-4 at full coverage", "Table 26", 0.998, _mean("bleu_4"), 0.98),
+        Claim("ROUGE-L at full coverage", "Table 26", 0.999, _mean("rouge_l"), 0.98),
+        Claim("METEOR at full coverage", "Table 26", 0.999, _mean("meteor"), 0.98),
+        Claim("BERTScore F1 at full coverage", "Table 26", 0.9998, _mean("bertscore_f1"), 0.98),
+        Claim("Every scheme works (cosine under the worst)", "Table 28", 1.0, _worst_scheme, 0.98),
+    ],
+    "alignment": [
+        Claim(
+            "Each dimension follows the plaintext's (Pearson)",
+            "A.16",
+            0.99,
+            _mean("dimension_pearson"),
+            0.97,
+        ),
+    ],
+    "clustering": [
+        Claim(
+            "Clusters agree with the plaintext's (ARI, same seed)",
+            "Tables 19, 20",
+            0.94,
+            _mean("ari_same_seed"),
+            0.92,
+        ),
+        Claim("Alignment error", "Tables 19, 20", 1.6e-6, _mean("alignment_error"), most=3.2e-6),
+    ],
+    "coverage": [
+        Claim("Exact match at 50% coverage", "Table 24", 0.95, _exact_match_at(0.5), 0.93),
+        Claim("Exact match at 5% coverage", "Table 24", 0.55, _exact_match_at(0.05), 0.53),
+    ],
+    "thresholds": [
+        Claim("False matches at threshold 0.98", "Table 25", 0.04, _rate("false_match"), most=0.06),
+        Claim("No-match rate at threshold 0.98", "Table 25", 0.22, _rate("no_match"), most=0.24),
+    ],
+    "losses": [
+        Claim("Eq. 13 aligns the embeddings (cosine)", "Table 17", 1.0, _eq13, 0.98),
+        Claim("SIE beats its rivals (lead in BLEU-4)", "Table 17", 0.014, _lead_over_rivals, 0.007),
+    ],
+    "keys": [
+        Claim(
+            "Five keys beat one (lead in cosine)",
+            "Table 18",
+            0.349,
+            _lead("cosine", "{}-k5", "{}-k1"),
+            0.175,
+        ),
+    ],
+    "architecture": [
+        Claim(
+            "The key encoder is needed (lead in BLEU-4)",
+            "A.16",
+            0.45,
+            _lead("bleu_4", "{}", "{}-no-key-encoder"),
+            0.225,
+        ),
+        Claim(
+            "The network beats GPT-2 and a mixture of experts (lead in BLEU-4)",
+            "A.15",
+            0.27,
+            _lead("bleu_4", "{}", "{}-gpt2", "{}-moe"),
+            0.135,
+        ),
+    ],
+}
 
 
 def judge_claims(folder: StrPath | None = None) -> pd.DataFrame:
@@ -214,11 +170,12 @@ def judge_claims(folder: StrPath | None = None) -> pd.DataFrame:
     `ours` is from the least changed `model` that reaches the claim, or failing that the nearest.
     `as_published` is from the `paper` preset, the only one that can simply replicate a claim.
     """
-    paths = {
-        claim.study: Path(folder or shipped_folder(), f"{claim.study}.json") for claim in CLAIMS
-    }
-    studies = {name: Figures.load(path).rows for name, path in paths.items() if path.is_file()}
-    return pd.DataFrame(_judge(claim, studies.get(claim.study)) for claim in CLAIMS)
+    judged = []
+    for study, claims in CLAIMS.items():
+        path = Path(folder or shipped_folder(), f"{study}.json")
+        rows = Figures.load(path).rows if path.is_file() else None
+        judged += [_judge(c, rows) | {"command": f"stealth evaluate {study}"} for c in claims]
+    return pd.DataFrame(judged)
 
 
 def _judge(claim: Claim, rows: pd.DataFrame | None) -> dict[str, Any]:
@@ -234,17 +191,16 @@ def _judge(claim: Claim, rows: pd.DataFrame | None) -> dict[str, Any]:
         "claim": claim.claim,
         "source": claim.source,
         "paper": claim.paper,
-        "needs": needs if claim.measure else None,
+        "needs": needs,
         "as_published": figures.get("paper", math.nan),
         "ours": figures.get(model, math.nan),
         "model": model,
         "verdict": verdict,
-        "command": f"stealth evaluate {claim.study}",
     }
 
 
 def _figures(claim: Claim, rows: pd.DataFrame | None) -> pd.Series:
-    if rows is None or claim.measure is None:
+    if rows is None:
         return pd.Series(dtype=float)
     try:
         return claim.measure(rows).reindex(_LEAST_CHANGED_FIRST).dropna()

@@ -111,7 +111,7 @@ def replicate(
     plan, folder = _scale(scale), Path(out)
     if plan.needs_gpu and device == "auto" and resolve_runtime().device.type == "cpu":
         raise StealthError(
-            f"The {scale} scale needs a GPU. Use --scale smoke, or insist with --device cpu."
+            f'The {scale} scale needs a GPU. Use `scale="smoke"`, or insist with `device="cpu"`.'
         )
     sources = list(data or plan.data)
     common: dict[str, Any] = {"seed": seed, "device": device, "dtype": dtype}

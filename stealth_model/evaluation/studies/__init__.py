@@ -1,1 +1,1 @@
-"""The experiments. `catalogue` lists them, with the options that each takes."""
+"""The experiments. `catalogue` lists them."""

@@ -1,58 +1,27 @@
-"""The studies that train: the number of keys, the loss and the architecture.
+"""The studies that train: the number of keys, the loss and the architecture."""
 
-Each pools its samples, trains on eight tenths and scores on a held-out tenth. `size` is a key of
-`BUDGETS`, and `only` picks trials by name.
-"""
-
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
 from functools import partial
 
-import pandas as pd
-
-from stealth_model.crypto import DEFAULT_SCHEME
 from stealth_model.encoder import Encoder
-from stealth_model.evaluation.harness import Bench
-from stealth_model.evaluation.samples import Sample
 from stealth_model.evaluation.studies.rival_networks import use_gpt2, use_mixture_of_experts
-from stealth_model.evaluation.studies.trials import Trial, run_trials
-from stealth_model.progress import Progress
+from stealth_model.evaluation.studies.trials import Trial, training_study
 
 _SIE_TERMS = """invariance topology triplet alignment anchor
 sentence_nce phrase_nce token_nce token_anchor"""
 
 
-def measure_keys(
-    samples: Sequence[Sample],
-    bench: Bench,
-    *,
-    size: str = "tiny",
-    steps: int | None = None,
-    scheme: str = DEFAULT_SCHEME,
-    only: Collection[str] = (),
-    progress: Progress | None = None,
-) -> pd.DataFrame:
+def key_trials() -> list[Trial]:
     """Tables 18 and 29: `byte` trained and tested with K = 1 to 10, and `paper` with four Ks."""
-    trials = [
+    return [
         Trial(f"{preset}-k{count}", settings, settings)
         for preset, counts in (("byte", range(1, 11)), ("paper", (1, 3, 5, 10)))
         for count in counts
         for settings in [{"preset": preset, "variants": count}]
     ]
-    return run_trials(
-        trials, samples, bench, size=size, steps=steps, scheme=scheme, only=only, progress=progress
-    )
 
 
-def measure_losses(
-    samples: Sequence[Sample],
-    bench: Bench,
-    *,
-    size: str = "tiny",
-    steps: int | None = None,
-    scheme: str = DEFAULT_SCHEME,
-    only: Collection[str] = (),
-    progress: Progress | None = None,
-) -> pd.DataFrame:
+def loss_trials() -> list[Trial]:
     """Table 17, on the `byte` network: SIE, Eq. 13 alone, SIE less each term, and the rivals."""
     from stealth_model.training.rivals import RIVALS, RivalLoss
 
@@ -69,23 +38,12 @@ def measure_losses(
     ]
     # With `eq13`, the trainer leaves out the per-piece targets, which no rival reads.
     trials += [trial(name, "rival", partial(RivalLoss, name), eq13=True) for name in RIVALS]
-    return run_trials(
-        trials, samples, bench, size=size, steps=steps, scheme=scheme, only=only, progress=progress
-    )
+    return trials
 
 
-def measure_architecture(
-    samples: Sequence[Sample],
-    bench: Bench,
-    *,
-    size: str = "tiny",
-    steps: int | None = None,
-    scheme: str = DEFAULT_SCHEME,
-    only: Collection[str] = (),
-    progress: Progress | None = None,
-) -> pd.DataFrame:
+def architecture_trials() -> list[Trial]:
     """A.15 and A.16: four networks, each with the keystream cancelled and on bare ciphertext."""
-    trials = [
+    return [
         trial
         for preset in ("byte", "paper")
         for trial in (
@@ -95,9 +53,6 @@ def measure_architecture(
             _network(f"{preset}-moe", preset, "moe", use_mixture_of_experts),
         )
     ]
-    return run_trials(
-        trials, samples, bench, size=size, steps=steps, scheme=scheme, only=only, progress=progress
-    )
 
 
 def _network(
@@ -112,3 +67,8 @@ def _network(
     if adapt:
         model["pooling"] = "mean"  # under causal attention, the first row sees nothing
     return Trial(name, columns, {"preset": preset, "model": model}, adapt=adapt)
+
+
+measure_keys = training_study(key_trials)
+measure_losses = training_study(loss_trials)
+measure_architecture = training_study(architecture_trials)

@@ -41,19 +41,10 @@ def measure_benchmark(
         if progress:
             progress(number * len(schemes) + done, len(samples) * len(schemes))
 
-    rows = []
+    rows, inputs = [], ["benchmark", bench.identity, scorer.settings, schemes, queries]
     for number, sample in enumerate(samples):
-        inputs = [
-            "benchmark",
-            bench.identity,
-            scorer.settings,
-            sample.name,
-            sample.texts,
-            schemes,
-            queries,
-        ]
         cells = partial(_cells, sample, bench, schemes, queries, scorer, partial(report, number))
-        rows += bench.workspace.value(inputs, cells)
+        rows += bench.workspace.value([*inputs, sample.name, sample.texts], cells)
     return pd.DataFrame(rows)
 
 

@@ -5,6 +5,8 @@ from itertools import permutations, product
 
 import numpy as np
 import pandas as pd
+from sklearn.cluster import KMeans
+from sklearn.metrics import adjusted_rand_score
 
 from stealth_model.crypto import DEFAULT_SCHEME
 from stealth_model.errors import UsageError
@@ -17,8 +19,6 @@ from stealth_model.progress import Progress
 
 def cluster(vectors: np.ndarray, clusters: int = 10, seed: int = 0) -> np.ndarray:
     """Each row's k-means cluster, from the best of ten starts."""
-    from sklearn.cluster import KMeans
-
     distinct = len(np.unique(vectors, axis=0))
     return KMeans(min(clusters, distinct), n_init=10, random_state=seed).fit_predict(vectors)
 
@@ -37,10 +37,8 @@ def measure_clustering(
     `ari` compares k-means runs with different seeds, and `ari_same_seed` those with the same one.
     `seed_ari` is the plaintext against itself: the most that `ari` can be expected to reach.
     """
-    from sklearn.metrics import adjusted_rand_score
-
     if clusters < 2 or seeds < 2:
-        raise UsageError("There is nothing to compare. Give --clusters and --seeds of 2 or more.")
+        raise UsageError("There is nothing to compare. Give `clusters` and `seeds` of 2 or more.")
     draws = range(bench.seed, bench.seed + seeds)
 
     def runs(vectors: np.ndarray) -> np.ndarray:

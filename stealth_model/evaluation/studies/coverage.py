@@ -65,22 +65,19 @@ def measure_thresholds(
 
     With `index`, every text of a sample is searched in it, as `reconstruct` would search.
     """
-    matching.check_share("--precision", precision)
+    matching.check_share("precision", precision)
     if not all(-1 <= threshold <= 1 for threshold in thresholds):
-        raise UsageError("A --threshold is out of range. Give a cosine, from -1 to 1.")
-    tables = []
+        raise UsageError("A value of `thresholds` is out of range. Give a cosine, from -1 to 1.")
+    tables, corpus = [], f"{coverage:.0%} coverage" if index is None else "index"
     for sample in counted(map(bench.usable, samples), progress):
         if index is None:
             found = _answers(sample, bench, [coverage], 1, queries, scheme)
         else:
             found = search_index(index, index_label, sample, bench, scheme)
         for model, answers in found:
-            table = _calibrated(answers, thresholds, precision)
-            corpus = f"{coverage:.0%} coverage" if index is None else "index"
-            names = pd.DataFrame(
-                {"data": sample.name, "corpus": corpus, "model": model}, table.index
-            )
-            tables.append(names.join(table).assign(queries=len(answers)))
+            names = {"data": sample.name, "corpus": corpus, "model": model}
+            table = _calibrated(answers, thresholds, precision).assign(queries=len(answers))
+            tables.append(pd.DataFrame(names, table.index).join(table))
     return pd.concat(tables, ignore_index=True)
 
 
@@ -90,9 +87,9 @@ def _answers(
     count = min(queries, len(sample.texts) // 2)
     check_size(count, len(sample.texts))
     if seeds < 1 or not coverages:
-        raise UsageError("There is nothing to measure. Give a coverage, and --seeds of 1 or more.")
+        raise UsageError("There is nothing to measure. Give a coverage, and `seeds` of 1 or more.")
     for coverage in coverages:
-        matching.check_share("--coverage", coverage)
+        matching.check_share("coverage", coverage)
     corpus, draws = bench.reference(sample.texts), range(bench.seed, bench.seed + seeds)
     for model, vectors in bench.embeddings(sample.texts[:count], scheme, corpus):
         found = matching.retrievals(vectors, corpus, coverages, draws, sample.classes)

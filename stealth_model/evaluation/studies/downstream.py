@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import stats
+from sklearn.linear_model import LogisticRegression
 
 from stealth_model.crypto import DEFAULT_SCHEME
 from stealth_model.errors import StealthError
@@ -81,8 +82,6 @@ def _coding(
 
 
 def _probe(test: Sample, train: Sample | None, bench: Bench, scheme: str) -> Rows:
-    from sklearn.linear_model import LogisticRegression
-
     if train is None:
         places = range(len(test.texts))
         train, test = test.take(places[::2]), test.take(places[1::2])
@@ -93,7 +92,7 @@ def _probe(test: Sample, train: Sample | None, bench: Bench, scheme: str) -> Row
     if len(set(taught) & set(truths)) < 2:
         raise StealthError(
             f"The probe's training texts share fewer than two labels with {test.name}. "
-            "Give --train a file with the same labels, or add texts."
+            "Give `train` a file with the same labels, or add texts."
         )
     count = len(train.texts)
     for model, vectors in bench.embeddings(train.texts + test.texts, scheme):
@@ -105,7 +104,7 @@ def _probe(test: Sample, train: Sample | None, bench: Bench, scheme: str) -> Row
 def _labelled(sample: Sample, bench: Bench) -> Sample:
     if not sample.labels:
         raise StealthError(
-            f"{sample.name} has no labels. Give --label-column, or pairs in columns a, b and score."
+            f"{sample.name} has no labels. Give `label_column`, or pairs in columns a, b and score."
         )
     return bench.usable(sample.take([n for n, label in enumerate(sample.labels) if label]))
 
@@ -118,10 +117,5 @@ def _accuracy(task: str, model: str, right: np.ndarray, seed: int) -> dict[str, 
 def _row(
     task: str, model: str, metric: str, score: float, interval: tuple[float, float], texts: int
 ) -> dict[str, Any]:
-    names = {"task": task, "model": model, "metric": metric}
-    return names | {
-        "score": score,
-        "score_low": interval[0],
-        "score_high": interval[1],
-        "texts": texts,
-    }
+    scores = {"score": score, "score_low": interval[0], "score_high": interval[1]}
+    return {"task": task, "model": model, "metric": metric, **scores, "texts": texts}

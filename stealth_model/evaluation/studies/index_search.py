@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from stealth_model.data.records import text_identity
 from stealth_model.errors import StealthError
 from stealth_model.evaluation.harness import Bench
 from stealth_model.evaluation.metrics.labels import agreement, are_icd_codes, icd_categories
@@ -21,12 +22,14 @@ def search_index(
     ICD-10 codes agree if their first three characters do.
     """
     if index.space.fingerprint != bench.space.fingerprint:
-        raise StealthError("The index belongs to another space than the models. Use --model full.")
+        raise StealthError(
+            'The index belongs to another space than the models. Use `model="full"`.'
+        )
     if not len(index):
         raise StealthError("The index is empty. Build it from a corpus with `stealth index`.")
     if sample.labels and not any(label_of(entry, index_label, "The index") for entry in index):
         raise StealthError(
-            f"{sample.name} has labels and the index has none. Name its column with --index-label."
+            f"{sample.name} has labels and the index has none. Name its column with `index_label`."
         )
     for model, vectors in bench.embeddings(sample.texts, scheme, index.vectors()):
         scores, positions = index.nearest(vectors, 1)
@@ -36,10 +39,7 @@ def search_index(
             given = [label_of(record, index_label, "The index") for record in records]
             coarsen = icd_categories if are_icd_codes(sample.labels) else list
             agrees = agreement(coarsen(sample.labels), coarsen(given))
-        exact = [_folded(r.text) == _folded(t) for r, t in zip(records, sample.texts, strict=True)]
+        pairs = zip(records, sample.texts, strict=True)
+        exact = [text_identity(record.text) == text_identity(text) for record, text in pairs]
         columns = {"score": scores[:, 0], "exact_match": exact, "label_agreement": agrees}
         yield model, pd.DataFrame(columns).astype(float)
-
-
-def _folded(text: str) -> list[str]:
-    return text.casefold().split()

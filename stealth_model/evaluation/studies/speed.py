@@ -17,22 +17,19 @@ import pandas as pd
 import torch
 
 from stealth_model.crypto import Envelope, Key, encrypt
-from stealth_model.encoder import Encoder, Lookup, load_encoder
+from stealth_model.encoder import Encoder, EncoderConfig, Lookup, load_encoder
 from stealth_model.encoder.baseline import PlaintextEmbedder
 from stealth_model.encoder.lexicon import Lexicon
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.evaluation.studies.speed_contenders import (
-    Contender,
-    DecryptThenEmbed,
-    Stealth,
-    onnx_is_comparable,
-    run_on_onnx,
-)
-from stealth_model.pipeline import Reconstructor
+from stealth_model.evaluation.baseline import DecryptThenEmbed
+from stealth_model.evaluation.studies.onnx_baseline import onnx_is_comparable, run_on_onnx
+from stealth_model.pipeline import Reconstructor, Result
 from stealth_model.progress import Progress
 from stealth_model.retrieval import Index
 
 __all__ = ["measure_speed"]
+
+Contender = Reconstructor | DecryptThenEmbed
 
 BASELINES = {"torch": "decrypt-then-embed (torch)", "onnx": "decrypt-then-embed (onnx)"}
 _BATCH_SIZES = {"cpu": (8, 16, 32, 64, 128, 256), "cuda": (32, 64, 128, 256, 512, 1024, 2048)}
@@ -46,10 +43,17 @@ class _Workload:
     envelopes: list[Envelope]
     key: Key
     device: torch.device
+    index: Index
+    levels: EncoderConfig
+
+    def answer(self, contender: Contender, part: slice = slice(None)) -> list[Result]:
+        if isinstance(contender, Reconstructor):
+            return list(contender.reconstruct(self.envelopes[part], self.key))
+        return contender.reconstruct(self.envelopes[part], self.key, self.index, self.levels)
 
     def seconds(self, contender: Contender, part: slice = slice(None)) -> float:
         started = time.perf_counter()
-        contender.answer(self.envelopes[part], self.key)  # answers are read back, so a GPU is done
+        self.answer(contender, part)  # answers are read back, so a GPU is done
         return time.perf_counter() - started
 
 
@@ -85,9 +89,7 @@ def measure_speed(
         raise UsageError("The models differ in device or precision. Load them all alike.")
     device, dtype = str(runtime.device), str(runtime.dtype).removeprefix("torch.")
     lexicon = Lexicon.from_tokenizer(space.reference.tokenizer_file)
-    workloads = {
-        n: _workload(n, texts[:limit], lexicon, runtime.device) for n, texts in data.items()
-    }
+    workloads = {name: _workload(name, some[:limit], lexicon, first) for name, some in data.items()}
     embedders = {"torch": PlaintextEmbedder(space, device=device, dtype=dtype)}
     if onnx_is_comparable(runtime):
         embedders["onnx"] = run_on_onnx(PlaintextEmbedder(space, device=device, dtype=dtype))
@@ -96,16 +98,15 @@ def measure_speed(
     done = count(1)
     tables = []
     for name, workload in workloads.items():
-        index = Index.build(workload.texts, space=space, device=device, dtype="float32")
         sized = zip(workload.texts, workload.pieces, strict=True)
         long_texts = frozenset(text for text, pieces in sized if pieces > space.reference.window)
         contenders: dict[tuple[str, str | None], Contender] = {}
         for backend, embedder in embedders.items():
-            baseline = DecryptThenEmbed(embedder, index, long_texts, batch_size=1)
+            baseline = DecryptThenEmbed(embedder, long_texts, batch_size=1)
             contenders[BASELINES[backend], None] = _at_best_batch_size(baseline, workload)
         for model, encoder in encoders.items():
             for lookup in lookups:
-                contenders[model, lookup] = Stealth(Reconstructor(index, encoder, lookup=lookup))
+                contenders[model, lookup] = Reconstructor(workload.index, encoder, lookup=lookup)
         table = _race(
             contenders, workload, repeats, lambda: progress and progress(next(done), total)
         )
@@ -114,15 +115,17 @@ def measure_speed(
     return pd.concat(tables, ignore_index=True)
 
 
-def _workload(name: str, texts: Sequence[str], lexicon: Lexicon, device: torch.device) -> _Workload:
+def _workload(name: str, texts: Sequence[str], lexicon: Lexicon, encoder: Encoder) -> _Workload:
     counts = lexicon.read_public(texts).slots
     kept = [text for text, pieces in zip(texts, counts, strict=True) if pieces]
     if not kept:
         raise StealthError(
             f"{name} has no text that the model reads. Give a file with words in it."
         )
-    key = Key.generate()
-    return _Workload(kept, [*filter(None, counts)], [encrypt(t, key) for t in kept], key, device)
+    key, device = Key.generate(), encoder.runtime.device
+    index = Index.build(kept, space=encoder.space, device=str(device), dtype="float32")
+    envelopes = [encrypt(text, key) for text in kept]
+    return _Workload(kept, [*filter(None, counts)], envelopes, key, device, index, encoder.config)
 
 
 def _at_best_batch_size(baseline: DecryptThenEmbed, workload: _Workload) -> DecryptThenEmbed:
@@ -176,21 +179,28 @@ def _profile(contender: Contender, workload: _Workload) -> dict[str, Any]:
     places = range(0, size, -(-size // _LATENCY_QUERIES))
     latencies = [workload.seconds(contender, slice(place, place + 1)) for place in places]
     peak_megabytes = _watch_memory(workload.device)
-    with _timing(contender.network, workload.device) as passes:
-        answers, seconds = contender.answer(workload.envelopes, workload.key)
+    with _timing(_transformer(contender), workload.device) as passes:
+        results = workload.answer(contender)
+    answers, seconds = [result.candidates[0] for result in results], contender.seconds
     stages = {
         "unlock": seconds["unlock"],
         "read": seconds["encode"] - sum(passes),
         "network": sum(passes),
         "search": sum(spent for name, spent in seconds.items() if name not in ("unlock", "encode")),
     }
-    exact = [found == text for (found, _), text in zip(answers, workload.texts, strict=True)]
+    exact = [found.text == text for found, text in zip(answers, workload.texts, strict=True)]
     return {f"{stage}_ms": round(1e3 * spent / size, 3) for stage, spent in stages.items()} | {
         "latency_ms": round(1e3 * statistics.median(latencies), 1),
         "peak_mb": peak_megabytes(),
         "exact_match": round(statistics.fmean(exact), 4),
-        "least_score": round(min(score for _, score in answers), 4),
+        "least_score": round(min(found.score for found in answers), 4),
     }
+
+
+def _transformer(contender: Contender) -> torch.nn.Module:
+    if isinstance(contender, Reconstructor):
+        return contender.encoder.backbone.transformer
+    return contender.embedder.model[0].auto_model
 
 
 @contextmanager

@@ -11,13 +11,16 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
+from stealth_model import __version__
+from stealth_model._io import digest
+from stealth_model.crypto import DEFAULT_SCHEME
 from stealth_model.encoder import Encoder
 from stealth_model.errors import UsageError
 from stealth_model.evaluation.harness import Bench
 from stealth_model.evaluation.metrics.geometry import alignment_scores, gromov_wasserstein
 from stealth_model.evaluation.metrics.text import TextScorer
 from stealth_model.evaluation.samples import Sample
-from stealth_model.evaluation.workspace import counted, digest
+from stealth_model.evaluation.workspace import counted
 from stealth_model.progress import Progress
 from stealth_model.training import TrainConfig, train
 from stealth_model.training.splits import MIN_TEXTS, split
@@ -53,39 +56,47 @@ def budget_settings(size: str, steps: int | None) -> dict[str, Any]:
     return BUDGETS[size] | ({} if steps is None else {"steps": steps})
 
 
-def run_trials(
-    trials: Sequence[Trial],
-    samples: Sequence[Sample],
-    bench: Bench,
-    *,
-    size: str,
-    steps: int | None,
-    scheme: str,
-    progress: Progress | None,
-    only: Collection[str] = (),
-) -> pd.DataFrame:
-    """A row for each trial, or each that `only` names, and then for `bench`'s own contenders."""
-    trials = _chosen(trials, only)
-    budget = budget_settings(size, steps)
-    shared = budget | {"preset": "byte", "schemes": [scheme], "seed": bench.seed}
-    shared |= {"patience": 0, "validate_every": budget["steps"], **bench.placement}
-    data = " + ".join(sample.name for sample in samples)
-    joined = Sample(data, [text for sample in samples for text in sample.texts])
-    with TemporaryDirectory() as scratch:
-        folder = bench.workspace.folder or Path(scratch)
-        shared["cache"] = str(folder / "targets")
-        configs = [_config(shared, trial.settings) for trial in trials]
-        arena = _Arena(bench.usable(joined, MIN_TEXTS).texts, bench, folder, configs[0])
-        rows = [
-            {"model": trial.name, **trial.columns, **arena.run(trial, config)}
-            for trial, config in counted(zip(trials, configs, strict=True), progress)
-        ]
-    for name, vectors in bench.embeddings(arena.test, scheme):
-        rows.append({"model": name, **arena.score(vectors)})
-    table = pd.DataFrame(rows).assign(texts=len(arena.test))
-    table.insert(0, "data", data)
-    counts = table.columns.intersection(["variants", "parameters", "steps"])
-    return table.astype(dict.fromkeys(counts, "Int64"))
+def training_study(list_trials: Callable[[], list[Trial]]) -> Callable[..., pd.DataFrame]:
+    """Make a study from a function that lists its trials."""
+
+    def measure(
+        samples: Sequence[Sample],
+        bench: Bench,
+        *,
+        size: str = "tiny",
+        steps: int | None = None,
+        scheme: str = DEFAULT_SCHEME,
+        only: Collection[str] = (),
+        progress: Progress | None = None,
+    ) -> pd.DataFrame:
+        """A row for each trial, or each that `only` names, and then for `bench`'s contenders.
+
+        The samples are pooled: eight tenths train, and a held-out tenth is scored. `size` is a key
+        of `BUDGETS`.
+        """
+        trials = _chosen(list_trials(), only)
+        budget = budget_settings(size, steps)
+        shared = budget | {"preset": "byte", "schemes": [scheme], "seed": bench.seed}
+        shared |= {"patience": 0, "validate_every": budget["steps"], **bench.placement}
+        data = " + ".join(sample.name for sample in samples)
+        joined = Sample(data, [text for sample in samples for text in sample.texts])
+        with TemporaryDirectory() as scratch:
+            folder = bench.workspace.folder or Path(scratch)
+            shared["cache"] = str(folder / "targets")
+            configs = [_config(shared, trial.settings) for trial in trials]
+            arena = _Arena(bench.usable(joined, MIN_TEXTS).texts, bench, folder, configs[0])
+            rows = [
+                {"model": trial.name, **trial.columns, **arena.run(trial, config)}
+                for trial, config in counted(zip(trials, configs, strict=True), progress)
+            ]
+        for name, vectors in bench.embeddings(arena.test, scheme):
+            rows.append({"model": name, **arena.score(vectors)})
+        table = pd.DataFrame(rows).assign(texts=len(arena.test))
+        table.insert(0, "data", data)
+        counts = table.columns.intersection(["variants", "parameters", "steps"])
+        return table.astype(dict.fromkeys(counts, "Int64"))
+
+    return measure
 
 
 class _Arena:
@@ -102,7 +113,7 @@ class _Arena:
         custom = trial.name if trial.loss or trial.adapt else None
         place = [self.bench.space.fingerprint, str(self.bench.runtime)]
         inputs = ["trial", custom, config.defining(), self.texts, place]
-        out = self.folder / "runs" / digest(inputs)
+        out = self.folder / "runs" / digest([__version__, inputs])[:32]
         row = self.bench.workspace.value(inputs, lambda: self._train(trial, config, out))
         shutil.rmtree(out, ignore_errors=True)  # at the paper's size, 1.6 GB a trial
         return row

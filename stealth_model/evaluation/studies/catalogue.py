@@ -1,0 +1,99 @@
+"""The studies that `stealth evaluate` runs, with the options that each takes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from stealth_model.crypto import DEFAULT_SCHEME, SCHEMES
+from stealth_model.encoder import PRESETS
+from stealth_model.evaluation.metrics.matching import COVERAGES, THRESHOLDS
+from stealth_model.evaluation.metrics.text import METRICS
+from stealth_model.evaluation.samples import DEFAULT_LIMIT
+from stealth_model.evaluation.studies import (
+    ablations,
+    alignment,
+    benchmark,
+    clustering,
+    coverage,
+    downstream,
+    speed,
+)
+
+
+@dataclass(frozen=True)
+class Study:
+    measure: Callable[..., pd.DataFrame]
+    """Called as `measure(samples, bench, progress=progress, **options)`."""
+    options: Mapping[str, Any]
+    """Each option that it takes, with its default. Any other is refused."""
+    shown: str
+    """The columns of its printed table."""
+    limit: int = DEFAULT_LIMIT
+
+
+# `run_study` itself makes the samples and the bench from these.
+SETUP = {"models": PRESETS, "label_column": None, "held_out": False, "variants": 1}
+# `measure` gets these as its `scorer`.
+SCORED = {"metrics": tuple(METRICS), "bertscore_model": None}
+# `measure` gets the index already open, and the models are loaded in its space.
+INDEXED = {"index": None, "index_label": None}
+
+
+def _training(measure: Callable[..., pd.DataFrame]) -> Study:
+    """It takes no `variants`, because each trial has its own K."""
+    own = {"size": "tiny", "steps": None, "scheme": DEFAULT_SCHEME, "only": ()}
+    shown = "model cosine dimension_pearson distance_pearson gromov_wasserstein recall_at_1 bleu_4"
+    return Study(
+        measure, {**own, "models": (), "label_column": None, "held_out": False}, shown, 3000
+    )
+
+
+STUDIES = {
+    "benchmark": Study(
+        benchmark.measure_benchmark,
+        {"schemes": tuple(SCHEMES), "queries": 100, **SETUP, **SCORED},
+        "data model exact_match recall_at_5 cosine bleu_4 rouge_l meteor bertscore_f1 model_ms "
+        "scheme_p",
+    ),
+    "coverage": Study(
+        coverage.measure_coverage,
+        {"coverages": COVERAGES, "seeds": 5, "queries": 200, "scheme": DEFAULT_SCHEME}
+        | {**SETUP, **SCORED},
+        "data model coverage exact_match label_agreement score bleu_4 meteor bertscore_f1",
+    ),
+    "thresholds": Study(
+        coverage.measure_thresholds,
+        {**INDEXED, "coverage": 0.1, "queries": 500, "thresholds": THRESHOLDS}
+        | {"precision": 0.95, "scheme": DEFAULT_SCHEME, **SETUP},
+        "data model threshold no_match_rate false_match_rate wrong_label_rate precision "
+        "precision_low requested_precision",
+    ),
+    "clustering": Study(
+        clustering.measure_clustering,
+        {"schemes": (DEFAULT_SCHEME,), "clusters": 10, "seeds": 5, **SETUP},
+        "data scheme model ari ari_std ari_same_seed seed_ari alignment_error",
+    ),
+    "downstream": Study(
+        downstream.measure_downstream,
+        {"train": None, **INDEXED, "scheme": DEFAULT_SCHEME, **SETUP},
+        "data task model metric score score_low score_high texts",
+        limit=2000,
+    ),
+    "alignment": Study(
+        alignment.measure_alignment,
+        {"schemes": (DEFAULT_SCHEME,), "plots": False, **SETUP},
+        "data scheme model cosine pearson dimension_pearson gromov_wasserstein distortion "
+        "separation",
+    ),
+    "keys": _training(ablations.measure_keys),
+    "losses": _training(ablations.measure_losses),
+    "architecture": _training(ablations.measure_architecture),
+    # This one alone takes plain lists of texts, and no bench.
+    "speed": Study(
+        speed.measure_speed,
+        {"models": ("full", "fast"), "lookups": ("scan", "table"), "repeats": 3},
+        "data model lookup texts_per_second vs_torch vs_onnx latency_ms peak_mb exact_match",
+    ),
+}
