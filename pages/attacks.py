@@ -14,7 +14,7 @@ from stealth_model.attacks import ATTACKS, Attack, Settings
 from stealth_model.errors import StealthError
 
 if TYPE_CHECKING:
-    from stealth_model.attacks import Sample
+    from stealth_model.attacks import AuditSample
 
 Row = dict[str, Any]
 
@@ -29,14 +29,14 @@ EXAMPLES = {
 }
 
 
-def targets() -> "Sample":
+def targets() -> "AuditSample":
     index, encoder = engine.ready().index, engine.encoder("full")
     engine.import_studies()
-    from stealth_model.attacks import Sample
+    from stealth_model.attacks import AuditSample
 
-    def draw() -> Sample:
+    def draw() -> AuditSample:
         texts = [record.text for record in index]
-        return Sample(texts, encoder, vectors=index.vectors(), limit=LIVE_TEXTS)
+        return AuditSample(texts, encoder, vectors=index.vectors(), limit=LIVE_TEXTS)
 
     return corpus.derived("audit", index, None, draw)
 

@@ -1,6 +1,6 @@
 """A leakage audit: what each kind of adversary gets from your own texts. See docs/audit.md.
 
-    report = run_attacks(Sample(texts), ["inversion"], Settings.quick())
+    report = run_attacks(AuditSample(texts), ["inversion"], Settings.quick())
 
 Names load on first use, so auditing envelopes never imports torch.
 """
@@ -10,17 +10,21 @@ from typing import TYPE_CHECKING, Any
 
 from stealth_model.attacks.catalogue import ATTACKS, Attack
 from stealth_model.attacks.envelopes import EnvelopeAudit, audit_envelopes
-from stealth_model.attacks.settings import Settings
 
 if TYPE_CHECKING:
-    from stealth_model.attacks.findings import Finding
+    from stealth_model.attacks.findings import AttackFinding
     from stealth_model.attacks.rendering import html_report, text_report
     from stealth_model.attacks.running import Report, run_attacks
-    from stealth_model.attacks.sample import Sample
+    from stealth_model.attacks.sample import AuditSample
+    from stealth_model.attacks.settings import Settings
+
+    Finding, Sample = AttackFinding, AuditSample
 
 __all__ = [
     "ATTACKS",
     "Attack",
+    "AttackFinding",
+    "AuditSample",
     "EnvelopeAudit",
     "Finding",
     "Report",
@@ -33,16 +37,19 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Finding": "findings",
+    "AttackFinding": "findings",
     "Report": "running",
-    "Sample": "sample",
+    "AuditSample": "sample",
+    "Settings": "settings",
     "html_report": "rendering",
     "run_attacks": "running",
     "text_report": "rendering",
 }
+_ALIASES = {"Finding": "AttackFinding", "Sample": "AuditSample"}
 
 
 def __getattr__(name: str) -> Any:
+    name = _ALIASES.get(name, name)
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from stealth_model.errors import UsageError
 
+PRINTED_CANDIDATES = 5
+"""How many `reconstruct` prints by default, and so how many the attack `output` sees."""
+
 
 @dataclass(frozen=True)
 class Attack:

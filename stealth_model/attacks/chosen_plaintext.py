@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stealth_model.attacks.findings import Finding, Trial, compare
+from stealth_model.attacks.findings import AttackFinding, Attempt, compare
 from stealth_model.attacks.identifying import LENGTH_ALONE, by_signature
-from stealth_model.attacks.sample import Sample
+from stealth_model.attacks.sample import AuditSample
 from stealth_model.attacks.settings import Settings
 from stealth_model.crypto import SCHEMES, Key, encrypt
 from stealth_model.crypto.chosen import seal_with
@@ -28,25 +28,25 @@ class Method:
     metric: str
     weak_scheme: str
     """Under a reused key, the method is known to break this one. That is its control."""
-    attack: Callable[[Oracle, Sample, np.ndarray], tuple[Trial, Trial]]
-    """Gives the attacker's trial and the baseline's."""
+    attack: Callable[[Oracle, AuditSample, np.ndarray], tuple[Attempt, Attempt]]
+    """Gives the attacker's attempt and the baseline's."""
 
 
-def run(sample: Sample, settings: Settings) -> Iterator[Finding]:
+def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
     targets, scheme = sample.held_out[: settings.targets], settings.scheme
     truths, rng = sample.texts[targets], sample.rng("chosen-plaintext")
     for method in METHODS:
         weak = method.weak_scheme
         cases = [(scheme, FRESH), (scheme, ONE_KEY)]
         cases += [(scheme, ONE_NONCE)] if SCHEMES[scheme].nonce_bytes else []
-        trials = {
+        attempts = {
             case: method.attack(oracle(*case, rng), sample, targets)
             for case in dict.fromkeys([*cases, (weak, FRESH), (weak, ONE_KEY)])
         }
         control = replace(
-            trials[weak, ONE_KEY][0], description=f"the same attack on {weak} with a reused key"
+            attempts[weak, ONE_KEY][0], description=f"the same attack on {weak} with a reused key"
         )
-        for (name, keys), (attacker, baseline) in trials.items():
+        for (name, keys), (attacker, baseline) in attempts.items():
             case, defence = f"{method.name}: {name}, {keys}", FRESH if keys == FRESH else None
             yield compare(case, method.metric, truths, attacker, baseline, control, defence=defence)
 
@@ -58,14 +58,17 @@ def oracle(scheme: str, keys: str, rng: np.random.Generator) -> Oracle:
         return lambda text: encrypt(text, master, scheme=scheme).variants[0].ciphertext
     size = SCHEMES[scheme].nonce_bytes
     key, nonce = rng.bytes(SCHEMES[scheme].key_bytes), rng.bytes(size)
-    return lambda text: (
-        (
-            seal_with(text.encode(), scheme, key, nonce if keys == ONE_NONCE else rng.bytes(size))
-        ).ciphertext
-    )
+
+    def reusing(text: str) -> bytes:
+        used = nonce if keys == ONE_NONCE else rng.bytes(size)
+        return seal_with(text.encode(), scheme, key, used).ciphertext
+
+    return reusing
 
 
-def equal_blocks(oracle: Oracle, sample: Sample, targets: np.ndarray) -> tuple[Trial, Trial]:
+def equal_blocks(
+    oracle: Oracle, sample: AuditSample, targets: np.ndarray
+) -> tuple[Attempt, Attempt]:
     """Have every candidate encrypted, and pick the one that shares most blocks with the target."""
     candidates = [oracle(text) for text in sample.texts]
     seen = [oracle(text) for text in sample.texts[targets]]
@@ -82,26 +85,30 @@ def equal_blocks(oracle: Oracle, sample: Sample, targets: np.ndarray) -> tuple[T
         guesses.append(sample.texts[best[-1]])
     sizes = [*map(len, seen)], [*map(len, candidates)]
     baseline = by_signature(*sizes, sample.texts, targets, LENGTH_ALONE)
-    return Trial(np.array(scores), guesses), baseline
+    return Attempt(np.array(scores), guesses), baseline
 
 
-def repeats(oracle: Oracle, sample: Sample, targets: np.ndarray) -> tuple[Trial, Trial]:
+def repeats(oracle: Oracle, sample: AuditSample, targets: np.ndarray) -> tuple[Attempt, Attempt]:
     """Tell which of two chosen texts was encrypted. One of them says the same thing twice."""
     rng, right = sample.rng("repeats"), []
     for doubled in [True, False] * max(len(targets) // 2, 50):
         first, second = rng.bytes(16).hex(), rng.bytes(16).hex()
         blocks = _blocks(oracle(first + (first if doubled else second)))
         right.append((len(set(blocks)) < len(blocks)) == doubled)
-    return Trial(np.array(right)), Trial(np.full(len(right), 0.5), description="a coin")
+    return Attempt(np.array(right)), Attempt(np.full(len(right), 0.5), description="a coin")
 
 
-def keystream_reuse(oracle: Oracle, sample: Sample, targets: np.ndarray) -> tuple[Trial, Trial]:
+def keystream_reuse(
+    oracle: Oracle, sample: AuditSample, targets: np.ndarray
+) -> tuple[Attempt, Attempt]:
     """Have zeros encrypted, and take the answer for everyone's keystream."""
     keystream = _head(oracle("\0" * _HEAD))
     return _unmask([oracle(text) for text in sample.texts[targets]], keystream, sample, targets)
 
 
-def frequencies(oracle: Oracle, sample: Sample, targets: np.ndarray) -> tuple[Trial, Trial]:
+def frequencies(
+    oracle: Oracle, sample: AuditSample, targets: np.ndarray
+) -> tuple[Attempt, Attempt]:
     """For each position, find the mask that makes all ciphertexts' bytes most like text."""
     ciphertexts, values = [oracle(text) for text in sample.texts], np.arange(256)
     counts = np.zeros((_HEAD, 256))
@@ -122,21 +129,21 @@ METHODS = (
 
 
 def _unmask(
-    ciphertexts: Sequence[bytes], masks: np.ndarray, sample: Sample, targets: np.ndarray
-) -> tuple[Trial, Trial]:
+    ciphertexts: Sequence[bytes], masks: np.ndarray, sample: AuditSample, targets: np.ndarray
+) -> tuple[Attempt, Attempt]:
     truths = [_head(text.encode()) for text in sample.texts[targets]]
 
-    def trial(guesses: list[np.ndarray], description: str = "") -> Trial:
+    def attempt(guesses: list[np.ndarray], description: str = "") -> Attempt:
         scores = [(g[: len(t)] == t).mean() for g, t in zip(guesses, truths, strict=True)]
-        return Trial(np.array(scores), [_printable(guess) for guess in guesses], description)
+        return Attempt(np.array(scores), [_printable(guess) for guess in guesses], description)
 
     [(commonest, _)] = _byte_counts(sample).most_common(1)
     unmasked = [octets ^ masks[: len(octets)] for octets in map(_head, ciphertexts)]
     constant = [np.full_like(truth, commonest) for truth in truths]
-    return trial(unmasked), trial(constant, "the commonest byte everywhere")
+    return attempt(unmasked), attempt(constant, "the commonest byte everywhere")
 
 
-def _byte_counts(sample: Sample) -> Counter[int]:
+def _byte_counts(sample: AuditSample) -> Counter[int]:
     return Counter("".join(sample.texts[sample.known]).encode())
 
 

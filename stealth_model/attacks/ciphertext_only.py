@@ -8,8 +8,8 @@ from itertools import zip_longest
 import numpy as np
 
 from stealth_model.attacks.decoder import Decoder, opening
-from stealth_model.attacks.findings import Finding, Trial, compare
-from stealth_model.attacks.sample import Sample
+from stealth_model.attacks.findings import AttackFinding, Attempt, compare
+from stealth_model.attacks.sample import AuditSample
 from stealth_model.attacks.settings import Settings
 from stealth_model.attacks.words import Texts, words
 from stealth_model.crypto import SCHEMES, Keyed
@@ -23,7 +23,7 @@ _BLIND = ("length", "frequency", "random")
 _BASELINE = "the best of three guesses from the length alone: decoder, frequent and random words"
 
 
-def run(sample: Sample, settings: Settings) -> Iterator[Finding]:
+def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
     known, targets = sample.known[: settings.decoder_texts], sample.held_out[: settings.targets]
     scheme, rng = settings.scheme, sample.rng("ciphertext-only")
     right = [message.variants[0] for message in sample.sealed([*known, *targets], scheme)]
@@ -51,12 +51,12 @@ def run(sample: Sample, settings: Settings) -> Iterator[Finding]:
         "similarity": lambda guesses: _similarity(sample, targets, guesses),
     }
     for name, metric in metrics.items():
-        attacker, control, *blind = (Trial(metric(guesses), guesses) for guesses in written)
+        attacker, control, *blind = (Attempt(metric(guesses), guesses) for guesses in written)
         details = {f"{kind}_baseline": t.mean for kind, t in zip(_BLIND, blind, strict=True)}
         if name == "BLEU-1":
             details["bleu_4"] = scorer.score(truths, attacker.guesses)["bleu_4"].mean()
             details["control_bleu_4"] = scorer.score(truths, control.guesses)["bleu_4"].mean()
-        baseline = replace(max(blind, key=lambda trial: trial.mean), description=_BASELINE)
+        baseline = replace(max(blind, key=lambda attempt: attempt.mean), description=_BASELINE)
         control = replace(control, description="the same, when the key that it guesses is right")
         yield compare(scheme, name, texts, attacker, baseline, control, details=details)
 
@@ -72,7 +72,7 @@ def token_accuracy(truths: Texts, guesses: Sequence[str]) -> np.ndarray:
     )
 
 
-def _similarity(sample: Sample, targets: np.ndarray, guesses: Sequence[str]) -> np.ndarray:
+def _similarity(sample: AuditSample, targets: np.ndarray, guesses: Sequence[str]) -> np.ndarray:
     distinct, which = np.unique(guesses, return_inverse=True)
     return (sample.reference(distinct.tolist())[which] * sample.references[targets]).sum(1)
 

@@ -1,6 +1,6 @@
 """Faults that show in a file of envelopes to someone who has no key and no plaintext."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import asdict, dataclass, field
 from hashlib import blake2b
@@ -101,7 +101,7 @@ def audit_envelopes(envelopes: Iterable[Envelope | BadEnvelope]) -> EnvelopeAudi
         _Repeats(rows[name]) for name in ("repeated-nonce", "duplicate-ciphertext", "equal-blocks")
     )
     ids: list[str | None] = []
-    schemes: Counter[str] = Counter()
+    schemes: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by the check that they fail
     lengths: Counter[int] = Counter()
     for row, envelope in enumerate(envelopes):
         if row == MAX_ENVELOPES:
@@ -111,26 +111,21 @@ def audit_envelopes(envelopes: Iterable[Envelope | BadEnvelope]) -> EnvelopeAudi
             rows["unreadable"].add(row)
             continue
         scheme = SCHEMES[envelope.scheme]
-        schemes[scheme.name] += 1
         if not scheme.authenticated:
-            rows["weak-scheme" if scheme.broken else "unauthenticated-scheme"].add(row)
+            check = "weak-scheme" if scheme.broken else "unauthenticated-scheme"
+            rows[check].add(row)
+            schemes[check][scheme.name] += 1
         if not envelope.padded:
             rows["revealing-length"].add(row)
             lengths[len(envelope.variants[0].ciphertext)] += 1
         _look_for_repeats(row, envelope, nonces, ciphertexts, blocks)
-    if not schemes:
+    if len(rows["unreadable"]) == len(ids):
         raise StealthError("There is no envelope to audit. Give a file from `stealth encrypt`.")
 
-    tagless = {name: count for name, count in schemes.items() if not SCHEMES[name].authenticated}
-    details = {
-        "weak-scheme": {name: n for name, n in tagless.items() if SCHEMES[name].broken},
-        "unauthenticated-scheme": {
-            name: n for name, n in tagless.items() if not SCHEMES[name].broken
-        },
-        "revealing-length": {
-            "distinct_lengths": len(lengths),
-            "alone_in_their_length": sum(count == 1 for count in lengths.values()),
-        },
+    details = {check: dict(counts) for check, counts in schemes.items()}
+    details["revealing-length"] = {
+        "distinct_lengths": len(lengths),
+        "alone_in_their_length": sum(count == 1 for count in lengths.values()),
     }
     checks = []
     for name, (severity, cause, remedy) in _CHECKS.items():

@@ -29,7 +29,7 @@ class Example:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding:
+class AttackFinding:
     """`score`, `baseline` and `control` are in one metric. Higher is better for the attacker."""
 
     attack: str = ""
@@ -50,7 +50,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Attempt:
     """One attacker's score, and if it makes any its guess, for each target."""
 
     scores: np.ndarray
@@ -66,13 +66,13 @@ def compare(
     case: str,
     metric: str,
     texts: Texts,
-    attacker: Trial,
-    baseline: Trial,
-    control: Trial,
+    attacker: Attempt,
+    baseline: Attempt,
+    control: Attempt,
     *,
     defence: str | None = None,
     details: Mapping[str, Any] | None = None,
-) -> Finding:
+) -> AttackFinding:
     """The attacker and the baseline are paired by target. The control may have other targets."""
     low, high = interval(attacker.scores)
     gain = attacker.mean - baseline.mean
@@ -82,7 +82,7 @@ def compare(
         Example(*(column[row][:_EXAMPLE_CHARACTERS] if len(column) else "" for column in columns))
         for row in range(min(_EXAMPLES, len(attacker.guesses)))
     )
-    return Finding(
+    return AttackFinding(
         case=case,
         metric=metric,
         defence=defence,

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from stealth_model.attacks.findings import Trial
+from stealth_model.attacks.findings import Attempt
 from stealth_model.attacks.words import Texts
 
 LENGTH_ALONE = "a guess among the texts of the same length"
@@ -17,7 +17,7 @@ def by_signature(
     texts: Texts,
     targets: Sequence[int] | np.ndarray,
     description: str = "",
-) -> Trial:
+) -> Attempt:
     """Guess at random among the `texts` whose `expected` signature is the one `observed`.
 
     `observed[n]` belongs to `texts[targets[n]]`. The score is the chance of being right.
@@ -28,7 +28,7 @@ def by_signature(
         (expected[target] == seen) / max(sharing[seen], 1)
         for seen, target in zip(observed, targets, strict=True)
     ]
-    return Trial(np.array(scores), [one_of.get(seen, "") for seen in observed], description)
+    return Attempt(np.array(scores), [one_of.get(seen, "") for seen in observed], description)
 
 
 def by_cosine(
@@ -37,7 +37,7 @@ def by_cosine(
     texts: np.ndarray,
     truths: np.ndarray,
     description: str = "",
-) -> Trial:
+) -> Attempt:
     """Guess the nearest of `texts`, whose vectors are `corpus` [texts, dim]."""
     guesses = np.array([texts[(corpus @ query).argmax()] for query in queries], object)
-    return Trial(guesses == truths, list(guesses), description)
+    return Attempt(guesses == truths, list(guesses), description)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stealth_model.attacks.findings import Finding, compare
+from stealth_model.attacks.findings import AttackFinding, compare
 from stealth_model.attacks.identifying import LENGTH_ALONE, by_cosine, by_signature
-from stealth_model.attacks.sample import Sample
+from stealth_model.attacks.sample import AuditSample
 from stealth_model.attacks.settings import Settings
 from stealth_model.crypto import SCHEMES, AnyKey, Envelope, Key, RawKey, encrypt, unlock
 from stealth_model.crypto.chosen import keyed_unchecked, variant_of
@@ -16,7 +16,7 @@ from stealth_model.errors import StealthError
 _FEWEST_TARGETS = 20
 
 
-def run(sample: Sample, settings: Settings) -> Iterator[Finding]:
+def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
     """The chosen scheme at 1, 2, 4... bits off, and then every other scheme at 1 bit."""
     targets = sample.held_out[: settings.targets]
     fewer = targets[: max(_FEWEST_TARGETS, settings.targets // 5)]
@@ -32,7 +32,7 @@ def flip(key: bytes, bits: int, rng: np.random.Generator) -> bytes:
     return xor(key, np.packbits(rng.permutation(8 * len(key)) < bits).tobytes())
 
 
-def _measure(sample: Sample, targets: np.ndarray, scheme: str, bits: int) -> Finding:
+def _measure(sample: AuditSample, targets: np.ndarray, scheme: str, bits: int) -> AttackFinding:
     rng, truths = sample.rng(f"key-mismatch {scheme} {bits}"), sample.texts[targets]
     right = [message.variants[0] for message in sample.sealed(targets, scheme)]
     variants = [variant_of(keyed, scheme) for keyed in right]

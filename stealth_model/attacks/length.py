@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from stealth_model.attacks.findings import Finding, Trial, compare
+from stealth_model.attacks.findings import AttackFinding, Attempt, compare
 from stealth_model.attacks.identifying import by_signature
-from stealth_model.attacks.sample import Sample
+from stealth_model.attacks.sample import AuditSample
 from stealth_model.attacks.settings import Settings
 from stealth_model.attacks.words import Texts
 from stealth_model.crypto import Key, encrypt, unlock
@@ -27,7 +27,7 @@ class Sizes:
         return [(b, p * with_pieces) for b, p in zip(self.ciphertext, self.slots, strict=True)]
 
 
-def run(sample: Sample, settings: Settings) -> Iterator[Finding]:
+def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
     """Every text is a target, since the adversary holds the whole corpus."""
     texts = sample.texts
     watch = partial(observe, sample, scheme=settings.scheme)
@@ -41,10 +41,10 @@ def run(sample: Sample, settings: Settings) -> Iterator[Finding]:
     }
     unlike = list(dict(zip(plain.ciphertext, texts, strict=True)).values())
     control = _identify(unlike, watch(unlike), watch(unlike), False, len(unlike))
-    control = Trial(control.scores, description="the same, where no two texts have one length")
+    control = Attempt(control.scores, description="the same, where no two texts have one length")
 
     for size in dict.fromkeys([len(texts), min(len(texts), _SMALL_CORPUS)]):
-        blind = Trial(np.full(len(texts) // size * size, 1 / size), description="a random text")
+        blind = Attempt(np.full(len(texts) // size * size, 1 / size), description="a random text")
         for pad, (seen, expected) in views.items():
             for with_pieces in (False, True):
                 shown = "bytes and pieces" if with_pieces else "bytes"
@@ -60,7 +60,7 @@ def run(sample: Sample, settings: Settings) -> Iterator[Finding]:
                 )
 
 
-def observe(sample: Sample, texts: Texts, scheme: str, pad: bool = False) -> Sizes:
+def observe(sample: AuditSample, texts: Texts, scheme: str, pad: bool = False) -> Sizes:
     """Encrypt and read `texts` as the product does, and keep only what that lets show."""
     key = Key.generate()
     envelopes = [encrypt(text, key, scheme=scheme, pad=pad) for text in texts]
@@ -72,9 +72,9 @@ def observe(sample: Sample, texts: Texts, scheme: str, pad: bool = False) -> Siz
     return Sizes(sizes, pieces.slots, sum(len(envelope.to_json()) for envelope in envelopes))
 
 
-def _identify(texts: Texts, seen: Sizes, expected: Sizes, with_pieces: bool, size: int) -> Trial:
+def _identify(texts: Texts, seen: Sizes, expected: Sizes, with_pieces: bool, size: int) -> Attempt:
     """Divide `texts` into corpora of `size`, and look for each text in its own."""
     observed, predicted = seen.signatures(with_pieces), expected.signatures(with_pieces)
     corpora = [slice(start, start + size) for start in range(0, len(texts) - size + 1, size)]
-    trials = [by_signature(observed[c], predicted[c], texts[c], range(size)) for c in corpora]
-    return Trial(np.concatenate([trial.scores for trial in trials]), trials[0].guesses)
+    attempts = [by_signature(observed[c], predicted[c], texts[c], range(size)) for c in corpora]
+    return Attempt(np.concatenate([attempt.scores for attempt in attempts]), attempts[0].guesses)

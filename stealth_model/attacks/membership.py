@@ -4,16 +4,17 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
-from sklearn.metrics import roc_curve
+from sklearn.metrics import roc_auc_score, roc_curve
 
 from stealth_model.attacks.decoder import reseed
-from stealth_model.attacks.findings import Finding, judge
+from stealth_model.attacks.findings import AttackFinding, judge
 from stealth_model.attacks.probe import unit
-from stealth_model.attacks.sample import Sample, embed
+from stealth_model.attacks.sample import AuditSample, embed
 from stealth_model.attacks.settings import Settings
 from stealth_model.crypto import DEFAULT_SCHEME, Keyed, Unlocked
 from stealth_model.crypto.ciphers import xor
 from stealth_model.encoder import Encoder, EncoderConfig
+from stealth_model.evaluation.metrics.uncertainty import resampled_interval
 from stealth_model.retrieval.grading import SCORE_DIGITS
 
 Statistic = Callable[[np.ndarray, np.ndarray], float]
@@ -25,7 +26,7 @@ _CONTROL = EncoderConfig("byte", "bytes", 1, 64, 2, 128, key_bits=0, variants=1)
 _CONTROL_TEXTS, _CONTROL_BYTES, _CONTROL_STEPS = 48, 48, 100
 
 
-def run(sample: Sample, settings: Settings) -> Iterator[Finding]:
+def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
     """Members are the known texts, which is what `stealth train` on the same data trains on."""
     fit = _fit(sample.embeddings, sample.references)
     groups = fit[sample.known], fit[sample.held_out]
@@ -38,7 +39,7 @@ def run(sample: Sample, settings: Settings) -> Iterator[Finding]:
     for metric, (statistic, chance) in metrics.items():
         score, (low, high) = statistic(*groups), _interval(statistic, groups, sample)
         control_low, _ = _interval(statistic, control_groups, sample)
-        yield Finding(
+        yield AttackFinding(
             case="full (not trained here)" if preset == "full" else preset,
             metric=metric,
             score=score,
@@ -58,27 +59,22 @@ def run(sample: Sample, settings: Settings) -> Iterator[Finding]:
 
 
 def auc(members: np.ndarray, others: np.ndarray) -> float:
-    false_positives, true_positives = _roc(members, others)
-    return float(np.trapezoid(true_positives, false_positives))
+    return float(roc_auc_score(*_labelled(members, others)))
 
 
 def true_positive_rate(members: np.ndarray, others: np.ndarray) -> float:
-    return float(np.interp(FALSE_POSITIVES, *_roc(members, others)))
+    return float(np.interp(FALSE_POSITIVES, *roc_curve(*_labelled(members, others))[:2]))
 
 
-def _roc(members: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    labels = np.arange(len(members) + len(others)) < len(members)
-    return roc_curve(labels, np.r_[members, others])[:2]
+def _labelled(members: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.arange(len(members) + len(others)) < len(members), np.r_[members, others]
 
 
 def _interval(
-    statistic: Statistic, groups: tuple[np.ndarray, np.ndarray], sample: Sample
+    statistic: Statistic, groups: tuple[np.ndarray, np.ndarray], sample: AuditSample
 ) -> tuple[float, float]:
     """Both groups are resampled: the threshold at 1% is as uncertain as the rate above it."""
-    rng = sample.rng("membership")
-    values = [statistic(*(rng.choice(g, len(g)) for g in groups)) for _ in range(_RESAMPLES)]
-    low, high = np.quantile(values, [0.025, 0.975])
-    return float(low), float(high)
+    return resampled_interval(groups, statistic, _RESAMPLES, batch=1, rng=sample.rng("membership"))
 
 
 def _fit(embeddings: np.ndarray, references: np.ndarray) -> np.ndarray:
@@ -87,7 +83,7 @@ def _fit(embeddings: np.ndarray, references: np.ndarray) -> np.ndarray:
 
 
 @torch.enable_grad()
-def _overfitted(sample: Sample, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _overfitted(sample: AuditSample, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Train a tiny `byte` model until it knows a few texts by heart, and attack that."""
     members = sample.known[:_CONTROL_TEXTS]
     places = np.r_[members, others]

@@ -9,13 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from stealth_model.attacks.findings import Finding, Trial, compare
-from stealth_model.attacks.inversion import METRIC, word_trial
+from stealth_model.attacks.findings import AttackFinding, Attempt, compare
+from stealth_model.attacks.inversion import METRIC, word_attempt
 from stealth_model.attacks.probe import COMMONEST, WordProbe, unit, word_counts
-from stealth_model.attacks.sample import MIN_PART, Sample, spelling
+from stealth_model.attacks.sample import MIN_PART, AuditSample
 from stealth_model.attacks.settings import Settings
 from stealth_model.crypto import Key, encrypt
 from stealth_model.data import Record
+from stealth_model.data.records import text_identity
 from stealth_model.errors import StealthError
 from stealth_model.pipeline import Reconstructor, Result
 from stealth_model.retrieval import Index
@@ -29,7 +30,7 @@ _SCORE_NOISE = 1e-8
 class Eavesdropper:
     """Knows the corpus and the model, which are public."""
 
-    def __init__(self, index: Index, sample: Sample) -> None:
+    def __init__(self, index: Index, sample: AuditSample) -> None:
         self._vectors = index.vectors().astype(float)
         self._mean, self._covariance = self._vectors.mean(0), np.cov(self._vectors.T)
         self.probe = WordProbe([row.text for row in index], index.vectors(), sample.model_words)
@@ -43,7 +44,7 @@ class Eavesdropper:
         return self._mean + np.linalg.solve(overlaps, surprise) @ spread
 
 
-def run(sample: Sample, settings: Settings) -> Iterator[Finding]:
+def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
     targets, config = sample.held_out[: settings.targets], sample.encoder.config
     truths, index, key = sample.texts[targets], _corpus(sample), Key.generate()
     most = min(max(sample.space.dim, settings.top_k), len(index))
@@ -52,13 +53,13 @@ def run(sample: Sample, settings: Settings) -> Iterator[Finding]:
     results = list(reconstructor.reconstruct(envelopes, key, top_k=most))
 
     eavesdropper, sizes = Eavesdropper(index, sample), word_counts(truths)
-    baseline = word_trial(truths, eavesdropper.probe.commonest(sizes), COMMONEST)
+    baseline = word_attempt(truths, eavesdropper.probe.commonest(sizes), COMMONEST)
 
-    def attack(clues: list[Clues]) -> tuple[Trial, dict[str, float]]:
+    def attack(clues: list[Clues]) -> tuple[Attempt, dict[str, float]]:
         estimates = np.stack([eavesdropper.estimate(some) for some in clues])
         cosines = (unit(estimates) * sample.references[targets]).sum(1)
-        trial = word_trial(truths, eavesdropper.probe.guess(estimates, sizes))
-        return trial, {"embedding_cosine": cosines.mean()}
+        attempt = word_attempt(truths, eavesdropper.probe.guess(estimates, sizes))
+        return attempt, {"embedding_cosine": cosines.mean()}
 
     control, _ = attack([_candidates(result, most) for result in results])
     control = replace(control, description=f"the same, with {most} candidates")
@@ -72,19 +73,11 @@ def run(sample: Sample, settings: Settings) -> Iterator[Finding]:
         "match": (config.match_threshold + 1) / 2,
         "related": (config.related_threshold + config.match_threshold) / 2,
     }
-    trial, details = attack([_code(result, levels) for result in results])
+    attempt, details = attack([_code(result, levels) for result in results])
     if (leak := printed[settings.top_k].mean - baseline.mean) > 0:
-        details["leak_removed"] = 1 - (trial.mean - baseline.mean) / leak
-    yield compare(
-        "codes only",
-        METRIC,
-        truths,
-        trial,
-        baseline,
-        control,
-        defence="codes only",
-        details=details,
-    )
+        details["leak_removed"] = 1 - (attempt.mean - baseline.mean) / leak
+    case = "codes only"
+    yield compare(case, METRIC, truths, attempt, baseline, control, defence=case, details=details)
 
 
 def _candidates(result: Result, top_k: int) -> Clues:
@@ -97,7 +90,7 @@ def _code(result: Result, levels: dict[str, float]) -> Clues:
     return [(row["entry_id"], levels[row["status"]])] if row["status"] in levels else []
 
 
-def _corpus(sample: Sample) -> Index:
+def _corpus(sample: AuditSample) -> Index:
     """The known texts, or the given index less any target. A row's id is its position."""
     if sample.index is None:
         records = [Record("", text, {}) for text in sample.texts[sample.known]]
@@ -105,8 +98,10 @@ def _corpus(sample: Sample) -> Index:
     else:
         records, vectors = list(sample.index), sample.index.vectors()
         group_by = sample.index.settings.group_by
-    secret = set(map(spelling, sample.texts[sample.held_out]))
-    kept = [n for n, r in enumerate(records) if spelling(r.text) not in secret and vectors[n].any()]
+    secret = set(map(text_identity, sample.texts[sample.held_out]))
+    kept = [
+        n for n, r in enumerate(records) if text_identity(r.text) not in secret and vectors[n].any()
+    ]
     if len(kept) < MIN_PART:
         raise StealthError("The corpus has too few entries besides the targets. Give a larger one.")
     rows = [replace(records[n], id=str(position)) for position, n in enumerate(kept)]

@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, diags_array
+from scipy.sparse.linalg import LinearOperator, cg
 
 from stealth_model.attacks.words import ModelWords, Texts, bags, content_words
 
@@ -108,16 +109,9 @@ def _shrunk(moments: np.ndarray) -> np.ndarray:
 
 
 def _ridge(design: csr_array, targets: np.ndarray) -> np.ndarray:
-    """Conjugate gradients on all columns at once. SciPy's solvers take one column at a time."""
-    scale = np.asarray(design.power(2).sum(0))[:, None] + _RIDGE
-    residual = design.T @ targets
-    solution, direction = np.zeros_like(residual), residual / scale
-    size = (residual * direction).sum(0) + 1e-20
-    for _ in range(_RIDGE_STEPS):
-        image = design.T @ (design @ direction) + _RIDGE * direction
-        stride = size / ((direction * image).sum(0) + 1e-20)
-        solution += stride * direction
-        residual -= stride * image
-        size, previous = (residual**2 / scale).sum(0) + 1e-20, size
-        direction = residual / scale + size / previous * direction
-    return solution
+    """A fixed number of conjugate-gradient steps, since the vocabulary is too large to invert."""
+    words, transposed = design.shape[1], design.T
+    normal = LinearOperator((words, words), lambda x: transposed @ (design @ x) + _RIDGE * x)
+    scale = diags_array(1 / (design.power(2).sum(0) + _RIDGE))
+    columns = (transposed @ targets).T
+    return np.stack([cg(normal, b, M=scale, maxiter=_RIDGE_STEPS)[0] for b in columns], axis=1)

@@ -10,7 +10,7 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup, escape
 
 from stealth_model.attacks.catalogue import ATTACKS
-from stealth_model.attacks.findings import Finding
+from stealth_model.attacks.findings import AttackFinding
 from stealth_model.attacks.running import Report
 
 
@@ -44,7 +44,7 @@ def html_report(report: Report, *, examples: bool = False) -> str:
     )
 
 
-def _table(findings: Sequence[Finding], labels: list[str]) -> pd.DataFrame:
+def _table(findings: Sequence[AttackFinding], labels: list[str]) -> pd.DataFrame:
     rows = [
         {
             "metric": finding.metric,
@@ -59,7 +59,7 @@ def _table(findings: Sequence[Finding], labels: list[str]) -> pd.DataFrame:
     return pd.DataFrame(rows, labels)
 
 
-def _detail_names(findings: Sequence[Finding]) -> list[str]:
+def _detail_names(findings: Sequence[AttackFinding]) -> list[str]:
     return list(dict.fromkeys(name for finding in findings for name in finding.details))
 
 

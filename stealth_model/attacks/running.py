@@ -10,10 +10,11 @@ from typing import Any
 import pandas as pd
 
 from stealth_model.attacks.catalogue import ATTACKS, get_attack
-from stealth_model.attacks.findings import Finding
-from stealth_model.attacks.sample import Sample
+from stealth_model.attacks.findings import AttackFinding
+from stealth_model.attacks.sample import AuditSample
 from stealth_model.attacks.settings import Settings
 from stealth_model.evaluation.figures import Figures
+from stealth_model.evaluation.workspace import counted
 from stealth_model.progress import Progress
 
 
@@ -23,9 +24,9 @@ class Report:
 
     settings: dict[str, Any]
     seed: int
-    findings: list[Finding]
+    findings: list[AttackFinding]
 
-    def by_attack(self) -> dict[str, list[Finding]]:
+    def by_attack(self) -> dict[str, list[AttackFinding]]:
         names = dict.fromkeys(finding.attack for finding in self.findings)
         return {name: [f for f in self.findings if f.attack == name] for name in names}
 
@@ -39,7 +40,7 @@ class Report:
 
 
 def run_attacks(
-    sample: Sample,
+    sample: AuditSample,
     names: Iterable[str] | None = None,
     settings: Settings | None = None,
     *,
@@ -49,15 +50,11 @@ def run_attacks(
     attacks = [get_attack(name) for name in dict.fromkeys(names or ATTACKS)]
     settings = settings or Settings()
     findings, seconds = [], {}
-    for done, attack in enumerate(attacks):
-        if progress:
-            progress(done, len(attacks))
+    for attack in counted(attacks, progress):
         started = time.process_time()
         module = importlib.import_module(f"{__package__}.{attack.name.replace('-', '_')}")
         findings += [replace(found, attack=attack.name) for found in module.run(sample, settings)]
         seconds[attack.name] = round(time.process_time() - started, 1)
-    if progress:
-        progress(len(attacks), len(attacks))
     described = {
         "data": sample.name,
         "texts": len(sample.texts),

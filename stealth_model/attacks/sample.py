@@ -15,7 +15,7 @@ from stealth_model.crypto.ciphers import xor
 from stealth_model.encoder import Encoder, load_encoder
 from stealth_model.encoder.lexicon import Lexicon
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.evaluation import samples
+from stealth_model.evaluation.samples import Sample
 from stealth_model.retrieval import Index
 from stealth_model.training.splits import part_of
 
@@ -27,7 +27,7 @@ MAX_INDEX_ROWS = 200_000
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
-class Sample:
+class AuditSample:
     """Embeds only when an attack needs it, and only once.
 
     The adversary knows the four fifths that `stealth train` would train on. `known` and `held_out`
@@ -51,9 +51,9 @@ class Sample:
         `index` is the corpus that `output` searches in place of the known texts.
         """
         if limit is not None and not MIN_TEXTS <= limit <= MAX_TEXTS:
-            raise UsageError(f"The limit is {limit}. Choose {MIN_TEXTS} to {MAX_TEXTS:,} texts.")
+            raise UsageError(f"`limit` is {limit}. Choose {MIN_TEXTS} to {MAX_TEXTS:,} texts.")
         if not 0 <= seed < 2**63:
-            raise UsageError(f"The seed is {seed}. Choose a whole number from 0.")
+            raise UsageError(f"`seed` is {seed}. Choose a whole number from 0.")
         if index is not None and len(index) > MAX_INDEX_ROWS:
             raise StealthError(f"The index has over {MAX_INDEX_ROWS:,} rows. Give a smaller one.")
         given = None
@@ -63,7 +63,7 @@ class Sample:
                 raise StealthError(f"{len(vectors)} vectors for {len(texts)} texts. Give one each.")
             given = dict(zip(map(_whole, texts), vectors, strict=True))
         usable = (_whole(text) for text in texts if content_words(text))
-        drawn = samples.Sample.of(usable, name=name, limit=limit or DEFAULT_TEXTS, seed=seed).texts
+        drawn = Sample.of(usable, name=name, limit=limit or DEFAULT_TEXTS, seed=seed).texts
         if limit is None:
             totals = accumulate(len(text.encode()) for text in drawn)
             drawn = drawn[: max(2 * MIN_TEXTS, sum(total <= DEFAULT_BYTES for total in totals))]
@@ -81,7 +81,7 @@ class Sample:
             model = load_encoder(model, space=None if index is None else index.space)
         self.encoder, self.space = model, model.space
         if index is not None and index.space.fingerprint != self.space.fingerprint:
-            raise StealthError("The index is of another embedding space. Use the model `full`.")
+            raise StealthError('The index is of another embedding space. Use `model="full"`.')
         if vectors is not None and vectors.shape[1:] != (self.space.dim,):
             raise StealthError(f"The vectors are of another space. Give {self.space.dim} columns.")
         self._given = None if given is None else np.stack([given[text] for text in drawn])
@@ -156,11 +156,6 @@ class Sample:
 
 def embed(encoder: Encoder, messages: Sequence[Unlocked]) -> np.ndarray:
     return np.nan_to_num(encoder.embed(messages, "table").vectors)
-
-
-def spelling(text: str) -> str:
-    """Texts that differ only in case or spacing count as one."""
-    return " ".join(text.casefold().split())
 
 
 def _whole(text: str) -> str:

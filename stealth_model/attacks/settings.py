@@ -1,39 +1,46 @@
 """What an audit can be told."""
 
-from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from dataclasses import replace
+from typing import Annotated, Any, Self
 
+from pydantic import Field, ValidationError, model_validator
+from pydantic.dataclasses import dataclass
+
+from stealth_model.attacks.catalogue import PRINTED_CANDIDATES
 from stealth_model.crypto import DEFAULT_SCHEME, get_scheme
 from stealth_model.errors import UsageError
 
-_MOST = {"bits": 128, "top_k": 256, "layers": 12, "beam": 16, "epochs": 200}
+TextCount = Annotated[int, Field(ge=20, le=50_000)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, config={"extra": "forbid"})
 class Settings:
     scheme: str = DEFAULT_SCHEME
-    bits: int = 16
+    bits: Annotated[int, Field(ge=1, le=128)] = 16
     """The most bits by which a mismatched key is off."""
-    top_k: int = 5
+    top_k: Annotated[int, Field(ge=1, le=256)] = PRINTED_CANDIDATES
     """The candidates that `reconstruct` prints."""
-    layers: int = 2
+    layers: Annotated[int, Field(ge=1, le=12)] = 2
     """Of the decoder. The paper's has 6."""
-    beam: int = 2
+    beam: Annotated[int, Field(ge=1, le=16)] = 2
     """The paper's is 4."""
-    epochs: int | None = None
+    epochs: Annotated[int, Field(ge=1, le=200)] | None = None
     """By default 12, and more where there are few texts."""
-    targets: int = 500
+    targets: TextCount = 500
     """The most held-out texts that are attacked."""
-    decoder_texts: int = 50_000
+    decoder_texts: TextCount = 50_000
     """The most known texts from which a decoder learns."""
 
-    def __post_init__(self) -> None:
-        get_scheme(self.scheme)
-        for name in (field.name for field in fields(self) if field.name != "scheme"):
-            value, most = getattr(self, name), _MOST.get(name, 50_000)
-            least = 20 if name in ("targets", "decoder_texts") else 1
-            if value is not None and not least <= value <= most:
-                raise UsageError(f"{name} is {value}. Choose {least} to {most:,}.")
+    @model_validator(mode="wrap")
+    @classmethod
+    def _checked(cls, given: Any, validate: Any) -> Self:
+        try:
+            settings = validate(given)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise UsageError(f"`{first['loc'][0]}` is {first['input']}. {first['msg']}.") from None
+        get_scheme(settings.scheme)
+        return settings
 
     @classmethod
     def quick(cls, **changes: Any) -> Self:

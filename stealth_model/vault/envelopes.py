@@ -9,6 +9,7 @@ import numpy as np
 from stealth_model.crypto import MAX_TEXT_BYTES, AnyKey, BadEnvelope, Envelope
 from stealth_model.encoder import Encoder
 from stealth_model.encoder.lexicon import Lookup
+from stealth_model.errors import worded
 from stealth_model.pipeline import Embedded, embed_envelopes
 from stealth_model.vault.entries import Entry, Neighbour
 from stealth_model.vault.vault import OnDamage, Vault, refuse
@@ -16,8 +17,8 @@ from stealth_model.vault.vault import OnDamage, Vault, refuse
 __all__ = ["Outcome", "add_envelopes", "search_envelopes"]
 
 _BATCH = 512
-_NO_SUBJECT = "No subject is given for this id. Add its row to --subjects."
-_TAKEN = "Its subject has another record under this id. Use new ids, or give --replace."
+_NO_SUBJECT = "No subject is given for this id. Add its row to `subjects`."
+_TAKEN = "Its subject has another record under this id. Use new ids, or give `replace=True`."
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,10 @@ def add_envelopes(
             elif row.id in subjects:
                 entries[place] = Entry(subjects[row.id], row.id, row.vector)
             else:
-                errors[place] = _NO_SUBJECT
+                errors[place] = worded(_NO_SUBJECT)
         places = list(entries)
         for refused in vault.add(entries.values(), replace=replace):
-            errors[places[refused]] = _TAKEN
+            errors[places[refused]] = worded(_TAKEN)
         yield from (Outcome(row.id, error) for row, error in zip(batch, errors, strict=True))
 
 

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from stealth_model._io import StrPath
+from stealth_model._io import StrPath, check_version
 from stealth_model.errors import StealthError
 
 VERSION = 1
@@ -96,7 +96,7 @@ class Store:
 
     def missing(self) -> StealthError:
         return StealthError(
-            f"There is no vault {self.kind.name} at {self.path}. Check the folder and --key-store, "
+            f"There is no vault {self.kind.name} at {self.path}. Check the folder and `key_store`, "
             "or restore the file."
         )
 
@@ -105,10 +105,9 @@ class Store:
             return
         if database.execute("PRAGMA application_id").fetchone()[0] != self.kind.application_id:
             raise StealthError(f"{self.path} is not a vault's {self.kind.name}. Check the path.")
-        if database.execute("PRAGMA user_version").fetchone()[0] > VERSION:
-            raise StealthError(
-                f"{self.path} is of a newer version than {VERSION}. Upgrade STEALTH."
-            )
+        check_version(
+            database.execute("PRAGMA user_version").fetchone()[0], VERSION, str(self.path)
+        )
 
     def _explained(self, error: sqlite3.Error) -> StealthError:
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:

@@ -12,7 +12,7 @@ import numpy as np
 from stealth_model._io import StrPath
 from stealth_model.crypto import AnyKey, Key
 from stealth_model.crypto.envelope import is_valid_id
-from stealth_model.errors import StealthError, UsageError
+from stealth_model.errors import StealthError, UsageError, worded
 from stealth_model.vault import storage
 from stealth_model.vault.entries import Entry, Neighbour, subject_name, unit_rows
 from stealth_model.vault.nearest import nearest
@@ -27,7 +27,9 @@ NOT_SHREDDED = (
 OnDamage = Callable[[str], None]
 
 _DAMAGED_KEY = "A subject's key in the key store is damaged. Restore the key store."
-_DAMAGED_RECORD = "A sealed record is damaged or was moved. Restore it, or add it with --replace."
+_DAMAGED_RECORD = (
+    "A sealed record is damaged or was moved. Restore it, or add it with `replace=True`."
+)
 # Batching and hardware change an embedding's last digits.
 _SAME_VECTOR = 0.9999
 
@@ -48,7 +50,7 @@ class Vault:
                     raise store.missing()
             self._identity = _identity(keys)
             if records.execute("SELECT id FROM vault").fetchall() != [(self._identity.vault_id,)]:
-                raise StealthError(f"{self._keys.path} is another vault's. Check --key-store.")
+                raise StealthError(f"{self._keys.path} is another vault's. Check `key_store`.")
             self._key = VaultKey(self._identity, _master(key))
             self._check_key(keys)
 
@@ -66,7 +68,7 @@ class Vault:
         if (space, dim) != (self._identity.space, self._identity.dim):
             raise StealthError(
                 "The vault holds vectors of another embedding space. "
-                "Give the --index or --reference with which it was filled."
+                "Give the `index` or `reference` with which it was filled."
             )
 
     def subjects(self) -> list[str]:
@@ -105,7 +107,7 @@ class Vault:
                 if entry := keys[owner].open(tag, sealed):
                     yield entry
                 else:
-                    on_damage(_DAMAGED_RECORD)
+                    on_damage(worded(_DAMAGED_RECORD))
 
     def search(
         self,
@@ -212,7 +214,7 @@ def _stores(folder: StrPath, key_store: StrPath | None) -> tuple[Store, Store]:
     keys = Path(key_store or Path(folder) / storage.KEYS_FILE)
     records = Path(folder) / storage.RECORDS_FILE
     if keys.resolve() == records.resolve():
-        raise UsageError("The key store cannot be the records file. Choose another --key-store.")
+        raise UsageError("The key store cannot be the records file. Choose another `key_store`.")
     return Store(keys, storage.KEYS), Store(records, storage.RECORDS)
 
 

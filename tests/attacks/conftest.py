@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from stealth_model.attacks import Sample, Settings, run_attacks
+from stealth_model.attacks import AuditSample, Settings, run_attacks
 
 NOUNS = """acute chronic left right heart lung kidney liver fever pain failure disease disorder
 infection injury fracture diabetes asthma type"""
@@ -18,7 +18,7 @@ def phrases():
 
 @pytest.fixture(scope="session")
 def audited(phrases, tiny_encoder):
-    return Sample(phrases, tiny_encoder)
+    return AuditSample(phrases, tiny_encoder)
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from stealth_model.attacks import ATTACKS, Sample, Settings, chosen_plaintext, run_attacks
+from stealth_model.attacks import ATTACKS, AuditSample, Settings, chosen_plaintext, run_attacks
 from stealth_model.attacks.probe import WordProbe, word_counts
 from stealth_model.attacks.stolen_records import read_as_vectors, sealed_vectors
 from stealth_model.attacks.words import words_recovered
@@ -140,7 +140,9 @@ def test_scores_leak_more_than_codes_and_enough_of_them_give_the_embedding(full_
 
 def test_output_searches_a_given_index_without_the_targets(phrases, tiny_encoder, full_audit):
     index = Index.build([text.upper() for text in phrases], space=tiny_encoder.space)
-    report = run_attacks(Sample(phrases, tiny_encoder, index=index), ["output"], Settings(top_k=64))
+    report = run_attacks(
+        AuditSample(phrases, tiny_encoder, index=index), ["output"], Settings(top_k=64)
+    )
     everything, one, _ = report.findings
     assert everything.details["embedding_cosine"] > 0.999
     alone = cases(full_audit, "output")[one.case]
@@ -159,7 +161,7 @@ def test_a_run_repeats_whatever_the_global_seed(audited, full_audit):
 
 def test_embeddings_give_away_most_content_words_of_held_out_icd_descriptions(full_encoder):
     descriptions = (record.text for record in load_records("icd10") if "#" not in record.id)
-    sample = Sample(descriptions, full_encoder)
+    sample = AuditSample(descriptions, full_encoder)
     unsealed, baseline = probe_score(sample, sample.embeddings)
     sealed, _ = probe_score(sample, sealed_vectors(sample.embeddings, "default"))
     assert unsealed >= 0.6 and sealed <= baseline < 0.15

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from stealth_model.attacks import Sample, Settings, decoder, run_attacks
+from stealth_model import attacks
+from stealth_model.attacks import AuditSample, Settings, decoder, run_attacks
 from stealth_model.attacks.ciphertext_only import token_accuracy
-from stealth_model.attacks.findings import Trial, compare, interval
+from stealth_model.attacks.findings import Attempt, compare, interval
 from stealth_model.attacks.key_mismatch import flip
 from stealth_model.attacks.membership import auc, true_positive_rate
 from stealth_model.attacks.words import content_words, words_recovered
@@ -33,7 +34,7 @@ def test_a_long_guess_earns_nothing():
     [(60, 100, "leaks"), (10, 100, "no gain"), (10, 11, "inconclusive"), (13, 100, "inconclusive")],
 )
 def test_verdicts(hits, control, verdict):
-    attacker, baseline, control = (Trial(np.arange(100) < count) for count in (hits, 10, control))
+    attacker, baseline, control = (Attempt(np.arange(100) < count) for count in (hits, 10, control))
     assert compare("", "", [], attacker, baseline, control).verdict == verdict
 
 
@@ -81,23 +82,25 @@ def test_the_papers_decoder_has_six_layers(audited):
 
 
 def test_no_target_is_known_in_any_spelling(phrases, tiny_encoder):
-    sample = Sample([*phrases, *(f" {t.upper()}" for t in phrases), "?!", "of the"], tiny_encoder)
+    sample = AuditSample(
+        [*phrases, *(f" {t.upper()}" for t in phrases), "?!", "of the"], tiny_encoder
+    )
     assert sorted(sample.texts) == sorted(phrases)
     assert sorted([*sample.known, *sample.held_out]) == list(range(len(phrases)))
 
 
 def test_given_vectors_follow_their_texts_and_nothing_is_embedded(phrases, tiny_encoder):
     vectors = np.arange(len(phrases))[:, None] * np.ones(tiny_encoder.space.dim)
-    sample = Sample(phrases, tiny_encoder, vectors=vectors, limit=100, seed=3)
+    sample = AuditSample(phrases, tiny_encoder, vectors=vectors, limit=100, seed=3)
     assert sample.embeddings[:, 0].tolist() == [phrases.index(text) for text in sample.texts]
     with pytest.raises(StealthError, match="Give one each"):
-        Sample(phrases, tiny_encoder, vectors=vectors[1:])
+        AuditSample(phrases, tiny_encoder, vectors=vectors[1:])
 
 
 def test_long_texts_make_a_smaller_default_sample(tiny_encoder):
     texts = [f"note {number:04} ".ljust(1024, "x") for number in range(300)]
-    assert len(Sample(texts, tiny_encoder).texts) == 256
-    assert len(Sample(texts, tiny_encoder, limit=300).texts) == 300
+    assert len(AuditSample(texts, tiny_encoder).texts) == 256
+    assert len(AuditSample(texts, tiny_encoder, limit=300).texts) == 300
 
 
 @pytest.mark.parametrize("reader", ["bytes", "wire"])
@@ -106,7 +109,9 @@ def test_byte_models_and_awkward_texts_give_finite_figures(tiny_space, reader):
     texts = [f"糖尿病 é{n} \ud83d\0" if n % 2 else str(n) for n in range(60)]
     texts += [f"{n} fever " * 60 for n in range(5)]
     names = ["ciphertext-only", "chosen-plaintext", "linkage", "output"]
-    report = run_attacks(Sample(texts, encoder), names, Settings.quick(scheme="aes-cbc", epochs=1))
+    report = run_attacks(
+        AuditSample(texts, encoder), names, Settings.quick(scheme="aes-cbc", epochs=1)
+    )
     assert np.isfinite(report.figures().rows[["score", "low", "baseline", "control"]]).all(
         axis=None
     )
@@ -116,6 +121,15 @@ def test_byte_models_and_awkward_texts_give_finite_figures(tiny_space, reader):
 def test_bad_settings(changes):
     with pytest.raises(UsageError):
         Settings(**changes)
+
+
+def test_a_bad_setting_is_named_as_an_argument():
+    with pytest.raises(UsageError, match=r"`top_k` is 257.*256"):
+        Settings.quick(top_k=257)
+
+
+def test_the_shorter_names_are_the_same_classes():
+    assert (attacks.Sample, attacks.Finding) == (AuditSample, attacks.AttackFinding)
 
 
 def test_auditing_envelopes_needs_no_torch():

@@ -1,14 +1,17 @@
 """The four commands, from envelopes to erasure."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
 from typer.testing import CliRunner
 
 from stealth_model.cli.commands import vault as commands
 from stealth_model.cli.main import app
-from stealth_model.errors import StealthError, UsageError
+from stealth_model.cli.terms import flag_for
+from stealth_model.errors import StealthError, UsageError, wording
 
 NOTES = """id,subject,text
 1,ann,acute kidney failure
@@ -19,7 +22,8 @@ ADD = "vault add notes --key key --vault v --vault-key old"
 
 
 def stealth(arguments):
-    result = CliRunner().invoke(app, arguments.split())
+    with wording(partial(flag_for, get_command(app))):  # as the entry point does
+        result = CliRunner().invoke(app, arguments.split())
     return [json.loads(line) for line in result.stdout.splitlines()], result
 
 
@@ -65,7 +69,7 @@ def test_each_failed_envelope_is_reported_and_the_rest_are_sealed():
     rows, result = stealth(f"{ADD} --subjects notes.csv")
     assert [row["status"] for row in rows] == ["error", "error", "error", "sealed"]
     assert "--replace" in rows[0]["error"]
-    assert "No subject" in rows[1]["error"]
+    assert "No subject" in rows[1]["error"] and "--subjects" in rows[1]["error"]
     assert "3 of 4 envelopes failed" in str(result.exception)
     assert stealth(f"{ADD} --subject ann --replace")[0][0]["status"] == "sealed"
 

@@ -51,6 +51,15 @@ def test_search_is_exact_across_pages_and_blocks(vault, entries, monkeypatch):
     assert sorted(n.id for n in found) == ["note-1", "note-151", "note-301"]
 
 
+def test_of_equal_records_the_oldest_win_and_no_query_finds_nothing(vault, monkeypatch):
+    monkeypatch.setattr(nearest, "_BLOCK", 64)
+    vault.add(Entry("copies", str(n), np.eye(16)[0]) for n in range(100))
+    (found,) = vault.search(np.eye(16)[:1], 3)
+    assert [n.id for n in found] == ["0", "1", "2"]
+    assert vault.search(np.empty((0, 16))) == []
+    assert vault.search(np.eye(16)[:1], subject="nobody") == [[]]
+
+
 def test_the_files_show_no_name_id_or_vector(vault, folder, entries):
     content = all_bytes(folder)
     assert b"patient-" not in content

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from stealth_model._io import atomic_write
-from stealth_model.attacks import ATTACKS, Settings
-from stealth_model.attacks.catalogue import get_attack
+from stealth_model.attacks import ATTACKS
+from stealth_model.attacks.catalogue import PRINTED_CANDIDATES, get_attack
 from stealth_model.cli import messages, options
 from stealth_model.cli.console import note, progress_bar
 from stealth_model.crypto import DEFAULT_SCHEME
@@ -43,7 +43,7 @@ def attack(
         str | None,
         typer.Option(help="The corpus for `output`.", show_default="four fifths of the texts"),
     ] = None,
-    top_k: Annotated[int, typer.Option(help="Candidates that `output` sees.")] = Settings.top_k,
+    top_k: Annotated[int, typer.Option(help="Candidates that `output` sees.")] = PRINTED_CANDIDATES,
     bits: Annotated[
         int | None, typer.Option(help="The most bits that a key is off.", show_default="16")
     ] = None,
@@ -61,6 +61,8 @@ def attack(
     dtype: options.DtypeOption = "auto",
 ) -> None:
     """Measure what each kind of adversary gets from your own texts. All of it runs locally."""
+    from stealth_model.attacks import Settings
+
     for name in names or ():
         get_attack(name)
     given: dict[str, Any] = {"bits": bits, "layers": layers, "beam": beam, "epochs": epochs}
@@ -73,7 +75,7 @@ def attack(
     elif include_examples and not as_json:
         raise UsageError("The tables never quote a text. Add --report FILE.html or --json.")
 
-    from stealth_model.attacks import Sample, html_report, run_attacks, text_report
+    from stealth_model.attacks import AuditSample, html_report, run_attacks, text_report
     from stealth_model.data import load_records
     from stealth_model.encoder import load_encoder
     from stealth_model.evaluation.samples import source_name
@@ -85,7 +87,9 @@ def attack(
     encoder = load_encoder(model, space=space, device=device, dtype=dtype)
     note(f"Model {model} on {encoder.runtime}.")
     texts = (record.text for record in load_records(data, column=column))
-    sample = Sample(texts, encoder, index=corpus, name=source_name(data), limit=limit, seed=seed)
+    sample = AuditSample(
+        texts, encoder, index=corpus, name=source_name(data), limit=limit, seed=seed
+    )
     note(f"Auditing {len(sample.texts):,} texts; {len(sample.held_out):,} are held out as targets.")
     with progress_bar("Attacking") as progress:
         found = run_attacks(sample, names, settings, progress=progress)
