@@ -9,12 +9,12 @@ from pages.common.markup import figure
 from stealth_model.crypto import SCHEMES
 
 if TYPE_CHECKING:
-    from pages.common.live import Trial
+    from pages.common.live import EmbeddedRows
 
 TEXTS, CLUSTERS = 120, 6
 
 
-def measure() -> "Trial":
+def measure() -> "EmbeddedRows":
     with st.container(horizontal=True, gap="medium"):
         model = state.choose("Model", list(engine.MODELS), "aligned_model")
         st.session_state.setdefault("aligned_scheme", st.session_state.scheme)
@@ -24,25 +24,25 @@ def measure() -> "Trial":
     from pages.common import live
 
     positions = corpus.derived("held out", index, None, lambda: live.draw(index, held_out=True))
-    trial = corpus.derived(
+    embedded = corpus.derived(
         "alignment",
         index,
         (model, scheme),
-        lambda: live.run_trial(index, positions[:TEXTS], encoder, messages=TEXTS, scheme=scheme),
+        lambda: live.embed_rows(index, positions[:TEXTS], encoder, messages=TEXTS, scheme=scheme),
     )
     recorded.live(
-        f"{len(trial.vectors)} corpus texts that no training run saw, under {scheme} with "
+        f"{len(embedded.vectors)} corpus texts that no training run saw, under {scheme} with "
         f"K = {encoder.config.variants}. {engine.MODELS[model]}"
     )
-    return trial
+    return embedded
 
 
 def plots() -> None:
-    trial = measure()
+    embedded = measure()
     from stealth_model.evaluation.metrics import geometry
 
-    pair = trial.vectors, trial.targets[: len(trial.vectors)]
-    scores, texts = geometry.alignment_scores(*pair), [record.text for record in trial.records]
+    pair = embedded.vectors, embedded.targets[: len(embedded.vectors)]
+    scores, texts = geometry.alignment_scores(*pair), [record.text for record in embedded.records]
     markup.figures(
         figure("Mean cosine", f"{scores['cosine']:.3f}", "to the text's plaintext embedding"),
         figure(
@@ -66,12 +66,14 @@ def plots() -> None:
 
 
 def clusters() -> None:
-    trial = measure()
+    embedded = measure()
     from pages.common.live import cluster_map
 
-    count = len(trial.vectors)
-    points, rand_index = cluster_map(trial.vectors, trial.targets[:count], min(CLUSTERS, count))
-    diagnostics.clusters(points, [record.text for record in trial.records], rand_index)
+    count = len(embedded.vectors)
+    points, rand_index = cluster_map(
+        embedded.vectors, embedded.targets[:count], min(CLUSTERS, count)
+    )
+    diagnostics.clusters(points, [record.text for record in embedded.records], rand_index)
 
 
 VIEWS = {

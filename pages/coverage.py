@@ -35,15 +35,15 @@ def label_column(index: "Index") -> str | None:
 def measure(index: "Index", column: str | None) -> pd.DataFrame:
     from pages.common import live
 
-    def embed() -> live.Trial:
+    def embed() -> live.EmbeddedRows:
         positions = live.draw(index)
         count = min(MESSAGES, len(positions) * 4 // 5)
-        return live.run_trial(index, positions, engine.encoder("full"), messages=count)
+        return live.embed_rows(index, positions, engine.encoder("full"), messages=count)
 
-    trial = corpus.derived("trial", index, None, embed)
+    embedded = corpus.derived("embedded", index, None, embed)
     levels = [percent / 100 for percent in range(0, 101, STEP)]
     return corpus.derived(
-        "answers", index, column, lambda: live.answers_by_coverage(trial, levels, column)
+        "answers", index, column, lambda: live.answers_by_coverage(embedded, levels, column)
     )
 
 

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 import streamlit as st
 
+from pages.common.terms import in_app_terms
 from stealth_model.crypto import Key, encrypt
-from stealth_model.errors import StealthError
+from stealth_model.errors import StealthError, wording
 from stealth_model.locations import assets_dir
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Engine:
     def index(self) -> "Index":
         return self._staged.index
 
+    @wording(in_app_terms)  # a new thread does not inherit the page's
     def _run(self) -> None:
         try:
             self._load()

@@ -9,7 +9,8 @@ import streamlit as st
 from markupsafe import Markup
 
 from pages.common import engine, markup, state, tour, uploads
-from stealth_model.errors import StealthError
+from pages.common.terms import in_app_terms
+from stealth_model.errors import StealthError, wording
 
 _HERE = Path(__file__).parent
 # A Material icon as the tab's icon would be fetched from Google.
@@ -24,6 +25,7 @@ _PAGES = {
 }
 
 
+@wording(in_app_terms)
 def show_page(name: str, lead: str, body: Callable[[], None], title: str | None = None) -> None:
     st.set_page_config(f"{name.title()} · STEALTH", _ICON, "wide", initial_sidebar_state=230)
     uploads.keep_in_memory()

@@ -7,6 +7,9 @@ from itertools import accumulate
 
 import numpy as np
 import pandas as pd
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
+from sklearn.metrics import adjusted_rand_score
 
 from stealth_model.crypto import DEFAULT_SCHEME, Key, encrypt
 from stealth_model.data import Record
@@ -19,6 +22,7 @@ from stealth_model.evaluation.samples import Sample
 from stealth_model.pipeline import embed_envelopes
 from stealth_model.retrieval import Index
 from stealth_model.retrieval.grading import SCORE_DIGITS
+from stealth_model.training.splits import part_of
 
 OUTCOMES = ("exact", "related", "wrong", "no match")
 MIN_TEXTS = 10
@@ -28,7 +32,7 @@ _MOST_BYTES = 32 * 1024
 
 
 @dataclass(frozen=True)
-class Trial:
+class EmbeddedRows:
     """`vectors` [messages, dim] is `f` of the first records, and `targets` is `g` of them all."""
 
     records: list[Record] = field(repr=False)
@@ -44,8 +48,6 @@ def draw(index: Index, *, held_out: bool = False) -> list[int]:
     positions = {index[place].text: place for place in range(min(len(index), _MOST_ROWS))}
     texts = list(positions)
     if held_out:
-        from stealth_model.training.splits import part_of
-
         texts = [text for text in texts if part_of(text) == "test"]
     drawn = Sample.of(texts, name="The corpus", limit=_MOST_ROWS).texts
     if len(drawn) < MIN_TEXTS:
@@ -56,14 +58,14 @@ def draw(index: Index, *, held_out: bool = False) -> list[int]:
     return [positions[text] for text in drawn]
 
 
-def run_trial(
+def embed_rows(
     index: Index,
     positions: Sequence[int],
     encoder: Encoder,
     *,
     messages: int,
     scheme: str = DEFAULT_SCHEME,
-) -> Trial:
+) -> EmbeddedRows:
     """Encrypt and embed the first `messages` of those rows, or as many as fit in 32 KiB."""
     records = [index[place] for place in positions]
     totals = accumulate(len(record.text.encode(errors="replace")) for record in records[:messages])
@@ -71,27 +73,27 @@ def run_trial(
     key, variants = Key.generate(), encoder.config.variants
     envelopes = (encrypt(r.text, key, scheme=scheme, variants=variants) for r in records[:count])
     vectors = []
-    for embedded in embed_envelopes(envelopes, key, encoder, lookup="table"):
-        if embedded.vector is None:
-            raise StealthError(str(embedded.error))
-        vectors.append(embedded.vector)
-    return Trial(records, np.stack(vectors), index.vectors(positions))
+    for row in embed_envelopes(envelopes, key, encoder, lookup="table"):
+        if row.vector is None:
+            raise StealthError(str(row.error))
+        vectors.append(row.vector)
+    return EmbeddedRows(records, np.stack(vectors), index.vectors(positions))
 
 
 def answers_by_coverage(
-    trial: Trial, coverages: Sequence[float], label_column: str | None
+    embedded: EmbeddedRows, coverages: Sequence[float], label_column: str | None
 ) -> pd.DataFrame:
     """A row for each `coverage` and `message`: its nearest `answer`, `score` and `outcome`.
 
     Another entry is related if it shares the label (an ICD code's category), or else, with no
-    label column, half of the words. The trial needs more records than messages.
+    label column, half of the words. There must be more records than messages.
     """
-    count = len(trial.vectors)
+    count = len(embedded.vectors)
     # Of the rows that are never taken out, only a message's nearest can be its answer.
-    nearest = count + (trial.vectors @ trial.targets[count:].T).argmax(1)
+    nearest = count + (embedded.vectors @ embedded.targets[count:].T).argmax(1)
     kept = [*range(count), *np.unique(nearest)]
-    records = [trial.records[place] for place in kept]
-    found = pd.concat(retrievals(trial.vectors, trial.targets[kept], coverages, [0], None))
+    records = [embedded.records[place] for place in kept]
+    found = pd.concat(retrievals(embedded.vectors, embedded.targets[kept], coverages, [0], None))
     pairs = list(zip(found.index, found.answer, strict=True))
     if label_column is None:
         alike = {(a, b): _share_words(records[a].text, records[b].text) for a, b in set(pairs)}
@@ -127,10 +129,6 @@ def cluster_map(vectors: np.ndarray, targets: np.ndarray, k: int) -> tuple[pd.Da
 
     Also the adjusted Rand index between k-means on one side and on the other.
     """
-    from sklearn.cluster import KMeans
-    from sklearn.decomposition import PCA
-    from sklearn.metrics import adjusted_rand_score
-
     sides = {"plaintext": targets, "encrypted": vectors}
     found = {name: KMeans(k, n_init=3, random_state=0).fit_predict(v) for name, v in sides.items()}
     frames = [

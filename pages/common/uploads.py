@@ -51,7 +51,11 @@ class Upload:
 
 
 def keep_in_memory() -> None:
-    """Streamlit's server would pass any upload over 1 MB through a temporary file."""
+    """Streamlit's server would pass any upload over 1 MB through a temporary file.
+
+    Neither it nor Starlette has a setting for that. This is the app's only patch of either, and
+    `test_starlettes_spool_max_size_keeps_the_largest_upload_in_memory` fails if it stops working.
+    """
     MultiPartParser.spool_max_size = (st.get_option("server.maxUploadSize") + 2) * 2**20
 
 

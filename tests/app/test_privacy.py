@@ -9,7 +9,8 @@ import streamlit as st
 from starlette.datastructures import Headers
 from starlette.formparsers import MultiPartParser
 
-from pages.common import corpus
+from pages.common import corpus, uploads
+from stealth_model.errors import StealthError
 from stealth_model.locations import bundle_dir
 
 HOSTILE = "<img src=x onerror=alert(1)> ![p](p.png) **zebra**"
@@ -82,7 +83,7 @@ def test_private_data_reaches_no_file_shared_cache_or_other_visitor(visit, monke
     assert "zebra" not in visit("reconstruct").set(corpus_source="Upload").html
 
 
-def test_the_largest_upload_stays_in_memory(visit, monkeypatch):
+def test_starlettes_spool_max_size_keeps_the_largest_upload_in_memory(visit, monkeypatch):
     size = st.get_option("server.maxUploadSize")
     monkeypatch.setattr(MultiPartParser, "spool_max_size", 2**20)
     visit("home")
@@ -105,6 +106,24 @@ def test_a_bad_upload_gets_one_plain_line(visit, slot):
         assert len(messages) == 1, name
         assert "\n" not in messages[0]
         assert not visitor.click("Remove").texts("notice bad")
+
+
+@pytest.mark.parametrize(
+    ("advice", "shown"),
+    [
+        ("Give `column`.", "Give a column headed “text”."),
+        ("Split it, or raise `max_bytes`.", "Split it, or raise the limit on the command line."),
+        ('Use `model="full"`.', "Use the model full."),
+        ("Lower `top_k`, or run `stealth doctor`.", "Lower top k, or run stealth doctor."),
+    ],
+)
+def test_the_librarys_arguments_become_advice_for_a_visitor(visit, monkeypatch, advice, shown):
+    def refuse(*_, **__):
+        raise StealthError(advice)
+
+    monkeypatch.setattr(uploads, "read_records", refuse)
+    visitor = visit("encrypt", text_source="Upload").upload("texts", "notes.txt", b"fever")
+    assert visitor.texts("notice bad") == [shown]
 
 
 def test_typed_text_may_be_empty_or_too_long(visit):

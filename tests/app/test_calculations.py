@@ -1,4 +1,4 @@
-"""The parts of the library that exist for the app."""
+"""The app's own calculations, apart from any page."""
 
 import numpy as np
 import pytest
@@ -48,7 +48,9 @@ def test_outcomes_by_label_and_by_shared_words(column, outcomes):
     rows = {"flu": "J11", "left arm": "S42", "grippe": "J11.1", "left leg": "S82", "gout": "M10"}
     records = [Record(text, text, {"code": code}) for text, code in rows.items()]
     targets = np.array([[1, 0, 0], [0, 1, 0], [0.8, 0, 0.6], [0, 0.6, 0.8], [0, 0, 1]], "float32")
-    answers = live.answers_by_coverage(live.Trial(records, targets[:2], targets), [0, 1], column)
+    answers = live.answers_by_coverage(
+        live.EmbeddedRows(records, targets[:2], targets), [0, 1], column
+    )
     assert answers.answer.tolist() == ["grippe", "left leg", "flu", "left arm"]
     assert answers.outcome.tolist() == [*outcomes, "exact", "exact"]
     shares = live.outcome_shares(live.at_threshold(answers, 0.8))

@@ -1,0 +1,23 @@
+"""The library's arguments in words that a visitor can act on, for error messages."""
+
+_TERMS = {
+    "column": "a column headed “text”",
+    "id_column": "a column headed “id”",
+    "key_id_column": "a column of key ids",
+    "index": "the corpus",
+    "model": "the model",
+    "reference": "the reference encoder",
+    "scheme": "the scheme",
+    # The app has no control for these.
+    "max_bytes": "the limit on the command line",
+    "device": "the command line with the device",
+    "dtype": "the command line with the precision",
+}
+
+
+def in_app_terms(name: str, value: str | None) -> str | None:
+    """Another word in backticks, such as `full`, is no argument and stays as it is."""
+    if name not in _TERMS and value is None and "_" not in name:
+        return None
+    term = _TERMS.get(name, name.replace("_", " "))
+    return term if value in (None, "True") else f"{term} {value}"
