@@ -19,10 +19,10 @@ from stealth_model.data import load_records
 from stealth_model.encoder import Encoder, Space, load_encoder
 from stealth_model.encoder.baseline import PlaintextEmbedder
 from stealth_model.evaluation.figures import Figures, shipped_folder
+from stealth_model.evaluation.workspace import Workspace
 from stealth_model.pipeline import embed_envelopes
 from stealth_model.retrieval import Index
 from stealth_model.training.splits import part_of
-from stealth_model.training.targets import digest
 
 DOMAINS = [
     "general",
@@ -44,7 +44,7 @@ DATA = {
     "paper": [HELD_OUT, *SHORT_DOMAINS],
 }
 SAME = 1 - 1e-6  # texts that the reference puts this close count as one
-KEPT = Path("runs/reference")
+KEPT = Workspace("runs/reference")
 
 
 @cache
@@ -53,11 +53,7 @@ def baseline() -> PlaintextEmbedder:
 
 
 def reference_vectors(texts: list[str]) -> np.ndarray:
-    path = KEPT / f"{digest(texts, Space.default())}.npy"
-    if not path.exists():
-        KEPT.mkdir(parents=True, exist_ok=True)
-        np.save(path, baseline().embed(texts))
-    return np.load(path)
+    return KEPT.array([Space.default().fingerprint, texts], lambda: baseline().embed(texts))
 
 
 def model_vectors(encoder: Encoder, texts: list[str]) -> np.ndarray:

@@ -102,9 +102,7 @@ class Bench:
     def reference(self, texts: Sequence[str]) -> np.ndarray:
         """`g`, by which every corpus is embedded."""
         inputs = ["reference", self.space.fingerprint, str(self.runtime), list(texts)]
-        return self.workspace.arrays(
-            inputs, lambda: {"vectors": self.space.embed(texts, **self.placement)}
-        )["vectors"]
+        return self.workspace.array(inputs, lambda: self.space.embed(texts, **self.placement))
 
     def embeddings(
         self, texts: Sequence[str], scheme: str = DEFAULT_SCHEME, pool: np.ndarray | None = None
@@ -150,10 +148,8 @@ class Bench:
     ) -> pd.DataFrame:
         """Add `scorer`'s columns to one contender's `answers`, whose index numbers the queries."""
         pairs = [[texts[place] for place in of] for of in (answers.index, answers["answer"])]
-        scores = self.workspace.arrays(
-            ["text metrics", scorer.settings, pairs],
-            lambda: {"scores": scorer.score(*pairs).to_numpy(float)},
-        )["scores"]
+        inputs = ["text metrics", scorer.settings, pairs]
+        scores = self.workspace.array(inputs, lambda: scorer.score(*pairs).to_numpy(float))
         return answers.assign(**dict(zip(scorer.columns, scores.T, strict=True)))
 
     def _embed(self, name: str, messages: list[Unlocked], scheme: str) -> Arrays:

@@ -31,6 +31,9 @@ class Workspace:
 
         return load(self._cache.get(inputs, saved))
 
+    def array(self, inputs: Any, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        return self.arrays(inputs, lambda: {"array": compute()})["array"]
+
     def value(self, inputs: Any, compute: Callable[[], Any]) -> Any:
         """The same for anything that JSON can hold."""
         return json.loads(self._cache.get(inputs, lambda: json.dumps(compute()).encode()))

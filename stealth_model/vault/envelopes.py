@@ -1,16 +1,17 @@
 """From envelopes into the vault, with no unsealed embedding on disk in between."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
 
-from stealth_model.crypto import MAX_TEXT_BYTES, AnyKey, BadEnvelope, Envelope
+from stealth_model.crypto import MAX_TEXT_BYTES, AnyKey
 from stealth_model.encoder import Encoder
 from stealth_model.encoder.lexicon import Lookup
 from stealth_model.errors import worded
 from stealth_model.pipeline import Embedded, embed_envelopes
+from stealth_model.pipeline.embedding import Envelopes
 from stealth_model.vault.entries import Entry, Neighbour
 from stealth_model.vault.vault import OnDamage, Vault, refuse
 
@@ -32,7 +33,7 @@ class Outcome:
 
 def add_envelopes(
     vault: Vault,
-    envelopes: Iterable[Envelope | BadEnvelope],
+    envelopes: Envelopes,
     key: AnyKey,
     encoder: Encoder,
     subjects: str | Mapping[str, str],
@@ -62,7 +63,7 @@ def add_envelopes(
 
 def search_envelopes(
     vault: Vault,
-    envelopes: Iterable[Envelope | BadEnvelope],
+    envelopes: Envelopes,
     key: AnyKey,
     encoder: Encoder,
     *,
@@ -83,7 +84,7 @@ def search_envelopes(
 
 def _embedded(
     vault: Vault,
-    envelopes: Iterable[Envelope | BadEnvelope],
+    envelopes: Envelopes,
     key: AnyKey,
     encoder: Encoder,
     lookup: Lookup,

@@ -124,7 +124,7 @@ def test_labels():
 
 def test_ranks_and_answers():
     corpus, queries = on_circle(0, 30, 60, 90), on_circle(0, 70)
-    found = matching.retrieve(queries, corpus, labels=["a", "b", "b", "c"])
+    found = matching.retrieve(queries @ corpus.T, labels=["a", "b", "b", "c"])
     assert found["answer"].tolist() == [0, 2]
     assert found["score"].tolist() == pytest.approx([1, math.cos(math.radians(10))])
     assert found["exact_match"].tolist() == found["recall_at_1"].tolist() == [1, 0]

@@ -29,19 +29,37 @@ def own_ranks(scores: np.ndarray) -> np.ndarray:
 
 
 def retrieve(
-    queries: np.ndarray,
-    corpus: np.ndarray,
-    *,
-    coverage: float = 1.0,
-    seed: int = 0,
-    labels: Sequence[str] | None = None,
+    scores: np.ndarray, coverage: float = 1.0, seed: int = 0, labels: Sequence[str] | None = None
 ) -> pd.DataFrame:
     """Search with only the share `coverage` of the queries' own texts left in the corpus.
 
-    A row for each query: `answer` (a place in `corpus`), its `score`, whether the query is
-    `covered`, `exact_match`, `recall_at_1`, `recall_at_5`, `mrr` and `label_agreement`.
+    `scores` is `queries @ corpus.T`. There is a row for each query, whose `answer` is a place in
+    the corpus.
     """
-    return _retrieve(queries @ corpus.T, coverage, seed, labels)
+    check_share("coverage", coverage)
+    count, size = scores.shape
+    present = np.ones(size, bool)
+    # One order for all coverages, so that a smaller corpus is part of every larger one.
+    present[np.random.default_rng(seed).permutation(count)[int(coverage * count + 1e-9) :]] = False
+    if not present.any():
+        raise UsageError("That coverage leaves no corpus. Add background texts, or raise it.")
+    scores, covered = np.where(present, scores, -np.inf), present[:count]
+    answers, ranks = scores.argmax(1), np.where(covered, own_ranks(scores), np.inf)
+    agrees = np.full(count, math.nan)
+    if labels is not None:
+        agrees = agreement(labels[:count], [labels[answer] for answer in answers])
+    return pd.DataFrame(
+        {
+            "answer": answers,
+            "score": scores.max(1).astype(float),
+            "covered": covered,
+            "exact_match": (answers == np.arange(count)).astype(float),
+            "recall_at_1": (ranks <= 1).astype(float),
+            "recall_at_5": (ranks <= 5).astype(float),
+            "mrr": 1 / ranks,
+            "label_agreement": agrees,
+        }
+    )
 
 
 def retrievals(
@@ -55,7 +73,7 @@ def retrievals(
     scores = queries @ corpus.T
     for coverage in coverages:
         for seed in seeds:
-            yield _retrieve(scores, coverage, seed, labels).assign(coverage=coverage, seed=seed)
+            yield retrieve(scores, coverage, seed, labels).assign(coverage=coverage, seed=seed)
 
 
 def mean_over_seeds(answers: pd.DataFrame, by: list[str]) -> pd.DataFrame:
@@ -112,35 +130,6 @@ def threshold_for_precision(answers: pd.DataFrame, precision: float) -> float | 
 def check_share(name: str, value: float) -> None:
     if not 0 <= value <= 1:
         raise UsageError(f"`{name}` is {value}. Give a fraction from 0 to 1.")
-
-
-def _retrieve(
-    scores: np.ndarray, coverage: float, seed: int, labels: Sequence[str] | None
-) -> pd.DataFrame:
-    check_share("coverage", coverage)
-    count, size = scores.shape
-    present = np.ones(size, bool)
-    # One order for all coverages, so that a smaller corpus is part of every larger one.
-    present[np.random.default_rng(seed).permutation(count)[int(coverage * count + 1e-9) :]] = False
-    if not present.any():
-        raise UsageError("That coverage leaves no corpus. Add background texts, or raise it.")
-    scores, covered = np.where(present, scores, -np.inf), present[:count]
-    answers, ranks = scores.argmax(1), np.where(covered, own_ranks(scores), np.inf)
-    agrees = np.full(count, math.nan)
-    if labels is not None:
-        agrees = agreement(labels[:count], [labels[answer] for answer in answers])
-    return pd.DataFrame(
-        {
-            "answer": answers,
-            "score": scores.max(1).astype(float),
-            "covered": covered,
-            "exact_match": (answers == np.arange(count)).astype(float),
-            "recall_at_1": (ranks <= 1).astype(float),
-            "recall_at_5": (ranks <= 5).astype(float),
-            "mrr": 1 / ranks,
-            "label_agreement": agrees,
-        }
-    )
 
 
 def _scores(answers: pd.DataFrame) -> np.ndarray:

@@ -61,7 +61,7 @@ def _cells(
     for scheme in counted(schemes, progress):
         for model, found in bench.passes(texts, scheme, corpus):
             own = cosines(found.vectors, corpus[: len(texts)])
-            answers = retrieve(found.vectors, corpus)
+            answers = retrieve(found.vectors @ corpus.T)
             tables.append(answers.assign(scheme=scheme, model=model, cosine=own))
             times[scheme, model] = {"unlock_ms": found.unlock_ms, "model_ms": found.model_ms}
     answers = pd.concat(

@@ -43,10 +43,10 @@ def measure_clustering(
 
     def runs(vectors: np.ndarray) -> np.ndarray:
         """`[seeds, texts]`"""
-        return bench.workspace.arrays(
+        return bench.workspace.array(
             ["k-means", vectors, clusters, [*draws]],
-            lambda: {"runs": np.stack([cluster(vectors, clusters, seed) for seed in draws])},
-        )["runs"]
+            lambda: np.stack([cluster(vectors, clusters, seed) for seed in draws]),
+        )
 
     def across_seeds(ours: np.ndarray, theirs: np.ndarray) -> list[float]:
         return [adjusted_rand_score(ours[i], theirs[j]) for i, j in permutations(range(seeds), 2)]
@@ -60,17 +60,13 @@ def measure_clustering(
         for model, vectors in bench.embeddings(sample.texts, scheme):
             ours = runs(vectors)
             agreements = across_seeds(ours, theirs)
-            rows.append(
-                {
-                    "data": sample.name,
-                    "scheme": scheme,
-                    "model": model,
-                    "ari": np.mean(agreements),
-                    "ari_std": np.std(agreements),
-                    "ari_same_seed": np.mean([*map(adjusted_rand_score, ours, theirs)]),
-                    "seed_ari": seed_ari,
-                    "alignment_error": alignment_error(vectors, targets),
-                    "texts": len(targets),
-                }
-            )
+            scores = {
+                "ari": np.mean(agreements),
+                "ari_std": np.std(agreements),
+                "ari_same_seed": np.mean([*map(adjusted_rand_score, ours, theirs)]),
+                "seed_ari": seed_ari,
+                "alignment_error": alignment_error(vectors, targets),
+                "texts": len(targets),
+            }
+            rows.append({"data": sample.name, "scheme": scheme, "model": model, **scores})
     return pd.DataFrame(rows)
