@@ -25,6 +25,6 @@ def nearest(queries: np.ndarray, entries: Iterator[Entry], k: int) -> list[list[
         names += [(block[n].subject, block[n].id) for n in rising]
         scores, places = keep_best(np.c_[scores, cosines[:, rising]], np.c_[places, numbers], k)
     return [
-        [Neighbour(*names[place], float(score)) for score, place in zip(*row, strict=True)]
+        [Neighbour(*names[int(place)], float(score)) for score, place in zip(*row, strict=True)]
         for row in zip(scores, places, strict=True)
     ]
