@@ -33,22 +33,22 @@ def label_column(index: "Index") -> str | None:
 
 
 def measure(index: "Index", column: str | None) -> pd.DataFrame:
-    from stealth_model.evaluation import live
+    from pages.common import live
 
-    def embed() -> live.Trial:
+    def embed() -> live.EmbeddedRows:
         positions = live.draw(index)
         count = min(MESSAGES, len(positions) * 4 // 5)
-        return live.run_trial(index, positions, engine.encoder("full"), messages=count)
+        return live.embed_rows(index, positions, engine.encoder("full"), messages=count)
 
-    trial = corpus.derived("trial", index, None, embed)
+    embedded = corpus.derived("embedded", index, None, embed)
     levels = [percent / 100 for percent in range(0, 101, STEP)]
     return corpus.derived(
-        "answers", index, column, lambda: live.answers_by_coverage(trial, levels, column)
+        "answers", index, column, lambda: live.answers_by_coverage(embedded, levels, column)
     )
 
 
 def curve(shares: pd.DataFrame, coverage: float) -> None:
-    from stealth_model.evaluation.paper import paper_table
+    from stealth_model.evaluation.paper.tables import paper_table
 
     stacked = shares.reset_index().melt("coverage", var_name="outcome", value_name="share")
     stacked["order"] = stacked.outcome.map(list(LOOKS).index)
@@ -103,7 +103,7 @@ def coverage() -> None:
         if (index := corpus.chosen()) is None:
             return
         engine.import_studies()
-        from stealth_model.evaluation import live
+        from pages.common import live
 
         with left:
             column = label_column(index)

@@ -1,23 +1,25 @@
 """From envelopes into the vault, with no unsealed embedding on disk in between."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
 
-from stealth_model.crypto import MAX_TEXT_BYTES, AnyKey, BadEnvelope, Envelope
+from stealth_model.crypto import MAX_TEXT_BYTES, AnyKey
 from stealth_model.encoder import Encoder
 from stealth_model.encoder.lexicon import Lookup
+from stealth_model.errors import worded
 from stealth_model.pipeline import Embedded, embed_envelopes
+from stealth_model.pipeline.embedding import Envelopes
 from stealth_model.vault.entries import Entry, Neighbour
 from stealth_model.vault.vault import OnDamage, Vault, refuse
 
 __all__ = ["Outcome", "add_envelopes", "search_envelopes"]
 
 _BATCH = 512
-_NO_SUBJECT = "No subject is given for this id. Add its row to --subjects."
-_TAKEN = "Its subject has another record under this id. Use new ids, or give --replace."
+_NO_SUBJECT = "No subject is given for this id. Add its row to `subjects`."
+_TAKEN = "Its subject has another record under this id. Use new ids, or give `replace=True`."
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Outcome:
 
 def add_envelopes(
     vault: Vault,
-    envelopes: Iterable[Envelope | BadEnvelope],
+    envelopes: Envelopes,
     key: AnyKey,
     encoder: Encoder,
     subjects: str | Mapping[str, str],
@@ -52,16 +54,16 @@ def add_envelopes(
             elif row.id in subjects:
                 entries[place] = Entry(subjects[row.id], row.id, row.vector)
             else:
-                errors[place] = _NO_SUBJECT
+                errors[place] = worded(_NO_SUBJECT)
         places = list(entries)
         for refused in vault.add(entries.values(), replace=replace):
-            errors[places[refused]] = _TAKEN
+            errors[places[refused]] = worded(_TAKEN)
         yield from (Outcome(row.id, error) for row, error in zip(batch, errors, strict=True))
 
 
 def search_envelopes(
     vault: Vault,
-    envelopes: Iterable[Envelope | BadEnvelope],
+    envelopes: Envelopes,
     key: AnyKey,
     encoder: Encoder,
     *,
@@ -82,7 +84,7 @@ def search_envelopes(
 
 def _embedded(
     vault: Vault,
-    envelopes: Iterable[Envelope | BadEnvelope],
+    envelopes: Envelopes,
     key: AnyKey,
     encoder: Encoder,
     lookup: Lookup,

@@ -9,13 +9,12 @@ from stealth_model.errors import UsageError
 from stealth_model.evaluation import (
     Bench,
     Sample,
-    ablations,
     measure_architecture,
     measure_keys,
     measure_losses,
-    trials,
 )
-from stealth_model.evaluation.rival_networks import use_gpt2, use_mixture_of_experts
+from stealth_model.evaluation.studies import ablations, trials
+from stealth_model.evaluation.studies.rival_networks import use_gpt2, use_mixture_of_experts
 from stealth_model.training.rivals import RIVALS
 
 NETWORK = {"layers": 1, "width": 32, "heads": 2, "feedforward": 32, "pooling": "mean"}
@@ -47,11 +46,10 @@ def test_losses_differ_in_what_they_teach(run):
     assert table.loc["sie", "cosine"] != table.loc["cosine", "cosine"]
 
 
-def test_each_ablation_drops_exactly_one_term(monkeypatch):
-    monkeypatch.setattr(ablations, "run_trials", lambda listed, *_, **__: listed)
+def test_each_ablation_drops_exactly_one_term():
     shared = trials.BUDGETS["tiny"] | {"preset": "byte"}
     weights = {
-        t.name: vars(trials._config(shared, t.settings).loss) for t in measure_losses([], None)
+        t.name: vars(trials._config(shared, t.settings).loss) for t in ablations.loss_trials()
     }
     dropped = {
         name: [term for term, weight in own.items() if weight != weights["sie"][term]]

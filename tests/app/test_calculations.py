@@ -1,15 +1,15 @@
-"""The parts of the library that exist for the app."""
+"""The app's own calculations, apart from any page."""
 
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from pages.common import live
+from pages.common.byte_statistics import entropy, random_entropy, repeated_blocks
+from pages.common.staged_index import StagedIndex
 from stealth_model.cli.main import app
-from stealth_model.crypto.statistics import entropy, random_entropy, repeated_blocks
 from stealth_model.data import Record, corpora
 from stealth_model.errors import StealthError
-from stealth_model.evaluation import live
-from stealth_model.retrieval.staged import StagedIndex
 
 
 def test_byte_statistics():
@@ -48,7 +48,9 @@ def test_outcomes_by_label_and_by_shared_words(column, outcomes):
     rows = {"flu": "J11", "left arm": "S42", "grippe": "J11.1", "left leg": "S82", "gout": "M10"}
     records = [Record(text, text, {"code": code}) for text, code in rows.items()]
     targets = np.array([[1, 0, 0], [0, 1, 0], [0.8, 0, 0.6], [0, 0.6, 0.8], [0, 0, 1]], "float32")
-    answers = live.answers_by_coverage(live.Trial(records, targets[:2], targets), [0, 1], column)
+    answers = live.answers_by_coverage(
+        live.EmbeddedRows(records, targets[:2], targets), [0, 1], column
+    )
     assert answers.answer.tolist() == ["grippe", "left leg", "flu", "left arm"]
     assert answers.outcome.tolist() == [*outcomes, "exact", "exact"]
     shares = live.outcome_shares(live.at_threshold(answers, 0.8))

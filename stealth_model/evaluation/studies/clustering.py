@@ -5,11 +5,13 @@ from itertools import permutations, product
 
 import numpy as np
 import pandas as pd
+from sklearn.cluster import KMeans
+from sklearn.metrics import adjusted_rand_score
 
 from stealth_model.crypto import DEFAULT_SCHEME
 from stealth_model.errors import UsageError
-from stealth_model.evaluation.bench import Bench
-from stealth_model.evaluation.geometry import alignment_error
+from stealth_model.evaluation.harness import Bench
+from stealth_model.evaluation.metrics.geometry import alignment_error
 from stealth_model.evaluation.samples import Sample
 from stealth_model.evaluation.workspace import counted
 from stealth_model.progress import Progress
@@ -17,8 +19,6 @@ from stealth_model.progress import Progress
 
 def cluster(vectors: np.ndarray, clusters: int = 10, seed: int = 0) -> np.ndarray:
     """Each row's k-means cluster, from the best of ten starts."""
-    from sklearn.cluster import KMeans
-
     distinct = len(np.unique(vectors, axis=0))
     return KMeans(min(clusters, distinct), n_init=10, random_state=seed).fit_predict(vectors)
 
@@ -37,18 +37,16 @@ def measure_clustering(
     `ari` compares k-means runs with different seeds, and `ari_same_seed` those with the same one.
     `seed_ari` is the plaintext against itself: the most that `ari` can be expected to reach.
     """
-    from sklearn.metrics import adjusted_rand_score
-
     if clusters < 2 or seeds < 2:
-        raise UsageError("There is nothing to compare. Give --clusters and --seeds of 2 or more.")
+        raise UsageError("There is nothing to compare. Give `clusters` and `seeds` of 2 or more.")
     draws = range(bench.seed, bench.seed + seeds)
 
     def runs(vectors: np.ndarray) -> np.ndarray:
         """`[seeds, texts]`"""
-        return bench.workspace.arrays(
+        return bench.workspace.array(
             ["k-means", vectors, clusters, [*draws]],
-            lambda: {"runs": np.stack([cluster(vectors, clusters, seed) for seed in draws])},
-        )["runs"]
+            lambda: np.stack([cluster(vectors, clusters, seed) for seed in draws]),
+        )
 
     def across_seeds(ours: np.ndarray, theirs: np.ndarray) -> list[float]:
         return [adjusted_rand_score(ours[i], theirs[j]) for i, j in permutations(range(seeds), 2)]
@@ -62,17 +60,13 @@ def measure_clustering(
         for model, vectors in bench.embeddings(sample.texts, scheme):
             ours = runs(vectors)
             agreements = across_seeds(ours, theirs)
-            rows.append(
-                {
-                    "data": sample.name,
-                    "scheme": scheme,
-                    "model": model,
-                    "ari": np.mean(agreements),
-                    "ari_std": np.std(agreements),
-                    "ari_same_seed": np.mean([*map(adjusted_rand_score, ours, theirs)]),
-                    "seed_ari": seed_ari,
-                    "alignment_error": alignment_error(vectors, targets),
-                    "texts": len(targets),
-                }
-            )
+            scores = {
+                "ari": np.mean(agreements),
+                "ari_std": np.std(agreements),
+                "ari_same_seed": np.mean([*map(adjusted_rand_score, ours, theirs)]),
+                "seed_ari": seed_ari,
+                "alignment_error": alignment_error(vectors, targets),
+                "texts": len(targets),
+            }
+            rows.append({"data": sample.name, "scheme": scheme, "model": model, **scores})
     return pd.DataFrame(rows)

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from stealth_model.crypto import SCHEMES, get_scheme
-from stealth_model.evaluation.bench import Bench, check_size
-from stealth_model.evaluation.geometry import cosines
-from stealth_model.evaluation.matching import retrieve
+from stealth_model.evaluation.harness import Bench, check_size
+from stealth_model.evaluation.metrics.geometry import cosines
+from stealth_model.evaluation.metrics.matching import retrieve
+from stealth_model.evaluation.metrics.text import TextScorer
+from stealth_model.evaluation.metrics.uncertainty import bootstrap_interval, difference_p
 from stealth_model.evaluation.samples import Sample
-from stealth_model.evaluation.text_metrics import TextScorer
-from stealth_model.evaluation.uncertainty import bootstrap_interval, difference_p
 from stealth_model.evaluation.workspace import counted
 from stealth_model.progress import Progress
 
@@ -41,19 +41,10 @@ def measure_benchmark(
         if progress:
             progress(number * len(schemes) + done, len(samples) * len(schemes))
 
-    rows = []
+    rows, inputs = [], ["benchmark", bench.identity, scorer.settings, schemes, queries]
     for number, sample in enumerate(samples):
-        inputs = [
-            "benchmark",
-            bench.identity,
-            scorer.settings,
-            sample.name,
-            sample.texts,
-            schemes,
-            queries,
-        ]
         cells = partial(_cells, sample, bench, schemes, queries, scorer, partial(report, number))
-        rows += bench.workspace.value(inputs, cells)
+        rows += bench.workspace.value([*inputs, sample.name, sample.texts], cells)
     return pd.DataFrame(rows)
 
 
@@ -70,7 +61,7 @@ def _cells(
     for scheme in counted(schemes, progress):
         for model, found in bench.passes(texts, scheme, corpus):
             own = cosines(found.vectors, corpus[: len(texts)])
-            answers = retrieve(found.vectors, corpus)
+            answers = retrieve(found.vectors @ corpus.T)
             tables.append(answers.assign(scheme=scheme, model=model, cosine=own))
             times[scheme, model] = {"unlock_ms": found.unlock_ms, "model_ms": found.model_ms}
     answers = pd.concat(

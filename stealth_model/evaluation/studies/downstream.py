@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import stats
+from sklearn.linear_model import LogisticRegression
 
 from stealth_model.crypto import DEFAULT_SCHEME
 from stealth_model.errors import StealthError
-from stealth_model.evaluation.bench import MIN_TEXTS, Bench
-from stealth_model.evaluation.coding import code_against
-from stealth_model.evaluation.geometry import cosines
-from stealth_model.evaluation.labels import agreement, are_icd_codes
+from stealth_model.evaluation.harness import MIN_TEXTS, Bench
+from stealth_model.evaluation.metrics.geometry import cosines
+from stealth_model.evaluation.metrics.labels import agreement, are_icd_codes
+from stealth_model.evaluation.metrics.uncertainty import bootstrap_interval, spearman_interval
 from stealth_model.evaluation.samples import Pairs, Sample
-from stealth_model.evaluation.uncertainty import bootstrap_interval, spearman_interval
+from stealth_model.evaluation.studies.index_search import search_index
 from stealth_model.evaluation.workspace import counted
 from stealth_model.progress import Progress
 from stealth_model.retrieval import Index, builtin_index
@@ -76,13 +77,11 @@ def _coding(
 ) -> Rows:
     if index is None:
         index = builtin_index("icd10", space=bench.space, device=bench.placement["device"])
-    for model, answers in code_against(index, index_label, sample, bench, scheme):
+    for model, answers in search_index(index, index_label, sample, bench, scheme):
         yield _accuracy("coding", model, answers["label_agreement"].to_numpy(), bench.seed)
 
 
 def _probe(test: Sample, train: Sample | None, bench: Bench, scheme: str) -> Rows:
-    from sklearn.linear_model import LogisticRegression
-
     if train is None:
         places = range(len(test.texts))
         train, test = test.take(places[::2]), test.take(places[1::2])
@@ -93,7 +92,7 @@ def _probe(test: Sample, train: Sample | None, bench: Bench, scheme: str) -> Row
     if len(set(taught) & set(truths)) < 2:
         raise StealthError(
             f"The probe's training texts share fewer than two labels with {test.name}. "
-            "Give --train a file with the same labels, or add texts."
+            "Give `train` a file with the same labels, or add texts."
         )
     count = len(train.texts)
     for model, vectors in bench.embeddings(train.texts + test.texts, scheme):
@@ -105,7 +104,7 @@ def _probe(test: Sample, train: Sample | None, bench: Bench, scheme: str) -> Row
 def _labelled(sample: Sample, bench: Bench) -> Sample:
     if not sample.labels:
         raise StealthError(
-            f"{sample.name} has no labels. Give --label-column, or pairs in columns a, b and score."
+            f"{sample.name} has no labels. Give `label_column`, or pairs in columns a, b and score."
         )
     return bench.usable(sample.take([n for n, label in enumerate(sample.labels) if label]))
 
@@ -118,10 +117,5 @@ def _accuracy(task: str, model: str, right: np.ndarray, seed: int) -> dict[str, 
 def _row(
     task: str, model: str, metric: str, score: float, interval: tuple[float, float], texts: int
 ) -> dict[str, Any]:
-    names = {"task": task, "model": model, "metric": metric}
-    return names | {
-        "score": score,
-        "score_low": interval[0],
-        "score_high": interval[1],
-        "texts": texts,
-    }
+    scores = {"score": score, "score_low": interval[0], "score_high": interval[1]}
+    return {"task": task, "model": model, "metric": metric, **scores, "texts": texts}
