@@ -45,7 +45,7 @@ def example() -> None:
     from stealth_model.pipeline import Reconstructor
 
     envelope = encrypt(EXAMPLE, key)
-    [result] = Reconstructor(shared.index, shared.encoder).reconstruct([envelope], key)
+    [result] = Reconstructor(shared.best_index, shared.best_encoder).reconstruct([envelope], key)
     ciphertext = envelope.variants[0].ciphertext.hex(" ")
     markup.show(
         "cards",

@@ -27,8 +27,8 @@ def settings() -> None:
     else:
         st.caption("The messages are those of the file on the Encrypt page.")
     corpus.picker()
-    model = state.choose("Model", list(engine.MODELS), "model")
-    st.caption(engine.MODELS[model])
+    models, name = corpus.models()
+    st.caption(models[state.choose("Model", list(models), name)])
     lookups = "`scan` reads every vocabulary entry, so no address depends on the text. `table` is "
     state.choose("Lookup", ["scan", "table"], "lookup", help=lookups + "quicker, and hides none.")
     st.toggle("Use a wrong key", **state.kept("wrong_key"))
@@ -113,33 +113,37 @@ def batch(results: list["Result"], texts: list[str], index: "Index") -> None:
             layout.download(label, name, answers.file_maker(name, results, index.columns))
 
 
-def side_by_side(envelope: Envelope | BadEnvelope, key: AnyKey, index: "Index") -> list[list]:
+def side_by_side(
+    envelope: Envelope | BadEnvelope, key: AnyKey, indexes: dict[str, "Index"]
+) -> list[list]:
     engine.import_studies()
     from stealth_model.evaluation.baseline import DecryptThenEmbed
 
     rows: list[list] = []
-    for model in engine.MODELS:
+    for model, index in indexes.items():
         try:
             [result], seconds = run([envelope], key, index, model)
             rows.append([model, *answers.cells(result), f"{1000 * sum(seconds.values()):.0f} ms"])
         except StealthError as error:
             rows.append([model, markup.tag("Unavailable"), str(error), None, None])
     baseline = DecryptThenEmbed(engine.plaintext_embedder())
-    [result] = baseline.reconstruct([envelope], key, index, engine.encoder("full").config)
+    [result] = baseline.reconstruct([envelope], key, indexes["full"], engine.encoder("full").config)
     took = f"{1000 * sum(baseline.seconds.values()):.0f} ms"
     return [*rows, ["decrypt-then-embed", *answers.cells(result), took]]
 
 
-def compare(envelope: Envelope | BadEnvelope, key: AnyKey, index: "Index") -> None:
+def compare(envelope: Envelope | BadEnvelope, key: AnyKey) -> None:
     st.header("Side by side")
-    if not st.toggle("Compare the four models and decrypt-then-embed", **state.kept("compare")):
+    if not st.toggle("Compare the models and decrypt-then-embed", **state.kept("compare")):
         return
-    same = envelope, key, index, st.session_state.lookup
-    rows = state.remember("side_by_side", same, lambda: side_by_side(envelope, key, index))
+    picked = {model: corpus.chosen(model) for model in corpus.models()[0]}
+    indexes = {model: corpus.with_additions(index) for model, index in picked.items() if index}
+    same = envelope, key, indexes, st.session_state.lookup
+    rows = state.remember("side_by_side", same, lambda: side_by_side(envelope, key, indexes))
     markup.table(["Model", "Grade", "Answer", "Cosine", "Time"], rows)
     st.caption(
         "`paper` fails because it gets only ciphertext and key bits, and gradient descent does not "
-        "learn a cipher. The other three get the keystream, and their first layer cancels it."
+        "learn a cipher. The others get the keystream, and their first layer cancels it."
     )
 
 
@@ -153,9 +157,10 @@ def reconstruct() -> None:
         if not envelopes:
             markup.empty_state("No envelopes yet", "Type a message, or upload a file of envelopes.")
             return
-        if (picked := corpus.chosen()) is None:
+        model = st.session_state[corpus.models()[1]]
+        if (picked := corpus.chosen(model)) is None:
             return
-        index, model = corpus.with_additions(picked), st.session_state.model
+        index = corpus.with_additions(picked)
         same = envelopes, key, index, model, st.session_state.lookup
         results, seconds = state.remember("results", same, lambda: run(*same[:4]))
         place = messages.pick(len(results))
@@ -168,7 +173,7 @@ def reconstruct() -> None:
         with below, layout.plain_errors():
             if len(results) > 1:
                 batch(results, texts, index)
-            compare(envelopes[place], key, index)
+            compare(envelopes[place], key)
 
 
 layout.show_page(

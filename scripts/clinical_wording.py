@@ -142,8 +142,25 @@ lower limb, lower extremity > leg, legs
 upper limb, upper extremity > arm
 foot > feet
 feces > stool
+influenza > flu
+urine > pee
+blood glucose > blood sugar
+hyperglycemia > high blood sugar
+hypoglycemia > low blood sugar
+numbness > numb
+dizziness > dizzy
+fatigue, tiredness > tired
+sleep > sleeping
 leukocytes > white blood cells, white cell count
 """
+_SENTENCES = """{}|the {}|my {}|I have {}|I have had {} for years|I think I have {}|patient has {}
+patient with {}|diagnosed with {}|presents with {}|complains of {}|suffers from {}|being treated for {}
+{} for two weeks|{} since last year|{} is getting worse|likely {}|dx: {}|she has {}|his {} is back"""
+
+
+def in_a_sentence(term: str, rng: random.Random) -> str:
+    """Without these, every text with small words in it would be an off-topic one."""
+    return rng.choice(re.split(r"[|\n]", _SENTENCES)).format(term)
 
 
 class Rewording:

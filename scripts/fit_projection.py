@@ -16,7 +16,9 @@ CHARACTERS = 160  # short texts spread over more of the space than paragraphs do
 
 
 def main(train: Path, out: Path) -> None:
-    sources = {str(path): PER_FILE for path in sorted(train.glob("*.jsonl"))} | {"icd10": FROM_ICD}
+    sources = {str(path): PER_FILE for path in sorted(train.glob("*.jsonl"))} | {
+        "icd10-short": FROM_ICD
+    }
     texts = []
     for source, count in sources.items():
         records = list(load_records(source))

@@ -23,7 +23,7 @@ from stealth_model.crypto import Key, encrypt
 from stealth_model.data import read_records
 from stealth_model.encoder import load_encoder, resolve_runtime
 from stealth_model.encoder.lexicon import Lexicon
-from stealth_model.evaluation.labels import agreement, icd_categories
+from stealth_model.evaluation.metrics.labels import agreement, icd_categories
 from stealth_model.pipeline import Reconstructor, Result
 from stealth_model.retrieval import builtin_index
 from stealth_model.retrieval.reranking import SHORTLIST, WEIGHTS, Rerank, Reranker, split
@@ -39,7 +39,7 @@ PITFALLS = {
 
 def tune() -> dict[str, Any]:
     """Queries are inclusion terms of the disease chapters (A to Q) that the index does not hold."""
-    index, rng = builtin_index("icd10").copy(), random.Random(0)
+    index, rng = builtin_index("icd10-short").copy(), random.Random(0)
     aliases = rng.sample([r for r in index if "#" in r.id and r.id < "R"], TUNING_QUERIES)
     index.remove(row.id for row in aliases)
     longer = [
@@ -72,7 +72,7 @@ def tune() -> dict[str, Any]:
     return {"queries": len(queries), "chosen": chosen, "rows": rows}
 
 
-def accuracy(names: Path, corpus: str = "icd10") -> dict[str, Any]:
+def accuracy(names: Path, corpus: str = "icd10-short") -> dict[str, Any]:
     texts, labels = read_labelled(names)
     index, encoder = builtin_index(corpus), load_encoder(device="cpu")
     rows, plain = [], None
@@ -114,7 +114,7 @@ def detailed(names: Path) -> dict[str, Any]:
 
 
 def pitfalls() -> dict[str, Any]:
-    indexes = [builtin_index("icd10"), builtin_index("icd10-detailed")]
+    indexes = [builtin_index("icd10-short"), builtin_index("icd10-detailed")]
     encoder = load_encoder(device="cpu")
     cases = [(kind, text) for kind, texts in PITFALLS.items() for text in texts]
     rows = []

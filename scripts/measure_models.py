@@ -63,7 +63,7 @@ def model_vectors(encoder: Encoder, texts: list[str]) -> np.ndarray:
 
 
 def held_out_descriptions() -> list[str]:
-    descriptions = {record.fields["description"] for record in load_records("icd10")}
+    descriptions = {record.fields["description"] for record in load_records("icd10-short")}
     held_out = sorted(text for text in descriptions if part_of(text) == "test")
     return [held_out[n] for n in np.random.default_rng(0).permutation(len(held_out))[:1000]]
 

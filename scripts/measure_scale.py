@@ -31,7 +31,7 @@ MIB = 2**20
 
 
 def build(work: Path) -> dict[str, Any]:
-    icd10 = builtin_index("icd10")
+    icd10 = builtin_index("icd10-short")
     random = np.random.default_rng(0)
     held_out, sources = np.split(random.permutation(icd10.vectors()), [QUERIES])
     first, second = random.integers(len(sources), size=(2, MILLION))
@@ -69,7 +69,7 @@ def million(work: Path) -> dict[str, Any]:
 
 
 def kinds(work: Path) -> dict[str, Any]:
-    icd10, flat = builtin_index("icd10"), Index.load(work / "billable", device="cpu")
+    icd10, flat = builtin_index("icd10-short"), Index.load(work / "billable", device="cpu")
     aliases = [position for position, row in enumerate(icd10) if "#" in row.id]
     queries = icd10.vectors(np.random.default_rng(0).choice(aliases, QUERIES, replace=False))
     best = flat.nearest(queries, 1)[0][:, 0]
@@ -88,7 +88,7 @@ def kinds(work: Path) -> dict[str, Any]:
 
 def batch(work: Path) -> dict[str, Any]:
     """The real command, killed once part of the way through, and then run again."""
-    texts = [row.text for row in builtin_index("icd10") if len(row.text) <= 40]
+    texts = [row.text for row in builtin_index("icd10-short") if len(row.text) <= 40]
     key = Key.generate()
     (work / "key").unlink(missing_ok=True)
     key.save(work / "key")

@@ -82,7 +82,7 @@ def sources(train: Path, rng: random.Random) -> Iterator[tuple[str, Iterable[str
     """Each source's name, its texts, and how many swapped copies to make of each."""
     for name, copies in TRAIN_COPIES.items():
         yield name, cut((row.text for row in load_records(train / f"{name}.jsonl")), rng), copies
-    yield "icd10", (row.text for row in load_records("icd10")), 0
+    yield "icd10-short", (row.text for row in load_records("icd10-short")), 0
     yield "wordnet definitions", open_text.wordnet_definitions(), 0
     yield "wordnet examples", grouped(open_text.wordnet_examples(), rng), 3
     yield "python", open_text.python_functions(), 2

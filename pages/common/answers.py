@@ -18,6 +18,7 @@ GRADES: dict[str, tuple[str, Tone, str]] = {
     "no_match": ("No match", "plain", "Nothing in the corpus is close, so no entry is given."),
     "error": ("Refused", "bad", "Nothing was searched for."),
 }
+_SAID = {("billable", "true"): "billable", ("billable", "false"): "not billable"}
 
 
 def grade(status: str) -> Markup:
@@ -30,6 +31,8 @@ def card(result: "Result") -> Markup:
     head = [grade(result.status)]
     if result.score is not None:
         head.append(tag(f"cosine {result.score:.3f}"))
+    if result.confidence is not None and result.entry:
+        head.append(tag(f"{min(result.confidence, 0.99):.0%} sure"))
     if result.entry:
         head += [tag(markup.shorten(cell, 40)) for cell in details(result.entry)[:3]]
     text = result.text or result.error or "No answer"
@@ -38,7 +41,8 @@ def card(result: "Result") -> Markup:
 
 def details(candidate: "Candidate") -> list[str]:
     """The row's other columns, such as its code."""
-    return [cell for cell in candidate.fields.values() if cell and cell != candidate.text]
+    cells = (_SAID.get(pair, pair[1]) for pair in candidate.fields.items())
+    return [cell for cell in cells if cell and cell != candidate.text]
 
 
 def cells(result: "Result") -> list[object]:

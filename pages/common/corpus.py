@@ -27,10 +27,17 @@ def is_own() -> bool:
     return st.session_state.corpus_source == "Upload"
 
 
-def chosen() -> "Index | None":
+def models() -> tuple[dict[str, str], str]:
+    """The models that can search the chosen corpus, and the state that holds the visitor's pick."""
+    if engine.started().is_builtin and not is_own():
+        return engine.ICD_MODELS, "icd_model"
+    return engine.MODELS, "model"
+
+
+def chosen(model: str = "full") -> "Index | None":
     """The corpus as it was picked. Until its file is uploaded, this says so and returns None."""
     if not is_own():
-        return engine.ready().index
+        return engine.ready().best_index if model == "clinical" else engine.ready().index
     rows = uploads.records("corpus", uploads.CORPUS)
     if rows is None:
         markup.empty_state(
@@ -48,7 +55,11 @@ def with_additions(index: "Index") -> "Index":
         own.add([Record(f"yours-{number}", text) for number, text in enumerate(added, start=1)])
         return own
 
-    return state.remember("additions", (index, added), extend) if added else index
+    return (
+        state.remember(f"additions {index.space.fingerprint}", (index, added), extend)
+        if added
+        else index
+    )
 
 
 def derived(name: str, index: "Index", settings: object, compute: Callable[[], T]) -> T:

@@ -12,6 +12,7 @@ import streamlit as st
 
 from pages.common.terms import in_app_terms
 from stealth_model.crypto import Key, encrypt
+from stealth_model.data import BUILTIN_CORPORA
 from stealth_model.errors import StealthError, wording
 from stealth_model.locations import assets_dir
 
@@ -21,11 +22,14 @@ if TYPE_CHECKING:
     from stealth_model.retrieval import Index
 
 MODELS = {
-    "full": "The reference encoder's own weights, behind a reader of ciphertext. The default.",
+    "full": "The reference encoder's own weights, behind a reader of ciphertext.",
     "fast": "Three of the reference's layers, trained to stand in for all six.",
     "byte": "The paper's network, small and trained from scratch, with the keystream cancelled.",
     "paper": "The paper's network as written: ciphertext and key bits. It stays at chance.",
 }
+ICD_MODELS = {
+    "clinical": "The reference, tuned on diagnoses and their codes. The default."
+} | MODELS
 
 _IMPORTING = threading.Lock()
 
@@ -41,7 +45,17 @@ class Engine:
 
     @property
     def index(self) -> "Index":
-        return self._staged.index
+        """The server's index, or the built-in corpus in the space that `MODELS` share."""
+        return self._stages[-1].index
+
+    @property
+    def best_index(self) -> "Index":
+        """The same, but with the built-in corpus in the space of `clinical`."""
+        return self._stages[0].index
+
+    @property
+    def is_builtin(self) -> bool:
+        return self.source in BUILTIN_CORPORA
 
     @wording(in_app_terms)  # a new thread does not inherit the page's
     def _run(self) -> None:
@@ -49,7 +63,8 @@ class Engine:
             self._load()
             self.done = self.total = 0
             self.ready.set()
-            self._staged.finish(self._report)
+            for staged in self._stages:
+                staged.finish(self._report)
         except StealthError as error:
             self.error = str(error)
         except Exception:
@@ -62,14 +77,16 @@ class Engine:
 
     def _load(self) -> None:
         from pages.common.staged_index import StagedIndex
+        from stealth_model.encoder import Space
         from stealth_model.pipeline import Reconstructor
 
         self.imported.set()
-        self._staged = StagedIndex(self.source, self._report)
-        reconstructor, key = Reconstructor(self.index), Key.generate()
+        spaces = [Space.of_model("clinical"), None] if self.is_builtin else [None]
+        self._stages = [StagedIndex(self.source, self._report, space=space) for space in spaces]
+        reconstructor, key = Reconstructor(self.best_index), Key.generate()
         # The first scan compiles its loops, which no visitor should wait for.
         list(reconstructor.reconstruct([encrypt("warm up", key)], key))
-        self.encoder = reconstructor.encoder
+        self.best_encoder = reconstructor.encoder
 
     def _report(self, done: int, total: int | None) -> None:
         if not threading.main_thread().is_alive():
@@ -117,15 +134,15 @@ def show_progress(engine: Engine) -> None:
 
 def encoder(model: str) -> "Encoder":
     engine = ready()
-    if model == "full":
-        return engine.encoder
-    if not (assets_dir() / "models" / model).is_dir():
+    if model == ("clinical" if engine.is_builtin else "full"):
+        return engine.best_encoder
+    if model != "full" and not (assets_dir() / "models" / model).is_dir():
         raise StealthError(f"The model {model} is missing from this installation. Choose another.")
-    return _trained(model, engine.source)
+    return _loaded(model, engine.source)
 
 
 @st.cache_resource(show_spinner="Loading the model")
-def _trained(model: str, source: str) -> "Encoder":
+def _loaded(model: str, source: str) -> "Encoder":
     from stealth_model.encoder import load_encoder
 
     return load_encoder(model, space=_engine(source).index.space)

@@ -88,4 +88,4 @@ def _watch(shared: engine.Engine) -> None:
     else:
         engine.show_progress(shared)
         if shared.ready.is_set():
-            st.caption(f"Until then, answers come from its {len(shared.index):,} categories.")
+            st.caption("A model answers from the categories until its own index is whole.")

@@ -27,6 +27,7 @@ DEFAULTS: dict[str, Any] = {
     "corpus_source": "Built in",
     "added": (),
     "model": "full",
+    "icd_model": "clinical",
     "lookup": "scan",
     "wrong_key": False,
     "compare": False,

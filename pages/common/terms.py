@@ -4,6 +4,8 @@ _TERMS = {
     "column": "a column headed “text”",
     "id_column": "a column headed “id”",
     "key_id_column": "a column of key ids",
+    "read_raw_key": "`stealth keygen --from`",
+    "read_keyring": "`stealth keygen --keyring`",
     "index": "the corpus",
     "model": "the model",
     "reference": "the reference encoder",

@@ -13,6 +13,7 @@ from stealth_model.extras import needing
 BUILTIN_CORPORA = {
     "icd10": "ICD-10-CM codes of up to four characters, with all the terms under them as aliases",
     "icd10-detailed": "ICD-10-CM codes before any extension, with all their synonyms as aliases",
+    "icd10-short": "the codes of icd10, with only their own inclusion terms as aliases",
     "icd10-billable": "every billable ICD-10-CM code",
     "icd10-categories": "the three-character ICD-10-CM categories",
 }
@@ -68,9 +69,10 @@ def _fields(icd: Any, code: str) -> dict[str, str]:
 
 
 def _aliases(icd: Any, code: str, corpus: str) -> Iterator[str]:
+    if corpus in (*_WITH_ALIASES, "icd10-short"):
+        yield from icd.get_inclusion_term(code)
     if corpus not in _WITH_ALIASES:
         return
-    yield from icd.get_inclusion_term(code)
     yield from icd.get_includes(code)
     for child in icd.get_children(code):
         if not _belongs(icd, child, corpus) and not icd.is_extended_subcategory(child):
@@ -83,4 +85,4 @@ def _belongs(icd: Any, code: str, corpus: str) -> bool:
         return bool(icd.is_leaf(code))
     if corpus == "icd10-detailed":  # an extension mostly tells the kind of encounter
         return not icd.is_extended_subcategory(code)
-    return len(code.replace(".", "")) <= (4 if corpus == "icd10" else 3)
+    return len(code.replace(".", "")) <= (CATEGORY_LENGTH if corpus == "icd10-categories" else 4)

@@ -1,5 +1,6 @@
 """The encoder `f`: backbone, multi-key aggregation (Eq. 5) and projection (Eq. 6)."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -16,12 +17,12 @@ from stealth_model.crypto.ciphers import xor
 from stealth_model.encoder.backbone import Backbone, chunks
 from stealth_model.encoder.config import EncoderConfig
 from stealth_model.encoder.lexicon import Lookup, Pieces
-from stealth_model.encoder.pooling import VariantAggregation
 from stealth_model.encoder.readers import Tokens
 from stealth_model.encoder.runtime import Runtime
 from stealth_model.encoder.space import Space
 from stealth_model.errors import StealthError, UsageError
 
+AGGREGATION_WIDTH = 256
 NOTHING_TO_READ = "The text is empty or has nothing that the model reads. Send a text with words."
 
 
@@ -135,6 +136,26 @@ class Encoder(nn.Module):
 
     def _project(self, vectors: Tensor) -> Tensor:
         return self.pull(F.normalize(self.projection(vectors), dim=1))
+
+
+class VariantAggregation(nn.Module):
+    """Eq. 5: a learned weighted mean over the variants of each message."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.score = nn.Sequential(
+            nn.Linear(width, AGGREGATION_WIDTH),
+            nn.Tanh(),
+            nn.Linear(AGGREGATION_WIDTH, 1, bias=False),
+        )
+
+    def forward(self, variants: Tensor, per_message: Sequence[int]) -> Tensor:
+        """`[sum(per_message), width]` -> `[len(per_message), width]`."""
+        counts = torch.tensor(per_message, device=variants.device)[:, None]
+        places = torch.arange(max(per_message), device=variants.device)
+        grid = counts.cumsum(0) - counts + torch.minimum(places, counts - 1)
+        scores = torch.where(places < counts, self.score(variants)[grid, 0], -math.inf)
+        return (scores.softmax(1)[..., None] * variants[grid]).sum(1)
 
 
 def _same_text(one: Keyed, other: Keyed) -> bool:

@@ -53,7 +53,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Batch:
+class PackedWindows:
     """Windows packed for one pass through the transformer."""
 
     layout: Layout
@@ -92,7 +92,7 @@ def batches(
     markers: int,
     spare_rows: int,
     max_rows: int,
-) -> Iterator[Batch]:
+) -> Iterator[PackedWindows]:
     """Pack all windows of all sequences, shortest first, about `max_rows` at a time.
 
     Each size takes one attention call, and may use up to `spare_rows` of padding to save calls.
@@ -130,7 +130,7 @@ def _in_fewer_sizes(ascending: list[Window], spare_rows: int) -> list[Window]:
     return [Window(sizes[window.size], *window[1:]) for window in ascending]
 
 
-def _pack(windows: list[Window], counts: Tensor, markers: int, padded: bool) -> Batch:
+def _pack(windows: list[Window], counts: Tensor, markers: int, padded: bool) -> PackedWindows:
     device = counts.device
     sizes, sequences, offsets, starts, slots = torch.tensor(windows, device=device).unbind(1)
     rows = sum(window.size for window in windows)
@@ -139,7 +139,7 @@ def _pack(windows: list[Window], counts: Tensor, markers: int, padded: bool) -> 
     in_use = torch.minimum((counts[sequences] - offsets).clamp(min=0), slots)
     groups = [(len(list(run)), size) for size, run in groupby(window.size for window in windows)]
     masked = padded or any(window.size > window.slots + markers for window in windows)
-    return Batch(
+    return PackedWindows(
         layout=Layout(groups, in_use + markers if masked else None, secret=padded),
         sequences=sequences,
         counts=in_use,

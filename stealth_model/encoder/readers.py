@@ -11,7 +11,7 @@ from stealth_model.crypto import PAD_BYTE, Keyed
 from stealth_model.encoder.config import EncoderConfig
 from stealth_model.encoder.lexicon import Lexicon, Lookup, Pieces, PieceTable, utf8
 from stealth_model.encoder.lexicon.reader import widen
-from stealth_model.encoder.packing import Batch
+from stealth_model.encoder.packing import PackedWindows
 from stealth_model.encoder.reference import Reference
 from stealth_model.errors import StealthError
 
@@ -56,7 +56,7 @@ class LexiconReader(nn.Module):
     def fetch(self, ids: Tensor, lookup: Lookup) -> Tensor:
         return self.table(ids, lookup)
 
-    def place(self, rows: Tensor, batch: Batch) -> Tensor:
+    def place(self, rows: Tensor, batch: PackedWindows) -> Tensor:
         """Token rows `[tokens, width]` -> the batch's `[rows, width]`, with [CLS] and [SEP]."""
         opening, closing = self.marker_rows
         rows = torch.where(batch.closes[:, None], closing, rows.index_select(0, batch.sources))
@@ -101,7 +101,7 @@ class ByteReader(nn.Module):
         one_hot = ids[:, None] == torch.arange(BYTE_VALUES, device=ids.device)
         return one_hot.to(self.bytes.dtype) @ self.bytes
 
-    def place(self, rows: Tensor, batch: Batch) -> Tensor:
+    def place(self, rows: Tensor, batch: PackedWindows) -> Tensor:
         """Token rows `[tokens, width]` -> the batch's `[rows, width]`, with the CLS token."""
         rows = rows.index_select(0, batch.sources)
         rows = torch.where(batch.positions[:, None] == 0, self.opening, rows)

@@ -18,6 +18,7 @@ from stealth_model.evaluation.studies.ablations import (
     measure_keys,
     measure_losses,
 )
+from stealth_model.evaluation.studies.accuracy import measure_accuracy
 from stealth_model.evaluation.studies.alignment import measure_alignment
 from stealth_model.evaluation.studies.benchmark import measure_benchmark
 from stealth_model.evaluation.studies.clustering import measure_clustering
@@ -32,6 +33,7 @@ __all__ = [
     "Sample",
     "TextScorer",
     "judge_claims",
+    "measure_accuracy",
     "measure_alignment",
     "measure_architecture",
     "measure_benchmark",

@@ -15,7 +15,6 @@ from stealth_model.pipeline import Candidate, Result
 from stealth_model.pipeline.embedding import Stopwatch
 from stealth_model.pipeline.reconstructor import DEFAULT_TOP_K
 from stealth_model.retrieval import Index, grade
-from stealth_model.retrieval.grading import SCORE_DIGITS
 
 
 @dataclass
@@ -66,9 +65,8 @@ class DecryptThenEmbed:
         with stopwatch.stage("search"):
             found = index.search(vectors, DEFAULT_TOP_K)
         for place, (hit, *_) in zip(texts, found, strict=True):
-            score, record = round(hit.score, SCORE_DIGITS), hit.record
-            status = grade(score, levels.match_threshold, levels.related_threshold)
-            entry = Candidate(record.id, record.text, score, record.fields)
+            entry = Candidate.of(hit)
+            status = grade(entry.score, levels.match_threshold, levels.related_threshold)
             results[place] = Result(envelopes[place].id, status, (entry,))
         self.seconds = stopwatch.seconds
         return [results[place] for place in range(len(envelopes))]

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from stealth_model._io import StrPath, read_json
+from stealth_model._io import StrPath, read_json, write_bytes
 from stealth_model.crypto import SCHEMES, get_scheme
 from stealth_model.data import load_records
 from stealth_model.encoder import Space
@@ -58,6 +58,17 @@ def run_study(
         }
         rows = STUDIES[name].measure(texts, **settings, **placement, progress=progress)
         settings["models"] = [Path(model).name for model in settings["models"]]
+    elif not STUDIES[name].on_bench:
+        own = dict(settings)
+        reading: dict[str, Any] = {
+            "column": column,
+            "limit": limit,
+            "label_column": own.pop("label_column"),
+        }
+        samples = [Sample.load(source, seed=seed, **reading) for source in data]
+        rows = STUDIES[name].measure(samples, **own, **placement, progress=progress)
+        files = {key: own[key] and Path(own[key]).name for key in ("index", "train", "known")}
+        settings |= files | {"models": [Path(model).name for model in own["models"]]}
     else:
         work = None if out is None else Path(out, "work")
         reading = {"column": column, "limit": limit, "seed": seed}
@@ -67,6 +78,8 @@ def run_study(
     figures = Figures.of(name, rows, settings, seed)
     if out is not None:
         figures.save(Path(out, f"{name}.json"))
+        if plot := STUDIES[name].plot:
+            write_bytes(Path(out, f"{name}.svg"), plot(rows))
     return figures
 
 

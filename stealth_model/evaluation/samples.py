@@ -11,7 +11,8 @@ from typing import Self, TypeVar
 
 from stealth_model._io import StrPath
 from stealth_model.crypto import MAX_TEXT_BYTES
-from stealth_model.data import Record, column_names, load_records
+from stealth_model.data import column_names, load_records
+from stealth_model.data.labels import label_of
 from stealth_model.data.records import text_identity
 from stealth_model.data.tables import fold
 from stealth_model.errors import StealthError, UsageError
@@ -21,7 +22,6 @@ Item = TypeVar("Item")
 
 DEFAULT_LIMIT = 1000
 MAX_LIMIT = 1_000_000
-_LABEL_COLUMNS = ("label", "code")
 _PAIR_COLUMNS = (("a", "b", "score"), ("sentence1", "sentence2", "score"))
 
 
@@ -116,17 +116,6 @@ def source_name(source: StrPath) -> str:
     if not Path(address).is_file():
         address = address.partition("=")[0]
     return Path(Path(address).name.removesuffix(".gz")).stem
-
-
-def label_of(record: Record, column: str | None, name: str) -> str:
-    """The value in `column`, or by default in a column called label or code, if there is one."""
-    by_name = {fold(key): value.strip() for key, value in record.fields.items()}
-    if column is None:
-        return next((by_name[key] for key in _LABEL_COLUMNS if key in by_name), "")
-    if fold(column) not in by_name:
-        others = ", ".join(record.fields) or "none: it has only text"
-        raise StealthError(f"{name} has no label column {column!r}. Choose from {others}.")
-    return by_name[fold(column)]
 
 
 def _pairs(source: StrPath, a: str, b: str, score: str) -> Iterator[tuple[str, str, float]]:

@@ -18,7 +18,7 @@ from stealth_model.retrieval.confidence import Judged, judge
 from stealth_model.training.card import Stop, TrainingReport, tuned_model_card
 from stealth_model.training.label_loss import LabelLoss
 from stealth_model.training.loop import Run
-from stealth_model.training.splits import Example, split_examples
+from stealth_model.training.splits import LabelledText, split_examples
 
 # Multiples of the learning rate. Each piece and each label is in only a few batches.
 _PIECE_RATE, _LABEL_RATE = 4.0, 12.0
@@ -95,12 +95,12 @@ class LabelTuning(Run):
         )
         return self.report(stopped, encoder, scores, tuned_model_card)
 
-    def _examples(self, records: list[Record]) -> list[Example]:
+    def _examples(self, records: list[Record]) -> list[LabelledText]:
         config, examples, unlabelled = self.config, [], 0
         for row in records:
             labels = sorted(alternatives(label_of(row, config.label_column, "The data")))
             group = config.split_by and label_of(row, config.split_by, "The data")
-            examples += [Example(row.text, label, group or row.text) for label in labels]
+            examples += [LabelledText(row.text, label, group or row.text) for label in labels]
             unlabelled += not labels
         if unlabelled:
             self.notify(f"Left out {unlabelled:,} rows that have no label.")

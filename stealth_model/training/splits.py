@@ -25,7 +25,7 @@ class Splits:
     test: list[str] = field(repr=False)
 
 
-class Example(NamedTuple):
+class LabelledText(NamedTuple):
     text: str
     label: str
     group: str
@@ -66,24 +66,25 @@ def split(texts: Iterable[str], space: Space, *, max_bytes: int, held_out: int) 
 
 
 def split_examples(
-    examples: Iterable[Example], space: Space, *, max_bytes: int, held_out: int, seen: Iterable[str]
-) -> tuple[list[Example], list[Example]]:
+    examples: list[LabelledText], space: Space, *, max_bytes: int, held_out: int, seen: Iterable[str]
+) -> tuple[list[LabelledText], list[LabelledText]]:
     """The examples to train on, and about `held_out` others, but no more than a seventh.
 
     Labels are dear, so all the rest are trained on, and every label keeps an example. No held-out
-    text is a training text or one of `seen`. A text over `max_bytes` is trained on in passages.
+    text is a training text or one of `seen`. A text over `max_bytes` is trained on in passages,
+    and a repeated example as often as it is given.
     """
-    distinct = {(text_identity(example.text), example.label): example for example in examples}
-    unreadable = _unreadable((example.text for example in distinct.values()), space)
+    unreadable = _unreadable((example.text for example in examples), space)
     groups = defaultdict(list)
-    for example in distinct.values():
+    for example in examples:
         if example.text not in unreadable:
             groups[_identity(example.group)].append(example)
     left = Counter(example.label for group in groups.values() for example in group)
-    total, taken = left.total(), set(map(text_identity, seen))
+    total = len({text_identity(e.text) for group in groups.values() for e in group})
+    taken = set(map(text_identity, seen))
 
-    training: list[Example] = []
-    held: list[Example] = []
+    training: list[LabelledText] = []
+    held: list[LabelledText] = []
     for _, group in sorted(groups.items()):
         wanted = len(held) < min(held_out, total // _ONE_HELD_OUT_IN)
         new = wanted and not any(text_identity(example.text) in taken for example in group)
@@ -93,7 +94,8 @@ def split_examples(
         else:
             training += [e._replace(text=p) for e in group for p in passages(e.text, max_bytes)]
     taken = {text_identity(example.text) for example in training}
-    held = [example for example in held if text_identity(example.text) not in taken]
+    distinct = {(text_identity(example.text), example.label): example for example in held}
+    held = [example for (text, _), example in distinct.items() if text not in taken]
     if total < MIN_TEXTS or len(left) < 2 or len(held) < 2:
         raise StealthError(
             f"Too little data: {total} distinct texts with {len(left)} labels. Training needs "

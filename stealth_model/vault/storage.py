@@ -5,6 +5,7 @@ Every writer locks the key store first, so writers take turns and cannot deadloc
 
 import os
 import sqlite3
+from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -159,19 +160,16 @@ def put_record(records: sqlite3.Connection, row: Row) -> None:
 
 def record_pages(store: Store, handle: bytes | None = None) -> Iterator[list[Row]]:
     """Handle, tag and sealed content. The file is free between pages, so writers need not wait."""
-    only, arguments = ("", ()) if handle is None else ("AND handle = ?", (handle,))
-    query = (
-        f"SELECT rowid, {_blobs('handle', 'tag', 'sealed')} FROM records "
-        f"WHERE rowid > ? {only} ORDER BY rowid LIMIT {_PAGE_ROWS}"
-    )
-    after = 0
-    while True:
+    only, arguments = ("", ()) if handle is None else ("WHERE handle = ?", (handle,))
+    with store.transaction() as records:
+        found = records.execute(f"SELECT rowid FROM records {only} ORDER BY rowid", arguments)
+        numbers = array("q", (number for (number,) in found))
+    for start in range(0, len(numbers), _PAGE_ROWS):
+        wanted = ",".join(map(str, numbers[start : start + _PAGE_ROWS]))
+        query = f"SELECT {_blobs('handle', 'tag', 'sealed')} FROM records WHERE rowid IN ({wanted})"
         with store.transaction() as records:
-            page = records.execute(query, (after, *arguments)).fetchall()
-        if not page:
-            return
-        after = page[-1][0]
-        yield [row[1:] for row in page]
+            page = records.execute(f"{query} ORDER BY rowid").fetchall()
+        yield [row for row in page if handle in (None, row[0])]  # a number can be used again
 
 
 def sealed_records(folder: StrPath) -> Iterator[bytes]:

@@ -15,7 +15,7 @@ def small_index(tmp_path_factory):
     from stealth_model.retrieval import Index
 
     wanted = ("A0", "C50", "E11", "F10", "G43", "J4", "K7", "M8", "N1", "S72")
-    rows = [row for row in load_records("icd10") if row.id.startswith(wanted)]
+    rows = [row for row in load_records("icd10-short") if row.id.startswith(wanted)]
     folder = tmp_path_factory.mktemp("index")
     Index.build(rows, out=folder, group_by="code", device="cpu")
     return folder

@@ -14,6 +14,7 @@ from stealth_model.errors import StealthError, UsageError
     ("corpus", "codes"),
     [
         ("icd10", 12_014),
+        ("icd10-short", 12_014),
         ("icd10-detailed", 46_881),
         ("icd10-billable", 74_719),
         ("icd10-categories", 1918),
@@ -25,7 +26,7 @@ def test_icd10_has_each_code_once_and_no_headings(corpus, codes):
     assert len({record.fields["code"] for record in records}) == codes
     assert len({record.id for record in records}) == len(records)
     assert not any("-" in record.id for record in records)
-    assert (len(records) > codes) == (corpus in ("icd10", "icd10-detailed"))
+    assert (len(records) > codes) == (corpus in ("icd10", "icd10-short", "icd10-detailed"))
 
 
 def test_an_alias_carries_its_codes_description():
@@ -44,6 +45,10 @@ def test_icd10_holds_every_deeper_term_under_a_code_of_up_to_four_characters():
         ("high blood pressure", "I10"),
         ("Mild intermittent asthma, uncomplicated", "J45.2"),
     } <= {*short}
+
+
+def test_icd10_short_has_the_rows_that_the_small_models_learnt_from():
+    assert sum(1 for _ in load_records("icd10-short")) == 18_370
 
 
 def test_only_a_code_with_nothing_under_it_is_billable():

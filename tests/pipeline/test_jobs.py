@@ -65,7 +65,7 @@ def test_csv_keeps_text_and_defuses_formulas(reconstructor, tmp_path):
 def test_codes_only_csv_has_no_text_or_score(reconstructor, tmp_path):
     write_results(reconstructor, ENVELOPES[:1], KEY, tmp_path / "r.csv", codes_only="code")
     assert read_csv(tmp_path / "r.csv") == [
-        {"id": "m0", "status": "match", "code": "007", "error": ""}
+        {"id": "m0", "status": "match", "code": "007", "error": "", "tied": ""}
     ]
     with pytest.raises(StealthError, match="Choose from: id, code"):
         write_results(reconstructor, ENVELOPES, KEY, tmp_path / "r.csv", codes_only="text")

@@ -17,7 +17,7 @@ from stealth_model.retrieval import Index
 from stealth_model.training import Comparison, LossConfig, SIELoss, TrainConfig, train
 from stealth_model.training.label_loss import LabelLoss
 from stealth_model.training.noise import roughened
-from stealth_model.training.splits import Example, split_examples
+from stealth_model.training.splits import LabelledText, split_examples
 
 KEY = Key.generate()
 ORGANS = ["heart", "lung", "kidney", "liver"]
@@ -177,8 +177,8 @@ def test_settings_about_labels_need_labels():
 
 def test_a_held_out_text_has_no_twin_in_training_or_the_corpus(tiny_space):
     texts = [text for text, _ in labelled(300, 0)]
-    examples = [Example(text, str(n % 3), str(n // 2)) for n, text in enumerate(texts)]
-    examples.append(Example("lone fever", "rare", "alone"))
+    examples = [LabelledText(text, str(n % 3), str(n // 2)) for n, text in enumerate(texts)]
+    examples.append(LabelledText("lone fever", "rare", "alone"))
     training, held = split_examples(
         examples, tiny_space, max_bytes=99, held_out=1000, seen=[t.upper() for t in texts[:100]]
     )

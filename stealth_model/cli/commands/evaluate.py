@@ -10,8 +10,8 @@ from stealth_model.cli.options import DeviceOption, DtypeOption
 from stealth_model.crypto import MAX_TEXT_BYTES
 
 _STUDIES = (
-    "benchmark, coverage, thresholds, clustering, downstream, alignment, keys, losses, "
-    "architecture or speed."
+    "accuracy, benchmark, coverage, thresholds, clustering, downstream, alignment, keys, "
+    "losses, architecture or speed."
 )
 _REPEATABLE = ("model", "scheme", "metric", "coverage", "threshold", "lookup")
 
@@ -67,15 +67,21 @@ def evaluate(
     seeds: Annotated[int | None, _for("coverage and clustering", "Repetitions.")] = None,
     threshold: Annotated[list[float] | None, _for("thresholds", "A cosine to try.")] = None,
     precision: Annotated[
-        float | None, _for("thresholds", "Find the threshold that reaches it.")
+        float | None, _for("accuracy and thresholds", "Find the threshold that reaches it.")
     ] = None,
     index: Annotated[
-        str | None, _for("thresholds and downstream", "Search this index folder, or icd10.")
+        str | None,
+        _for("accuracy, thresholds and downstream", "Search this index folder, or icd10."),
     ] = None,
     index_label: Annotated[
-        str | None, _for("thresholds and downstream", "The index's column of labels.")
+        str | None, _for("accuracy, thresholds and downstream", "The index's column of labels.")
     ] = None,
-    train: Annotated[str | None, _for("downstream", "Labelled texts to fit the probe on.")] = None,
+    train: Annotated[
+        str | None,
+        _for("accuracy and downstream", "Labelled texts that a baseline or probe learns."),
+    ] = None,
+    known: Annotated[str | None, _for("accuracy", "Also score without this file's texts.")] = None,
+    min_confidence: Annotated[float | None, _for("accuracy", "What counts as confident.")] = None,
     clusters: Annotated[int | None, _for("clustering", "The k of k-means.")] = None,
     plots: Annotated[
         bool, _for("alignment", "Add the data of its plots to --json.", "--plots")

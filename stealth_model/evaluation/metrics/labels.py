@@ -1,4 +1,4 @@
-"""When two labels count as the same."""
+"""Scoring answers by their labels. ICD-10 codes are scored by category."""
 
 import math
 import re
@@ -6,13 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from stealth_model.data.icd10 import CATEGORY_LENGTH
+from stealth_model.data.labels import agree, alternatives
+
 _ICD_CODE = re.compile(r"[A-Z]\d[\dA-Z](\.[\dA-Z]{1,4}|\.?-.*)?", re.IGNORECASE)
 _ICD_SHARE = 0.9
-
-
-def alternatives(label: str) -> set[str]:
-    """A label may list several right answers, joined by `|`."""
-    return {part.strip().casefold() for part in label.split("|")} - {""}
 
 
 def are_icd_codes(labels: Sequence[str]) -> bool:
@@ -22,11 +20,12 @@ def are_icd_codes(labels: Sequence[str]) -> bool:
 
 
 def icd_categories(labels: Sequence[str]) -> list[str]:
-    """Each code's first three characters."""
-    return ["|".join(sorted({code[:3] for code in alternatives(label)})) for label in labels]
+    return ["|".join(sorted(alternatives(label, CATEGORY_LENGTH))) for label in labels]
 
 
-def agreement(truths: Sequence[str], answers: Sequence[str]) -> np.ndarray:
+def agreement(
+    truths: Sequence[str], answers: Sequence[str], length: int | None = None
+) -> np.ndarray:
     """1 where the two share a label, 0 where they do not, and NaN where the truth has none."""
-    pairs = zip(map(alternatives, truths), map(alternatives, answers), strict=True)
-    return np.array([bool(truth & answer) if truth else math.nan for truth, answer in pairs], float)
+    pairs = zip(truths, answers, strict=True)
+    return np.array([agree(*p, length) if alternatives(p[0]) else math.nan for p in pairs], float)

@@ -44,8 +44,8 @@ _PAPER_METRICS = {"bertscore_model": "FacebookAI/roberta-large"}
 SCALES = {
     "smoke": Scale(
         expects="about 3 minutes on one CPU core, and 2 GB of memory",
-        data=["icd10"],
-        clinical="icd10",
+        data=["icd10-short"],
+        clinical="icd10-short",
         texts=1000,
         training=BUDGETS["tiny"] | {"schemes": ["chacha20"]},
         studies={

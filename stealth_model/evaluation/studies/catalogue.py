@@ -10,9 +10,10 @@ from stealth_model.crypto import DEFAULT_SCHEME, SCHEMES
 from stealth_model.encoder import PRESETS
 from stealth_model.evaluation.metrics.matching import COVERAGES, THRESHOLDS
 from stealth_model.evaluation.metrics.text import METRICS
-from stealth_model.evaluation.samples import DEFAULT_LIMIT
+from stealth_model.evaluation.samples import DEFAULT_LIMIT, MAX_LIMIT
 from stealth_model.evaluation.studies import (
     ablations,
+    accuracy,
     alignment,
     benchmark,
     clustering,
@@ -31,6 +32,10 @@ class Study:
     shown: str
     """The columns of its printed table."""
     limit: int = DEFAULT_LIMIT
+    on_bench: bool = True
+    """If not, it gets no bench, and loads its own models and index on `device` in `dtype`."""
+    plot: Callable[[pd.DataFrame], bytes] | None = None
+    """Draws its rows as an SVG, which is saved beside its figures."""
 
 
 # `run_study` itself makes the samples and the bench from these.
@@ -51,6 +56,15 @@ def _training(measure: Callable[..., pd.DataFrame]) -> Study:
 
 
 STUDIES = {
+    "accuracy": Study(
+        accuracy.measure_accuracy,
+        {"index": "icd10", "index_label": None, "models": (), "train": None, "known": None}
+        | {"min_confidence": 0.9, "precision": 0.95, "label_column": None},
+        "data texts model count accuracy confident_share confident_precision share_at_precision",
+        limit=MAX_LIMIT,
+        on_bench=False,
+        plot=accuracy.plot_accuracy,
+    ),
     "benchmark": Study(
         benchmark.measure_benchmark,
         {"schemes": tuple(SCHEMES), "queries": 100, **SETUP, **SCORED},

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from stealth_model.data.labels import label_of
 from stealth_model.data.records import text_identity
 from stealth_model.errors import StealthError
 from stealth_model.evaluation.harness import Bench
 from stealth_model.evaluation.metrics.labels import agreement, are_icd_codes, icd_categories
-from stealth_model.evaluation.samples import Sample, label_of
+from stealth_model.evaluation.samples import Sample
 from stealth_model.retrieval import Index
 
 
