@@ -11,7 +11,7 @@ import typer
 from stealth_model.cli.console import note, progress_bar
 from stealth_model.cli.messages import refuse_to_overwrite
 from stealth_model.crypto import SCHEMES, BadEnvelope, Envelope, get_scheme, write_envelopes
-from stealth_model.errors import StealthError
+from stealth_model.errors import StealthError, worded
 
 SchemeOption = Annotated[str, typer.Option("--scheme", help=f"One of {', '.join(SCHEMES)}.")]
 OutOption = Annotated[
@@ -29,9 +29,13 @@ IdColumnOption = Annotated[
 _REFUSALS_SHOWN = 5
 
 
-def note_caution(scheme: str) -> None:
-    if caution := get_scheme(scheme).caution:
-        note(f"warning: {caution}")
+def warn(message: str) -> None:
+    note(f"warning: {worded(message)}")
+
+
+def note_caution(scheme: str, *, imported: bool = False) -> None:
+    if caution := get_scheme(scheme, imported=imported).caution:
+        warn(caution)
 
 
 def write_and_report(source: Path, out: Path, rows: Iterator[Envelope | BadEnvelope]) -> None:

@@ -4,16 +4,18 @@ from stealth_model.crypto.ciphers import DAMAGED, Variant
 from stealth_model.crypto.encryption import encrypt, encrypt_records
 from stealth_model.crypto.envelope import MAX_VARIANTS, BadEnvelope, Envelope
 from stealth_model.crypto.foreign_keys import read_keyring, read_raw_key
-from stealth_model.crypto.importing import ImportSettings, import_envelopes
+from stealth_model.crypto.import_settings import ImportSettings
+from stealth_model.crypto.importing import import_envelopes
 from stealth_model.crypto.keys import AnyKey, Key, Keyring, RawKey, load_key, parse_key
 from stealth_model.crypto.padding import MAX_TEXT_BYTES, PAD_BYTE, padded_size
-from stealth_model.crypto.schemes import DEFAULT_SCHEME, SCHEMES, Scheme, get_scheme
+from stealth_model.crypto.schemes import DEFAULT_SCHEME, IMPORT_SCHEMES, SCHEMES, Scheme, get_scheme
 from stealth_model.crypto.streams import read_envelopes, write_envelopes
 from stealth_model.crypto.unlocking import Keyed, Unlocked, unlock
 
 __all__ = [
     "DAMAGED",
     "DEFAULT_SCHEME",
+    "IMPORT_SCHEMES",
     "MAX_TEXT_BYTES",
     "MAX_VARIANTS",
     "PAD_BYTE",

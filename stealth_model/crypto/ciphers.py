@@ -4,16 +4,18 @@ PyCryptodome runs all the schemes. Where `cryptography` has the same mode at the
 runs instead, because its set-up costs a small fraction as much.
 """
 
+from base64 import urlsafe_b64encode
 from dataclasses import dataclass
 from typing import Any
 
-from Crypto.Cipher import AES, ARC4, CAST, DES3, Blowfish, ChaCha20, Salsa20
+from Crypto.Cipher import AES, ARC4, CAST, DES3, Blowfish, ChaCha20, ChaCha20_Poly1305, Salsa20
 from Crypto.Util.Padding import pad
 from Crypto.Util.strxor import strxor
 from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESCCM, AESGCM, AESOCB3
+from cryptography.fernet import Fernet, InvalidToken
+from cryptography.hazmat.primitives.ciphers.aead import AESCCM, AESGCM, AESOCB3, ChaCha20Poly1305
 
-from stealth_model.crypto.schemes import Scheme
+from stealth_model.crypto.schemes import FERNET_HEADER_BYTES, SCHEMES, Scheme
 from stealth_model.errors import StealthError
 
 # One message for all three failures, so that an error does not tell a forger which check it passed.
@@ -27,6 +29,7 @@ _QUICK_AEADS: dict[str, tuple[Any, range]] = {
     "aes-gcm": (AESGCM, range(8, 129)),
     "aes-ccm": (AESCCM, range(7, 14)),
     "aes-ocb": (AESOCB3, range(12, 16)),
+    "chacha20-poly1305": (ChaCha20Poly1305, range(12, 13)),
 }
 _FULL_TAG = 16
 # RFC 5297, section 2.6: SIV's counter starts at its tag, less bits 31 and 63.
@@ -62,12 +65,18 @@ def checked_keystream(
     scheme: Scheme, key: bytes, variant: Variant, associated: bytes | None
 ) -> bytearray:
     """The bytes whose XOR with the ciphertext is the text, once the tag or block padding holds."""
+    if scheme.name == "fernet":
+        _check_fernet_tag(key, variant, associated or b"")
+        return _block_mask(SCHEMES["aes-cbc"], key[16:], variant, checked=True)
     if scheme.block_bytes:
         return _block_mask(scheme, key, variant, checked=True)
-    if not scheme.authenticated:
+    if not scheme.authenticated and scheme.name != "aes-cfb8":
         return _forward_keystream(scheme, key, variant)
     scratch = bytearray(len(variant.ciphertext))
     try:
+        if scheme.name == "aes-cfb8":
+            _cipher(scheme, key, variant.nonce).decrypt(variant.ciphertext, output=scratch)
+            return _masked(scratch, variant.ciphertext)
         if not _open_into(scratch, scheme, key, variant, associated):
             raise StealthError(DAMAGED)
         if scheme.name == "aes-ocb":
@@ -146,6 +155,17 @@ def _masked(opened: bytes | bytearray | memoryview, ciphertext: bytes) -> bytear
     return mask
 
 
+def _check_fernet_tag(key: bytes, variant: Variant, header: bytes) -> None:
+    # The tag covers the parts joined, so a longer header could swallow the text's first blocks.
+    if len(header) != FERNET_HEADER_BYTES:
+        raise StealthError(DAMAGED)
+    token = urlsafe_b64encode(header + variant.nonce + variant.ciphertext + variant.tag)
+    try:
+        Fernet(urlsafe_b64encode(key)).extract_timestamp(token)  # verifies, and does not decrypt
+    except InvalidToken:
+        raise StealthError(DAMAGED) from None
+
+
 def _open_into(
     scratch: bytearray, scheme: Scheme, key: bytes, variant: Variant, associated: bytes | None
 ) -> bool:
@@ -157,6 +177,9 @@ def _open_into(
         cipher = _aead(scheme, key, variant.nonce, len(variant.tag), associated)
         if scheme.name == "aes-ocb":  # takes no `output`
             scratch[:] = cipher.decrypt_and_verify(variant.ciphertext, variant.tag)
+        elif scheme.name.endswith("poly1305"):  # takes it only in two steps
+            cipher.decrypt(variant.ciphertext, output=scratch)
+            cipher.verify(variant.tag)
         else:
             cipher.decrypt_and_verify(variant.ciphertext, variant.tag, output=scratch)
     except (InvalidTag, ValueError):
@@ -175,6 +198,8 @@ def _aead(
     cipher: Any
     if scheme.name == "aes-siv":
         cipher = AES.new(key, AES.MODE_SIV, nonce=nonce) if nonce else AES.new(key, AES.MODE_SIV)
+    elif scheme.name.endswith("poly1305"):
+        cipher = ChaCha20_Poly1305.new(key=key, nonce=nonce)
     else:
         mode = getattr(AES, f"MODE_{scheme.name.removeprefix('aes-').upper()}")
         cipher = AES.new(key, mode, nonce=nonce, mac_len=tag_bytes)
@@ -192,8 +217,9 @@ def _cipher(scheme: Scheme, key: bytes, nonce: bytes) -> Any:
         return _chacha20(key, nonce)
     if scheme.name == "aes-ctr":
         return AES.new(key, AES.MODE_CTR, nonce=b"", initial_value=nonce.ljust(16, b"\0"))
-    if scheme.name == "aes-cfb":
-        return AES.new(key, AES.MODE_CFB, iv=nonce, segment_size=128)
+    if scheme.family == "cfb":
+        bits = 8 if scheme.name == "aes-cfb8" else 128
+        return AES.new(key, AES.MODE_CFB, iv=nonce, segment_size=bits)
     module = _BLOCK_CIPHERS[scheme.name.partition("-")[0]]
     if scheme.family == "ecb":
         return module.new(key, module.MODE_ECB)

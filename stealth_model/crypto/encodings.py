@@ -2,17 +2,21 @@
 
 import base64
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 Encoding = Literal["hex", "base64"]
+Tell = Callable[[str], None]
+"""Takes a sentence on how input was read. It never holds any of that input."""
 
 _HEX_PREFIX = re.compile(r"^(0x|\\x)", re.IGNORECASE)  # as SQL Server and PostgreSQL export it
 _HEX = re.compile(r"[0-9a-f]+", re.IGNORECASE)
 
 
-def decode(value: str, encoding: Encoding) -> bytes:
+def decode(value: str, encoding: Encoding | Literal["text"]) -> bytes:
     """Raises ValueError. Takes wrapped lines, and base64 that is URL-safe or lacks its padding."""
+    if encoding == "text":
+        return value.encode()
     value = "".join(value.split())
     if encoding == "hex":
         return bytes.fromhex(_HEX_PREFIX.sub("", value))

@@ -98,7 +98,7 @@ def _check_settings(key: AnyKey, scheme: str, variants: int) -> Key:
         raise UsageError(f"There cannot be {variants} variants. Choose 1 to {MAX_VARIANTS}.")
     if not isinstance(key, Key):
         raise StealthError(
-            "Only a master key encrypts; raw keys open imported ciphertext. "
+            "Only a master key encrypts; raw keys and keyrings only open envelopes. "
             "Make one with `stealth keygen`."
         )
     return key

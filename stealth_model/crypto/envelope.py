@@ -8,7 +8,7 @@ from stealth_model._io import check_version
 from stealth_model.crypto import _documents
 from stealth_model.crypto._documents import decode, encode
 from stealth_model.crypto.ciphers import Variant
-from stealth_model.crypto.schemes import SCHEMES
+from stealth_model.crypto.schemes import IMPORT_SCHEMES, SCHEMES
 from stealth_model.errors import StealthError
 
 MAX_VARIANTS = 16
@@ -51,7 +51,7 @@ class Envelope:
             {"nonce": encode(v.nonce), "ciphertext": encode(v.ciphertext), "tag": encode(v.tag)}
             for v in self.variants
         ]
-        return _documents.dump(_FORMAT, fields)
+        return _documents.dump(_FORMAT, fields, 1 if self.scheme in SCHEMES else 2)
 
     @staticmethod
     def from_json(line: str | bytes) -> "Envelope":
@@ -118,7 +118,7 @@ def _id_of_cut_line(line: str | bytes) -> str | None:
 
 
 def _fault(envelope: Envelope) -> str | None:
-    scheme = SCHEMES.get(envelope.scheme)
+    scheme = (IMPORT_SCHEMES if envelope.imported else SCHEMES).get(envelope.scheme)
     if scheme is None:
         return "its scheme is unknown"
     if not is_valid_id(envelope.id) or not (

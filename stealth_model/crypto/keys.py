@@ -4,6 +4,7 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,13 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from stealth_model._io import KEY_FILE_KINDS, StrPath, atomic_write, check_version
 from stealth_model.crypto import _documents
-from stealth_model.crypto.schemes import describe_sizes, get_scheme
+from stealth_model.crypto.schemes import SCHEMES, describe_sizes, get_scheme
 from stealth_model.errors import StealthError
 
 MASTER_KEY_BYTES = 32
 MAX_KEY_FILE_BYTES = 16 * 2**20
 
+_MASTER = "master"  # in a keyring's file, in place of a scheme
 _NOT_A_KEY = (
     "This is not a key file, or it is damaged. Give the file that `stealth keygen` wrote "
     "(`read_raw_key` converts another tool's key)."
@@ -69,7 +71,7 @@ class RawKey(_KeyFile):
     secret: bytes = field(repr=False)
 
     def __post_init__(self) -> None:
-        sizes = get_scheme(self.scheme).key_sizes
+        sizes = get_scheme(self.scheme, imported=True).key_sizes
         if len(self.secret) not in sizes:
             raise StealthError(
                 f"A key for {self.scheme} has {describe_sizes(sizes)} bytes, not "
@@ -79,22 +81,49 @@ class RawKey(_KeyFile):
             raise StealthError("This 3DES key repeats a part, which is single DES. Use another.")
 
     def to_json(self) -> str:
-        return _documents.dump("stealth-raw-key", _raw_fields(self))
+        return _documents.dump("stealth-raw-key", _fields(self), _version(self))
 
 
 @dataclass(frozen=True)
 class Keyring(_KeyFile):
-    """Raw keys by key id. Each imported envelope names the one that opens it."""
+    """Several senders' keys.
 
-    keys: Mapping[str, RawKey] = field(repr=False)
+    An envelope from `encrypt` finds its master key by its check value. An imported one takes the
+    key that its key id names, or else an `unnamed` raw key of its scheme.
+    """
+
+    keys: Mapping[str, Key | RawKey] = field(repr=False)
+    unnamed: tuple[Key | RawKey, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
-        if not self.keys:
+        if not self.keys and not self.unnamed:
             raise StealthError("The keyring is empty. Give at least one key id and its key.")
 
+    @classmethod
+    def of(cls, *keys: "AnyKey") -> "Keyring":
+        """One keyring with all that `keys` hold."""
+        named: dict[str, Key | RawKey] = {}
+        unnamed: list[Key | RawKey] = []
+        for key in keys:
+            ring = key if isinstance(key, Keyring) else cls({}, (key,))
+            unnamed += ring.unnamed
+            if any(named.setdefault(key_id, one) != one for key_id, one in ring.keys.items()):
+                raise StealthError(
+                    "Two keyrings give one key id to different keys. "
+                    "Rename it in one of them, or read each sender's envelopes apart."
+                )
+        return cls(named, tuple(dict.fromkeys(unnamed)))
+
+    @cached_property
+    def masters(self) -> tuple[Key, ...]:
+        return tuple(key for key in (*self.keys.values(), *self.unnamed) if isinstance(key, Key))
+
     def to_json(self) -> str:
-        keys = {key_id: _raw_fields(key) for key_id, key in self.keys.items()}
-        return _documents.dump("stealth-keyring", {"keys": keys})
+        fields: dict[str, Any] = {"keys": {name: _fields(key) for name, key in self.keys.items()}}
+        if self.unnamed:
+            fields["unnamed"] = [_fields(key) for key in self.unnamed]
+        version = 2 if self.unnamed else max(map(_version, self.keys.values()))
+        return _documents.dump("stealth-keyring", fields, version)
 
 
 AnyKey = Key | RawKey | Keyring
@@ -122,12 +151,16 @@ def parse_key(content: bytes | str) -> AnyKey:
             return Key(_documents.decode(document["secret"]))
         if kind == "stealth-raw-key":
             return _raw_key(document)
-        return Keyring({key_id: _raw_key(key) for key_id, key in document["keys"].items()})
+        named = {key_id: _ring_key(key) for key_id, key in document["keys"].items()}
+        return Keyring(named, tuple(map(_ring_key, document.get("unnamed", ()))))
     except (AttributeError, KeyError, TypeError, ValueError, StealthError):
         raise StealthError(_NOT_A_KEY) from None
 
 
-def load_key(path: StrPath) -> AnyKey:
+def load_key(path: StrPath, *more: StrPath) -> AnyKey:
+    """Read a key file. Several make one keyring, which opens each sender's envelopes."""
+    if more:
+        return Keyring.of(*map(load_key, (path, *more)))
     try:
         with Path(path).open("rb") as file:
             return parse_key(file.read(MAX_KEY_FILE_BYTES + 1))
@@ -141,8 +174,18 @@ def load_key(path: StrPath) -> AnyKey:
         raise StealthError(f"{path}: {error}") from None
 
 
-def _raw_fields(key: RawKey) -> dict[str, str]:
-    return {"scheme": key.scheme, "secret": _documents.encode(key.secret)}
+def _version(key: Key | RawKey) -> int:
+    return 1 if isinstance(key, RawKey) and key.scheme in SCHEMES else 2
+
+
+def _fields(key: Key | RawKey) -> dict[str, str]:
+    scheme = key.scheme if isinstance(key, RawKey) else _MASTER
+    return {"scheme": scheme, "secret": _documents.encode(key.secret)}
+
+
+def _ring_key(fields: dict[str, Any]) -> Key | RawKey:
+    is_master = fields["scheme"] == _MASTER
+    return Key(_documents.decode(fields["secret"])) if is_master else _raw_key(fields)
 
 
 def _raw_key(fields: dict[str, Any]) -> RawKey:

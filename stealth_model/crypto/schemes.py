@@ -1,4 +1,4 @@
-"""The seventeen schemes: their sizes, and what to know before choosing one."""
+"""The schemes: their sizes, and what to know before choosing one."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from stealth_model.errors import UsageError
 
 DEFAULT_SCHEME = "aes-gcm"
+FERNET_HEADER_BYTES = 9
+"""A Fernet token's version and time, which an envelope keeps as its associated data."""
 
 
 @dataclass(frozen=True)
@@ -70,12 +72,27 @@ SCHEMES: dict[str, Scheme] = {
         Scheme("aes-ccm", "aead", 32, _AES, 12, range(7, 14), 16, range(8, 17, 2)),
     )
 }
+"""The paper's seventeen, which `encrypt` writes and the studies compare."""
+
+IMPORT_SCHEMES: dict[str, Scheme] = SCHEMES | {
+    scheme.name: scheme
+    for scheme in (
+        Scheme("aes-cfb8", "cfb", 32, _AES, 16, (16,)),
+        Scheme("fernet", "aead", 32, (32,), 16, (16,), 32, (32,), block_bytes=16),
+        Scheme("chacha20-poly1305", "aead", 32, (32,), 12, (8, 12), 16, (16,)),
+        Scheme("xchacha20-poly1305", "aead", 32, (32,), 24, (24,), 16, (16,)),
+    )
+}
+"""Every scheme that an imported envelope may have."""
 
 
-def get_scheme(name: str) -> Scheme:
-    if name not in SCHEMES:
-        raise UsageError(f"There is no scheme {name[:40]!r}. Choose from {', '.join(SCHEMES)}.")
-    return SCHEMES[name]
+def get_scheme(name: str, *, imported: bool = False) -> Scheme:
+    schemes = IMPORT_SCHEMES if imported else SCHEMES
+    if name in schemes:
+        return schemes[name]
+    only_imported = name in IMPORT_SCHEMES
+    cause = f"{name} is for import only" if only_imported else f"There is no scheme {name[:40]!r}"
+    raise UsageError(f"{cause}. Choose from {', '.join(schemes)}.")
 
 
 def describe_sizes(sizes: Collection[int]) -> str:

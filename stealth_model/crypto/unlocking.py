@@ -1,5 +1,6 @@
 """Envelope and key to ciphertext and keystream, which is all that the encoder is given."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from hmac import compare_digest
 
@@ -9,7 +10,7 @@ from stealth_model.crypto.derivation import Header
 from stealth_model.crypto.envelope import CHECK_BYTES, Envelope, check_shape
 from stealth_model.crypto.keys import AnyKey, Key, Keyring, RawKey
 from stealth_model.crypto.padding import MAX_TEXT_BYTES, padded_size
-from stealth_model.crypto.schemes import SCHEMES
+from stealth_model.crypto.schemes import IMPORT_SCHEMES, SCHEMES
 from stealth_model.errors import StealthError
 
 
@@ -46,14 +47,11 @@ class Unlocked:
 def unlock(envelope: Envelope, key: AnyKey, *, max_bytes: int = MAX_TEXT_BYTES) -> Unlocked:
     """Check the key and every variant, and expand each message key into its keystream."""
     check_shape(envelope)
-    scheme = SCHEMES[envelope.scheme]
+    scheme = IMPORT_SCHEMES[envelope.scheme]
     limit = padded_size(max_bytes) if envelope.padded else max_bytes
     _check_size(max(len(v.ciphertext) for v in envelope.variants) - scheme.block_bytes, limit)
-    keys, associated = message_keys(envelope, key)
-    keyed = tuple(
-        Keyed.of(variant, ciphers.checked_keystream(scheme, secret, variant, associated), secret)
-        for variant, secret in zip(envelope.variants, keys, strict=True)
-    )
+    ring = key if isinstance(key, Keyring) else Keyring({}, (key,))
+    keyed = (_under_raw_key if envelope.imported else _under_master_key)(envelope, ring)
     size = len(keyed[0].ciphertext)
     _check_size(size, limit)
     expected = padded_size(size) if envelope.padded else size
@@ -62,46 +60,72 @@ def unlock(envelope: Envelope, key: AnyKey, *, max_bytes: int = MAX_TEXT_BYTES) 
     return Unlocked(envelope.id, envelope.padded, keyed)
 
 
-def message_keys(envelope: Envelope, key: AnyKey) -> tuple[list[bytes], bytes | None]:
-    """Each variant's key, and the associated data that its tag covers."""
-    if envelope.imported:
-        return [_raw_key(envelope, key).secret], envelope.associated
-    if not isinstance(key, Key):
+def _keyed(envelope: Envelope, secrets: list[bytes], associated: bytes | None) -> tuple[Keyed, ...]:
+    scheme = IMPORT_SCHEMES[envelope.scheme]
+    return tuple(
+        Keyed.of(variant, ciphers.checked_keystream(scheme, secret, variant, associated), secret)
+        for variant, secret in zip(envelope.variants, secrets, strict=True)
+    )
+
+
+def _under_master_key(envelope: Envelope, ring: Keyring) -> tuple[Keyed, ...]:
+    if not ring.masters:
         raise StealthError(
-            "Wrong key: this envelope needs the master key that encrypted it, not a raw key."
+            "Wrong key: this envelope needs the master key that encrypted it, not a raw key. "
+            "Give that key's own file."
         )
     count = len(envelope.variants)
     header = Header(envelope.id, SCHEMES[envelope.scheme], count, envelope.padded, envelope.salt)
-    if not compare_digest(header.key_check(key), envelope.check[: CHECK_BYTES // 2]):
+    for key in ring.masters:
+        if compare_digest(header.key_check(key), envelope.check[: CHECK_BYTES // 2]):
+            break
+    else:
         raise StealthError("Wrong key for this envelope. Use the key file that encrypted it.")
     if not compare_digest(header.header_check(key), envelope.check[CHECK_BYTES // 2 :]):
         raise StealthError(
             "The envelope's id, scheme, padding or variants were changed after it was encrypted. "
             "Use the original."
         )
-    return [header.message_key(key, variant) for variant in range(count)], header.associated
+    secrets = [header.message_key(key, variant) for variant in range(count)]
+    return _keyed(envelope, secrets, header.associated)
 
 
-def _raw_key(envelope: Envelope, key: AnyKey) -> RawKey:
-    if isinstance(key, Key):
+def _under_raw_key(envelope: Envelope, ring: Keyring) -> tuple[Keyed, ...]:
+    held = _raw_keys(envelope, ring)
+    secrets = [key.secret for key in held if key.scheme == envelope.scheme]
+    if not secrets:
+        pinned = " or ".join(sorted({key.scheme for key in held}))
+        raise StealthError(
+            f"Wrong key: it is pinned to {pinned}, and the envelope says {envelope.scheme}. "
+            "Use the same scheme for both."
+        )
+    if len(secrets) > 1 and not IMPORT_SCHEMES[envelope.scheme].authenticated:
+        raise StealthError(
+            f"Several keys are for {envelope.scheme}, which has no tag to tell the right one. "
+            "Give only one, or name them with `read_keyring` and import with `key_id_column`."
+        )
+    for secret in secrets:
+        with suppress(StealthError):
+            return _keyed(envelope, [secret], envelope.associated)
+    raise StealthError(DAMAGED)
+
+
+def _raw_keys(envelope: Envelope, ring: Keyring) -> list[RawKey]:
+    named = None if envelope.key_id is None else ring.keys.get(envelope.key_id)
+    if isinstance(named, RawKey):
+        return [named]
+    if unnamed := [key for key in ring.unnamed if isinstance(key, RawKey)]:
+        return unnamed
+    if all(isinstance(key, Key) for key in ring.keys.values()):
         raise StealthError(
             "Wrong key: an imported envelope needs the other tool's key, not a master key. "
             "Convert that key with `read_raw_key`."
         )
-    if isinstance(key, Keyring):
-        if envelope.key_id is None:
-            raise StealthError(
-                "The envelope names no key of the keyring. Import it with `key_id_column`."
-            )
-        if envelope.key_id not in key.keys:
-            raise StealthError("The keyring lacks this envelope's key id. Add that key to it.")
-        key = key.keys[envelope.key_id]
-    if key.scheme != envelope.scheme:
+    if envelope.key_id is None:
         raise StealthError(
-            f"Wrong key: it is pinned to {key.scheme}, and the envelope says {envelope.scheme}. "
-            "Use the same scheme for both."
+            "The envelope names no key of the keyring. Import it with `key_id_column`."
         )
-    return key
+    raise StealthError("The keyring lacks this envelope's key id. Add that key to it.")
 
 
 def _check_size(size: int, limit: int) -> None:

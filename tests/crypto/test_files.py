@@ -28,6 +28,7 @@ from stealth_model.errors import StealthError
 
 RAW = RawKey("aes-cbc", bytes(range(16)))
 KEYS = [Key(bytes(range(32))), RAW, Keyring({"é": RAW})]
+KEYS.append(Keyring.of(*KEYS))
 ODD_VALUES = [None, True, 0, -1, 2, 1e999, "", "AAAA", "é", "\ud800", [], [[]], {}, {"a": 1}]
 
 

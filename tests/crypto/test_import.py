@@ -15,6 +15,7 @@ from stealth_model.crypto import (
     ImportSettings,
     Keyring,
     RawKey,
+    encrypt,
     import_envelopes,
     read_keyring,
     read_raw_key,
@@ -22,6 +23,7 @@ from stealth_model.crypto import (
 )
 from stealth_model.crypto.plaintext import decrypt
 from stealth_model.errors import StealthError, UsageError
+from tests.crypto.libraries import SEALERS
 
 TEXT = "Ménière's disease of the left ear, with vertigo and tinnitus and loss of hearing"
 BYTES = random.Random(0).randbytes(80)
@@ -51,6 +53,13 @@ def imported(content, scheme="aes-gcm", **settings):
         ("ciphertext", [b64(NONCE + gcm())], {}),
         ("ciphertext", [base64.urlsafe_b64encode(NONCE + gcm()).decode().rstrip("=")], {}),
         ("ciphertext", [f'"{base64.encodebytes(NONCE + gcm()).decode()}"'], {}),
+        ("ciphertext", [f"{NONCE.hex()}:{gcm().hex()}"], {}),
+        ("ciphertext", [f"{NONCE.hex()}:{b64(gcm()[:-16])}:{b64(gcm()[-16:])}"], {}),
+        ("iv,ciphertext", [b64(NONCE), gcm().hex()], {}),
+        ("iv,ciphertext", [BYTES[:16].hex(), b64(gcm(nonce=BYTES[:16]))], {}),
+        ("iv,ciphertext", [BYTES[:8].hex(), b64(gcm(nonce=BYTES[:8]))], {"nonce_encoding": "hex"}),
+        ("iv,ciphertext", [b64(bytes(12)), b64(gcm(nonce=bytes(12)))], {}),  # it looks like hex
+        ("ciphertext", [b64(gcm())], {"nonce": NONCE}),
         ("IV,Ciphertext", [b64(NONCE), b64(gcm())], {}),
         ("nonce,ciphertext,tag", [NONCE.hex(), gcm()[:-16].hex(), gcm()[-16:].hex()], {}),
         ("nonce,ciphertext,tag", [NONCE.hex(), gcm()[:-16].hex(), gcm()[-16:-4].hex()], {}),
@@ -92,6 +101,7 @@ def test_siv_of_cryptography(strings):
         ("aes-256-cbc", "aes-cbc", 32, 16),
         ("aes-128-ctr", "aes-ctr", 16, 16),
         ("aes-192-cfb", "aes-cfb", 24, 16),
+        ("aes-256-cfb8", "aes-cfb8", 32, 16),
         ("aes-128-ecb", "aes-ecb", 16, 0),
         ("chacha20", "chacha20", 32, 16),
         ("des-ede3-cbc", "3des-cbc", 24, 8),
@@ -115,20 +125,27 @@ def test_openssl_enc(cipher, scheme, key_bytes, iv_bytes):
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
-def test_imported_ciphertext_reconstructs(tiny_encoder):
+def test_imported_ciphertext_reconstructs(tiny_encoder, key):
     from stealth_model.pipeline import Reconstructor
     from stealth_model.retrieval import Index
 
     command = ["openssl", "enc", "-aes-256-cbc", "-K", SECRET.hex(), "-iv", BYTES[64:].hex()]
     cbc = subprocess.run(command, input=b"chronic asthma", capture_output=True, check=True).stdout
     envelopes = imported(f"id,kid,ciphertext\nA,gcm,{b64(NONCE + gcm())}")
-    envelopes += imported(f"id,kid,ciphertext\nB,cbc,{b64(BYTES[64:] + cbc)}", "aes-cbc")
+    envelopes += imported(f"id,kid,ciphertext\nB,cbc,{b64(cbc)}", "aes-cbc", nonce=BYTES[64:])
+    for name, seal in SEALERS.items():
+        row = f"id,ciphertext\n{name},{b64(seal(SECRET, b'acute fever'))}"
+        envelopes += imported(row, name, layout="nonce+ciphertext" if name == "aes-cfb8" else None)
+    envelopes.append(encrypt("chronic asthma", key, id="own"))
     index = Index.build(["acute fever", TEXT, "chronic asthma"], space=tiny_encoder.space)
     keyring = Keyring({"gcm": KEY, "cbc": RawKey("aes-cbc", SECRET)})
+    keyring = Keyring.of(keyring, key, *(RawKey(name, SECRET) for name in SEALERS))
     results = Reconstructor(index, tiny_encoder).reconstruct(envelopes, keyring)
     assert [(result.id, result.status, result.text) for result in results] == [
         ("A", "match", TEXT),
         ("B", "match", "chronic asthma"),
+        *((name, "match", "acute fever") for name in SEALERS),
+        ("own", "match", "chronic asthma"),
     ]
 
 
@@ -140,6 +157,16 @@ def test_a_bad_row_keeps_its_place_and_its_cause():
     assert [isinstance(row, BadEnvelope) for row in rows] == [False, True, True, True, False]
     for row, cause in zip(rows[1:4], ("not hex", "too short", "password"), strict=True):
         assert cause in row.error
+
+
+def test_a_cell_with_too_many_colons_is_refused():
+    (row,) = imported("ciphertext\naa:bb:cc:dd:ee\n")
+    assert "too many colons for nonce+ciphertext+tag" in row.error
+
+
+def test_nonces_that_fit_two_readings_are_not_read_silently():
+    with pytest.warns(UserWarning, match="look like hex, but were read as base64"):
+        imported(f"iv,ciphertext\n{BYTES[:8].hex()},{b64(BYTES)}", "chacha20")
 
 
 def test_one_row_that_looks_like_hex_follows_the_rest_of_the_file():
@@ -155,6 +182,13 @@ def test_one_row_that_looks_like_hex_follows_the_rest_of_the_file():
         ("aes-gcm", {"layout": "aad+nonce+ciphertext+tag"}, "`aad_bytes`"),
         ("aes-gcm", {"tag_bytes": 4}, "tag of 12 to 16 bytes"),
         ("aes-cbc", {"tag_column": "x"}, "has no tag"),
+        ("aes-cbc", {"nonce": bytes(12)}, "has 12 bytes, and aes-cbc takes 16"),
+        ("aes-ecb", {"nonce": bytes(16)}, "aes-ecb takes 0"),
+        ("aes-cbc", {"nonce": bytes(16), "nonce_column": "x"}, "Choose one"),
+        ("aes-cbc", {"nonce": bytes(16), "layout": "nonce+ciphertext"}, "Choose one"),
+        ("aes-cbc", {"lines": "joined"}, "several columns"),
+        ("fernet", {"tag_column": "x"}, "holds all its parts"),
+        ("fernet", {"nonce": bytes(16)}, "holds all its parts"),
     ],
 )
 def test_impossible_settings_stop_the_import(scheme, settings, message):
@@ -164,7 +198,8 @@ def test_impossible_settings_stop_the_import(scheme, settings, message):
 
 def test_a_keyring_gives_each_row_its_key():
     table = f"Key_ID;Key\n01;{SECRET.hex()}\n1;{b64(BYTES[32:48])}\n"
-    keyring = read_keyring(io.BytesIO(table.encode()), "aes-gcm")
+    with pytest.warns(UserWarning, match="Key 2 was read as base64, but also fits as text"):
+        keyring = read_keyring(io.BytesIO(table.encode()), "aes-gcm")
     first, second = b64(NONCE + gcm()), b64(NONCE + gcm(secret=BYTES[32:48]))
     rows = imported(f"key_id,ciphertext\n01,{first}\n1,{second}\n2,{first}\n,{first}\n")
     assert [decrypt(row, keyring) for row in rows[:2]] == [TEXT, TEXT]
@@ -178,7 +213,7 @@ def test_a_keyring_gives_each_row_its_key():
 def test_a_raw_key_opens_only_its_own_scheme():
     # Read as CTR, GCM's ciphertext would open with no tag to check.
     (envelope,) = imported(
-        f"key_id,ciphertext\na,{b64(NONCE + bytes([0, 0, 0, 2]) + gcm())}", "aes-ctr"
+        f"key_id,iv,ciphertext\na,{b64(NONCE + bytes([0, 0, 0, 2]))},{b64(gcm())}", "aes-ctr"
     )
     for key in (KEY, Keyring({"a": KEY})):
         with pytest.raises(StealthError, match="pinned to aes-gcm"):
@@ -192,6 +227,7 @@ def test_a_raw_key_opens_only_its_own_scheme():
         (b64(SECRET).encode("utf-16"), "auto"),
         (b64(SECRET).encode("utf-8-sig"), "base64"),
         (SECRET, "binary"),
+        (f'{{"kty": "oct", "k": "{b64(SECRET)}"}}'.encode("utf-16"), "auto"),
     ],
 )
 def test_a_raw_key_is_read_as_written(content, encoding):
@@ -204,6 +240,9 @@ def test_a_raw_key_is_read_as_written(content, encoding):
         ("hunter2!", "aes-gcm", "not hex or base64"),
         ("ab" * 20, "aes-gcm", "16, 24 or 32 bytes, not 20"),
         ("", "aes-gcm", "not 0"),
+        ("sixteen letters!", "aes-gcm", 'not hex or base64.*`encoding="text"`'),
+        ("SixteenLettersOK", "aes-gcm", 'not 12.*read as base64.*`encoding="text"`'),
+        ('{"kty": "RSA", "d": "AQAB"}', "aes-gcm", "not a symmetric JWK"),
         ("ab" * 24, "3des-cbc", "single DES"),
     ],
 )

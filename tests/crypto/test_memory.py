@@ -1,5 +1,7 @@
 """After `unlock`, a child process holds no fragment of the text."""
 
+import base64
+import io
 import random
 import re
 import string
@@ -9,7 +11,16 @@ from pathlib import Path
 
 import pytest
 
-from stealth_model.crypto import SCHEMES, encrypt, write_envelopes
+from stealth_model.crypto import (
+    SCHEMES,
+    ImportSettings,
+    Keyring,
+    RawKey,
+    encrypt,
+    import_envelopes,
+    write_envelopes,
+)
+from tests.crypto.libraries import SEALERS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the child's /proc entry")
 
@@ -51,9 +62,15 @@ def test_unlocking_leaves_no_plaintext_but_decrypting_does(key, tmp_path):
     envelopes = [
         encrypt(text, key, scheme=name) for text, (name, _) in zip(texts, cases, strict=True)
     ]
+    secret = generator.randbytes(32)
+    for name, size in ((name, size) for name in SEALERS for size in (17, 300, 5000)):
+        texts.append("".join(generator.choices(string.ascii_uppercase, k=size)))
+        line = io.BytesIO(base64.b64encode(SEALERS[name](secret, texts[-1].encode())))
+        layout = "nonce+ciphertext" if name == "aes-cfb8" else None
+        envelopes += import_envelopes(line, ImportSettings(scheme=name, layout=layout))
     texts.append("".join(generator.choices(string.ascii_uppercase, k=100)))
     envelopes.append(encrypt(texts[-1], key, id="control"))
-    key.save(tmp_path / "key")
+    Keyring.of(key, *(RawKey(name, secret) for name in SEALERS)).save(tmp_path / "key")
     write_envelopes(tmp_path / "envelopes", envelopes)
 
     command = [sys.executable, "-c", CHILD, tmp_path / "key", tmp_path / "envelopes"]
@@ -65,4 +82,4 @@ def test_unlocking_leaves_no_plaintext_but_decrypting_does(key, tmp_path):
             child.stdin.write(b"\n")
             assert child.stdout.readline() == b"done\n"
             found.append(has_fragment(child.pid, text))
-    assert found == [False] * len(cases) + [True]
+    assert found == [False] * (len(texts) - 1) + [True]

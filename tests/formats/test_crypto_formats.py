@@ -1,11 +1,18 @@
-"""Keys and envelopes as version 1 wrote them. The keys are the bytes 0, 1, 2 and so on."""
+"""Keys and envelopes as each version wrote them. The keys are the bytes 0, 1, 2 and so on."""
 
 import io
 from pathlib import Path
 
 import pytest
 
-from stealth_model.crypto import SCHEMES, BadEnvelope, load_key, parse_key, read_envelopes
+from stealth_model.crypto import (
+    IMPORT_SCHEMES,
+    SCHEMES,
+    BadEnvelope,
+    load_key,
+    parse_key,
+    read_envelopes,
+)
 from stealth_model.crypto.plaintext import decrypt
 from stealth_model.errors import StealthError
 
@@ -14,7 +21,7 @@ TEXT = "Ménière's disease"
 
 
 def newer(name):
-    return (FOLDER / name).read_bytes().replace(b'"version":1', b'"version":2')
+    return (FOLDER / name).read_bytes().replace(b'"version":1', b'"version":3')
 
 
 def test_version_1_opens():
@@ -25,6 +32,22 @@ def test_version_1_opens():
     for name in ("raw-v1.json", "keyring-v1.json"):
         assert decrypt(imported, load_key(FOLDER / name)) == TEXT
     assert refused == BadEnvelope("refused", "The text is over the limit.")
+
+
+def test_version_2_opens():
+    envelopes = list(read_envelopes(FOLDER / "envelopes-v2.jsonl"))
+    *own, imported, _ = read_envelopes(FOLDER / "envelopes-v1.jsonl")
+    ring = load_key(FOLDER / "keyring-v2.json")
+    assert {envelope.scheme for envelope in envelopes} == IMPORT_SCHEMES.keys() - SCHEMES.keys()
+    assert {decrypt(envelope, ring) for envelope in [*envelopes, *own, imported]} == {TEXT}
+    (token,) = (envelope for envelope in envelopes if envelope.scheme == "fernet")
+    assert decrypt(token, load_key(FOLDER / "raw-v2.json")) == TEXT
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.iterdir()), ids=lambda path: path.name)
+def test_version_2_is_written_only_where_it_is_needed(path):
+    items = read_envelopes(path) if path.suffix == ".jsonl" else [load_key(path)]
+    assert [item.to_json() for item in items] == path.read_text().splitlines()
 
 
 @pytest.mark.parametrize("name", ["master-v1.json", "raw-v1.json", "keyring-v1.json"])

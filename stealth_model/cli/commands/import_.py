@@ -5,14 +5,16 @@ from typing import Annotated, Literal
 
 import typer
 
+from stealth_model.cli.console import note
 from stealth_model.cli.envelope_output import (
     IdColumnOption,
     OutOption,
-    SchemeOption,
     note_caution,
+    warn,
     write_and_report,
 )
-from stealth_model.crypto import ImportSettings, import_envelopes
+from stealth_model.crypto import IMPORT_SCHEMES, ImportSettings, import_envelopes
+from stealth_model.errors import UsageError
 
 
 def register(app: typer.Typer) -> None:
@@ -23,7 +25,7 @@ def import_(
     file: Annotated[
         Path, typer.Argument(metavar="FILE", help="A table of ciphertext, or - for a pipe.")
     ],
-    scheme: SchemeOption,
+    scheme: Annotated[str, typer.Option(help=f"One of {', '.join(IMPORT_SCHEMES)}.")],
     out: OutOption,
     encoding: Annotated[
         Literal["auto", "hex", "base64"], typer.Option(help="How the bytes are written.")
@@ -32,11 +34,19 @@ def import_(
         str | None, typer.Option(help="The column of ciphertext.", show_default="ciphertext")
     ] = None,
     id_column: IdColumnOption = None,
+    nonce: Annotated[
+        str | None,
+        typer.Option(metavar="HEX", help="The nonce or IV, if the file has none (openssl's -iv)."),
+    ] = None,
     nonce_column: Annotated[
         str | None, typer.Option(help="The column of nonces.", show_default="nonce or iv")
     ] = None,
+    nonce_encoding: Annotated[
+        Literal["hex", "base64"] | None,
+        typer.Option(help="How the nonces are written.", show_default="as --encoding"),
+    ] = None,
     tag_column: Annotated[
-        str | None, typer.Option(help="The column of tags.", show_default="tag or mac")
+        str | None, typer.Option(help="The column of tags.", show_default="tag, mac or authTag")
     ] = None,
     aad_column: Annotated[
         str | None, typer.Option(help="The column of associated data.", show_default="aad")
@@ -65,9 +75,17 @@ def import_(
     aad_bytes: Annotated[
         int | None, typer.Option(min=0, help="The size of joined associated data.")
     ] = None,
+    lines: Annotated[
+        Literal["joined", "separate"] | None,
+        typer.Option(help="Whether the lines are one wrapped message (openssl's -a) or one each."),
+    ] = None,
 ) -> None:
     """Wrap another tool's ciphertext in envelopes. No key is needed until they are read."""
-    note_caution(scheme)
+    note_caution(scheme, imported=True)
+    try:
+        nonce_given = None if nonce is None else bytes.fromhex(nonce)
+    except ValueError:
+        raise UsageError("--nonce is not hex. Write it with two digits for each byte.") from None
     settings = ImportSettings(
         scheme=scheme,
         encoding=encoding,
@@ -82,5 +100,8 @@ def import_(
         nonce_bytes=nonce_bytes,
         tag_bytes=tag_bytes,
         aad_bytes=aad_bytes,
+        nonce=nonce_given,
+        nonce_encoding=nonce_encoding,
+        lines=lines,
     )
-    write_and_report(file, out, import_envelopes(file, settings))
+    write_and_report(file, out, import_envelopes(file, settings, note=note, warn=warn))

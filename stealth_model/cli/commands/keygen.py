@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 import typer
 
 from stealth_model.cli.console import note
-from stealth_model.cli.envelope_output import note_caution
-from stealth_model.crypto import Key, read_keyring, read_raw_key
+from stealth_model.cli.envelope_output import note_caution, warn
+from stealth_model.crypto import Key, Keyring, RawKey, load_key, read_keyring, read_raw_key
 from stealth_model.errors import UsageError
 
 
@@ -31,17 +31,28 @@ def keygen(
         str | None, typer.Option(help="With --from: the one scheme that the key opens.")
     ] = None,
     keyring: Annotated[
-        bool, typer.Option("--keyring", help="With --from: it is a table of key_id and key.")
+        bool,
+        typer.Option(
+            "--keyring", help="With --from: it is a table of key_id and key, or a JWK Set."
+        ),
     ] = False,
     encoding: Annotated[
-        Literal["auto", "hex", "base64", "binary"],
+        Literal["auto", "hex", "base64", "text", "binary"],
         typer.Option(help="With --from: how the key is written."),
     ] = "auto",
+    combine: Annotated[
+        list[Path] | None,
+        typer.Option(help="A key file to put into one keyring. Repeat it for each sender's."),
+    ] = None,
 ) -> None:
-    """Make a random master key, or convert the key of imported ciphertext."""
+    """Make a random master key, convert another tool's key, or combine key files."""
     if str(out) == "-":
         raise UsageError("A key is never printed. Give --out the name of a file.")
-    if source is None:
+    if combine:
+        if source or scheme or encoding != "auto":
+            raise UsageError("Key files are combined as they are. Give only --combine and --out.")
+        _save_keyring(Keyring.of(*map(load_key, combine)), out)
+    elif source is None:
         if scheme or keyring or encoding != "auto":
             raise UsageError("A master key serves every scheme. Give --out alone, or add --from.")
         Key.generate().save(out)
@@ -49,16 +60,21 @@ def keygen(
     elif keyring:
         if encoding == "binary":
             raise UsageError("A table cannot hold binary keys. Write them in hex or base64.")
-        ring = read_keyring(source, scheme, encoding=encoding)
-        for used in sorted({key.scheme for key in ring.keys.values()}):
-            note_caution(used)
-        ring.save(out)
-        note(f"Wrote a keyring to {out}. Keys: {len(ring.keys):,}.")
+        ring = read_keyring(source, scheme, encoding=encoding, note=note, warn=warn)
+        _save_keyring(ring, out)
     elif scheme is None:
         raise UsageError("A raw key is pinned to one scheme. Give --scheme.")
     else:
-        note_caution(scheme)
+        note_caution(scheme, imported=True)
         prompt = str(source) == "-" and sys.stdin.isatty()
         written = io.BytesIO(getpass.getpass("Key: ").encode()) if prompt else source
-        read_raw_key(written, scheme, encoding=encoding).save(out)
+        read_raw_key(written, scheme, encoding=encoding, note=note, warn=warn).save(out)
         note(f"Wrote a raw {scheme} key to {out}.")
+
+
+def _save_keyring(ring: Keyring, out: Path) -> None:
+    keys = [*ring.keys.values(), *ring.unnamed]
+    for scheme in sorted({key.scheme for key in keys if isinstance(key, RawKey)}):
+        note_caution(scheme, imported=True)
+    ring.save(out)
+    note(f"Wrote a keyring to {out}. Keys: {len(keys):,}.")
