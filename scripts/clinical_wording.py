@@ -154,8 +154,9 @@ sleep > sleeping
 leukocytes > white blood cells, white cell count
 """
 _SENTENCES = """{}|the {}|my {}|I have {}|I have had {} for years|I think I have {}|patient has {}
-patient with {}|diagnosed with {}|presents with {}|complains of {}|suffers from {}|being treated for {}
-{} for two weeks|{} since last year|{} is getting worse|likely {}|dx: {}|she has {}|his {} is back"""
+patient with {}|diagnosed with {}|presents with {}|complains of {}|suffers from {}
+being treated for {}|{} for two weeks|{} since last year|{} is getting worse|likely {}|dx: {}
+she has {}|his {} is back"""
 
 
 def in_a_sentence(term: str, rng: random.Random) -> str:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from hashlib import blake2b
 from typing import Any, Literal
 
-from stealth_model.crypto import SCHEMES, BadEnvelope, Envelope
+from stealth_model.crypto import IMPORT_SCHEMES, BadEnvelope, Envelope
 from stealth_model.errors import StealthError
 
 Severity = Literal["high", "medium", "low"]
@@ -110,7 +110,7 @@ def audit_envelopes(envelopes: Iterable[Envelope | BadEnvelope]) -> EnvelopeAudi
         if isinstance(envelope, BadEnvelope):
             rows["unreadable"].add(row)
             continue
-        scheme = SCHEMES[envelope.scheme]
+        scheme = IMPORT_SCHEMES[envelope.scheme]
         if not scheme.authenticated:
             check = "weak-scheme" if scheme.broken else "unauthenticated-scheme"
             rows[check].add(row)
@@ -138,7 +138,7 @@ def audit_envelopes(envelopes: Iterable[Envelope | BadEnvelope]) -> EnvelopeAudi
 def _look_for_repeats(
     row: int, envelope: Envelope, nonces: _Repeats, ciphertexts: _Repeats, blocks: _Repeats
 ) -> None:
-    scheme = SCHEMES[envelope.scheme]
+    scheme = IMPORT_SCHEMES[envelope.scheme]
     for number, variant in enumerate(envelope.variants):
         sealed = variant.ciphertext + variant.tag
         key = scheme.name, envelope.key_id, envelope.salt, number

@@ -10,7 +10,9 @@ _MODELS = "full, clinical, fast, byte, paper, a model folder or a hub id."
 EnvelopesArgument = Annotated[
     Path, typer.Argument(metavar="ENVELOPES", help="A file of envelopes, or - for standard input.")
 ]
-KeyOption = Annotated[Path, typer.Option("--key", help="The key file, raw key or keyring.")]
+KeyOption = Annotated[
+    list[Path], typer.Option("--key", help="A key file or keyring. Repeat it for more senders.")
+]
 ModelOption = Annotated[str, typer.Option("--model", help=_MODELS)]
 SearchModelOption = Annotated[
     str | None,

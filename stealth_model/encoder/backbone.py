@@ -1,7 +1,9 @@
 """The network, from the top down: reader, key-attentive transformer (Eq. 4) and pooling."""
 
 import math
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -11,23 +13,11 @@ from torch.utils.checkpoint import checkpoint
 from stealth_kernels import key_attention
 from stealth_kernels.backends import Backend
 from stealth_model.encoder.config import EncoderConfig
-from stealth_model.encoder.linear import ROW_MULTIPLE, Linear
-from stealth_model.encoder.packing import Layout
-
-
-from stealth_model.encoder.reference import Pooling
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-
-import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
-
-from stealth_model.encoder.config import EncoderConfig
 from stealth_model.encoder.lexicon import Lookup
-from stealth_model.encoder.packing import batches, runs_within
+from stealth_model.encoder.linear import ROW_MULTIPLE, Linear
+from stealth_model.encoder.packing import Layout, batches, runs_within
 from stealth_model.encoder.readers import ByteReader, KeyEncoder, LexiconReader, Tokens, WireReader
-from stealth_model.encoder.reference import Reference
+from stealth_model.encoder.reference import Pooling, Reference
 
 # Rows in one pass through the transformer. On a CPU, more would only fall out of the cache.
 _CPU_ROWS = 1024

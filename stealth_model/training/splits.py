@@ -66,7 +66,12 @@ def split(texts: Iterable[str], space: Space, *, max_bytes: int, held_out: int) 
 
 
 def split_examples(
-    examples: list[LabelledText], space: Space, *, max_bytes: int, held_out: int, seen: Iterable[str]
+    examples: list[LabelledText],
+    space: Space,
+    *,
+    max_bytes: int,
+    held_out: int,
+    seen: Iterable[str],
 ) -> tuple[list[LabelledText], list[LabelledText]]:
     """The examples to train on, and about `held_out` others, but no more than a seventh.
 

@@ -8,9 +8,8 @@ import torch
 from stealth_model.crypto import DAMAGED, SCHEMES, Unlocked
 from stealth_model.crypto.chosen import seal_chosen
 from stealth_model.encoder import Encoder, load_encoder, preset_config, resolve_runtime
-from stealth_model.encoder.model import NOTHING_TO_READ
+from stealth_model.encoder.model import NOTHING_TO_READ, VariantAggregation
 from stealth_model.encoder.packing import batches
-from stealth_model.encoder.model import VariantAggregation
 from stealth_model.errors import StealthError, UsageError
 
 TEXTS = ["acute kidney failure", "fever", "chronic pain of the left lung, 5 µg " * 9, "asthma"]

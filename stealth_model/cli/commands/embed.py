@@ -32,8 +32,8 @@ def embed(
 ) -> None:
     """Write the envelopes' embeddings. Prints each row's id and status; a failed row is NaN."""
 
-    secret, stream = load_key(key), messages.open_envelopes(envelopes)
-    messages.refuse_to_overwrite(out, envelopes, key)
+    secret, stream = load_key(*key), messages.open_envelopes(envelopes)
+    messages.refuse_to_overwrite(out, envelopes, *key)
 
     from stealth_model.encoder import load_encoder
     from stealth_model.pipeline import Embedded, embed_envelopes, write_embeddings

@@ -21,6 +21,7 @@ from stealth_model.crypto import (
     load_key,
 )
 from stealth_model.data import read_records
+from stealth_model.errors import UsageError
 
 
 def register(app: typer.Typer) -> None:
@@ -34,7 +35,7 @@ def encrypt(
             metavar="FILE", help="TXT, CSV, TSV, JSON Lines, Parquet, .xlsx, or - for a pipe."
         ),
     ],
-    key: Annotated[Path, typer.Option(help="The master key file.")],
+    key: Annotated[list[Path], typer.Option(help="The master key file.")],
     out: OutOption,
     scheme: SchemeOption = DEFAULT_SCHEME,
     column: Annotated[
@@ -50,9 +51,11 @@ def encrypt(
     max_bytes: MaxBytesOption = MAX_TEXT_BYTES,
 ) -> None:
     """Encrypt each row's text into an envelope, which keeps the row's id."""
+    if len(key) > 1:
+        raise UsageError("A message is encrypted under one key. Give --key once.")
     note_caution(scheme)
     records = read_records(file, column=column, id_column=id_column)
     rows = encrypt_records(
-        records, load_key(key), scheme=scheme, variants=variants, pad=pad, max_bytes=max_bytes
+        records, load_key(key[0]), scheme=scheme, variants=variants, pad=pad, max_bytes=max_bytes
     )
     write_and_report(file, out, rows)

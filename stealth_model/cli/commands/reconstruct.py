@@ -53,7 +53,7 @@ def reconstruct(
 ) -> None:
     """Find each envelope's nearest corpus entry. Prints a JSON line an envelope, in order."""
 
-    secret, stream = load_key(key), messages.open_envelopes(envelopes)
+    secret, stream = load_key(*key), messages.open_envelopes(envelopes)
 
     from stealth_model.pipeline import Reconstructor, write_results
     from stealth_model.pipeline.formats import JsonLines, format_for
@@ -62,7 +62,7 @@ def reconstruct(
 
     check_settings(top_k, threshold, min_confidence)
     if out:
-        messages.refuse_to_overwrite(out, envelopes, key, *filter(None, [terms]))
+        messages.refuse_to_overwrite(out, envelopes, *key, *filter(None, [terms]))
     output = format_for(out) if out else JsonLines
     with progress_bar("Indexing") as progress:
         reconstructor = Reconstructor(

@@ -79,7 +79,11 @@ def add(
         owners = read_subjects(subjects, column=subject_column, id_column=id_column)
     else:
         raise UsageError("Say whose the envelopes are, with either --subject or --subjects.")
-    secret, own_key, stream = load_key(key), load_key(vault_key), messages.open_envelopes(envelopes)
+    secret, own_key, stream = (
+        load_key(*key),
+        load_key(vault_key),
+        messages.open_envelopes(envelopes),
+    )
     encoder = _load_encoder(model, index, reference, device, dtype)
 
     from stealth_model.vault.envelopes import add_envelopes
@@ -114,7 +118,7 @@ def search(
     from stealth_model.vault import Vault
 
     opened = Vault(vault, load_key(vault_key), key_store=key_store)
-    secret, stream = load_key(key), messages.open_envelopes(envelopes)
+    secret, stream = load_key(*key), messages.open_envelopes(envelopes)
     encoder = _load_encoder(model, index, reference, device, dtype)
 
     from stealth_model.vault.envelopes import search_envelopes
