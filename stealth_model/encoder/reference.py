@@ -19,11 +19,11 @@ from stealth_model.locations import cache_dir
 Pooling = Literal["mean", "cls", "max"]
 
 DEFAULT_REFERENCE = "sentence-transformers/all-MiniLM-L6-v2"
-FAMILIES = ("bert", "distilbert", "electra", "mpnet")
+FAMILIES = ("bert", "distilbert", "electra", "mpnet", "xlm-roberta")
 
 _POOLING_FLAGS = {"mean_tokens": "mean", "cls_token": "cls", "max_tokens": "max"}
 _RENAMES = [
-    (rf"^({'|'.join(FAMILIES)})\.", ""),
+    (rf"^({'|'.join(FAMILIES)}|roberta)\.", ""),
     (r"\.gamma$", ".weight"),
     (r"\.beta$", ".bias"),
     (r"^embeddings\.word_embeddings\.weight", "pieces"),
@@ -73,8 +73,8 @@ class Reference:
         if config.get("embedding_size", self.width) != self.width:
             raise self._unsupported("its embeddings are narrower than its layers")
 
-        # MPNet numbers positions from 2.
-        self._first_position = 2 if self.family == "mpnet" else 0
+        # MPNet and XLM-R number positions from 2.
+        self._first_position = 2 if self.family in ("mpnet", "xlm-roberta") else 0
         self._tokenizer_config = self._optional_json("tokenizer_config.json", {})
         longest = self._optional_json("sentence_bert_config.json", {}).get("max_seq_length")
         longest = longest or self._tokenizer_config.get("model_max_length", float("inf"))
@@ -112,6 +112,8 @@ class Reference:
     @cached_property
     def vocabulary(self) -> dict[str, int]:
         model = read_json(self.tokenizer_file)["model"]
+        if isinstance(model.get("vocab"), list):  # Unigram, whose older files name no type
+            return {piece: number for number, (piece, _) in enumerate(model["vocab"])}
         if model.get("type", "WordPiece") != "WordPiece":
             raise self._unsupported(f"its tokenizer is {model['type']}")
         return model["vocab"]
@@ -119,7 +121,8 @@ class Reference:
     @property
     def marker_ids(self) -> tuple[int, int]:
         """The pieces that open and close a window."""
-        opening, closing = ("<s>", "</s>") if self.family == "mpnet" else ("[CLS]", "[SEP]")
+        like_bert = self.family != "mpnet" and "[CLS]" in self.vocabulary
+        opening, closing = ("[CLS]", "[SEP]") if like_bert else ("<s>", "</s>")
         if opening not in self.vocabulary or closing not in self.vocabulary:
             raise self._unsupported(f"its vocabulary lacks {opening} or {closing}")
         return self.vocabulary[opening], self.vocabulary[closing]
@@ -213,5 +216,5 @@ class Reference:
     def _unsupported(self, cause: str) -> StealthError:
         return StealthError(
             f"{self.name} cannot be the reference: {cause}. "
-            f"Use a BERT-family WordPiece sentence encoder, such as {DEFAULT_REFERENCE}."
+            f"Use a BERT-family WordPiece or Unigram encoder, such as {DEFAULT_REFERENCE}."
         )

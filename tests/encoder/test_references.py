@@ -81,11 +81,11 @@ def test_a_vocabulary_alone_serves_as_the_tokenizer(copy, tiny_space):
 @pytest.mark.parametrize(
     ("file", "changes", "cause"),
     [
-        ("config.json", {"model_type": "xlm-roberta"}, "architecture is xlm-roberta"),
+        ("config.json", {"model_type": "t5"}, "architecture is t5"),
         ("config.json", {"hidden_act": "relu"}, "not GELU"),
         ("config.json", {"num_hidden_layers": 3}, "weights lack"),
         ("1_Pooling/config.json", {"pooling_mode_lasttoken": True}, "pooling is mean.lasttoken"),
-        ("tokenizer.json", {"model": {"type": "Unigram"}}, "tokenizer is Unigram"),
+        ("tokenizer.json", {"model": {"type": "BPE"}}, "tokenizer is BPE"),
     ],
 )
 def test_other_kinds_are_refused(copy, file, changes, cause):
