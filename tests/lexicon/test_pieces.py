@@ -42,6 +42,7 @@ def assert_agrees(pair, texts, lookup):
     for text, found, ids in zip(texts, as_lists(pieces), expected, strict=True):
         assert found == ids, ascii(text)
     assert pieces.counts.tolist() == pieces.slots
+    assert pieces.unknown.tolist() == [ids.count(lexicon.layout.unknown_id) for ids in expected]
     assert all(pieces.valid)
 
 

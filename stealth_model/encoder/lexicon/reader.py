@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -32,6 +32,7 @@ class Pieces:
     slots: list[int]  # public: a text's piece count, or that count's bucket if it is padded
     counts: Tensor = field(repr=False)  # [batch] true counts, which padding keeps secret
     valid: list[bool]  # whether a text is well-formed UTF-8; if not, it has no slots
+    unknown: Tensor | None = field(default=None, repr=False)  # [batch] counts of unknown pieces
 
 
 class Lexicon(nn.Module):
@@ -75,6 +76,7 @@ class Lexicon(nn.Module):
             slots=[slots for part in parts for slots in part.slots],
             counts=torch.cat([nothing, *(part.counts for part in parts)]),
             valid=[valid for part in parts for valid in part.valid],
+            unknown=torch.cat([nothing, *(cast(Tensor, part.unknown) for part in parts)]),
         )
 
     def read_public(self, texts: Sequence[str]) -> Pieces:
@@ -111,11 +113,12 @@ class Lexicon(nn.Module):
         symbols = steps.compact(symbols, origins, longest)
         numbers = self._split(symbols, steps, longest) * valid[owners]
         counts = _totals(numbers > 0, lasts)
+        unknown = _totals(numbers == self.layout.unknown_id + 1, lasts)
         numbers = steps.compact(numbers, origins, longest)
 
         slots, valid_list = _disclose(counts + (_bucket(counts) - counts) * is_padded, valid)
         places = _first_places(torch.tensor(slots, device=device), firsts, lasts)
-        return Pieces((numbers - (numbers > 0).long())[places], slots, counts, valid_list)
+        return Pieces((numbers - (numbers > 0).long())[places], slots, counts, valid_list, unknown)
 
     def _split(self, symbols: Tensor, steps: Steps, longest: int) -> Tensor:
         """`id + 1` wherever a piece begins in `symbols` [positions], and 0 elsewhere."""
