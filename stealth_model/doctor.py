@@ -15,6 +15,7 @@ from stealth_model import __version__
 from stealth_model.data import icd10_release
 from stealth_model.encoder import DEFAULT_REFERENCE, Space, resolve_runtime
 from stealth_model.encoder.config import CLINICAL
+from stealth_model.encoder.hub import is_cached
 from stealth_model.errors import StealthError
 from stealth_model.retrieval.backend import faiss_gpu_count, faiss_obstacle, load_faiss
 from stealth_model.retrieval.builtin import builtin_folder
@@ -102,9 +103,7 @@ def _faiss() -> Diagnosis:
 
 
 def _reference() -> Diagnosis:
-    from huggingface_hub import try_to_load_from_cache
-
-    if isinstance(try_to_load_from_cache(DEFAULT_REFERENCE, "model.safetensors"), str):
+    if is_cached(DEFAULT_REFERENCE):
         return "ok", f"{DEFAULT_REFERENCE} is cached", None
     return "note", f"{DEFAULT_REFERENCE} will be downloaded on first use", _PREPARE
 

@@ -2,9 +2,9 @@
 
 from stealth_model.encoder.checkpoint import load_encoder, save_encoder
 from stealth_model.encoder.config import PRESETS, EncoderConfig, preset_config
+from stealth_model.encoder.hub import DEFAULT_REFERENCE
 from stealth_model.encoder.lexicon import Lookup
 from stealth_model.encoder.model import Embeddings, Encoder
-from stealth_model.encoder.reference import DEFAULT_REFERENCE
 from stealth_model.encoder.runtime import Runtime, resolve_runtime
 from stealth_model.encoder.space import Space
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import torch
 import torch.nn.functional as F
@@ -16,8 +16,10 @@ from stealth_model.encoder.config import EncoderConfig
 from stealth_model.encoder.lexicon import Lookup
 from stealth_model.encoder.linear import ROW_MULTIPLE, Linear
 from stealth_model.encoder.packing import Layout, batches, runs_within
+from stealth_model.encoder.prompts import Prompts
 from stealth_model.encoder.readers import ByteReader, KeyEncoder, LexiconReader, Tokens, WireReader
 from stealth_model.encoder.reference import Pooling, Reference
+from stealth_model.errors import UsageError
 
 # Rows in one pass through the transformer. On a CPU, more would only fall out of the cache.
 _CPU_ROWS = 1024
@@ -37,7 +39,12 @@ class Pooled:
 
 
 class Backbone(nn.Module):
-    def __init__(self, config: EncoderConfig, reference: Reference | None) -> None:
+    query_rows: Tensor
+    document_rows: Tensor
+
+    def __init__(
+        self, config: EncoderConfig, reference: Reference | None, prompts: Prompts
+    ) -> None:
         """The lexicon presets start from `reference`. The others start from nothing."""
         super().__init__()
         self.config = config
@@ -49,6 +56,7 @@ class Backbone(nn.Module):
             self.reader = ByteReader(config) if config.reader == "bytes" else WireReader(config)
             self.transformer = Transformer(config)
             self.head = None
+            self.query_rows = self.document_rows = torch.empty(0)
             return
         self.reader = LexiconReader(reference)
         with torch.device("meta"):  # skips initialising what is about to be replaced
@@ -56,15 +64,31 @@ class Backbone(nn.Module):
         state = reference.transformer_state(config.reference_layers)
         self.transformer.load_state_dict({k: v.clone() for k, v in state.items()}, assign=True)
         self.head = reference.head()
+        for side, prompt in asdict(prompts).items():
+            ids = self.reader.lexicon.read_public([prompt.rstrip()]).ids if prompt else []
+            if len(ids) > config.window // 2:
+                raise UsageError(
+                    f"`{side}_prompt` takes {len(ids)} of the model's {config.window} pieces. "
+                    "Shorten it to half of them."
+                )
+            self.register_buffer(f"{side}_rows", reference.weights["pieces"][ids], persistent=False)
 
-    def forward(self, tokens: Tokens, lookup: Lookup, *, keep_states: bool = False) -> Pooled:
-        """Long sequences are read in windows, which are averaged by their token counts."""
+    def forward(
+        self, tokens: Tokens, lookup: Lookup, *, keep_states: bool = False, as_messages: bool = True
+    ) -> Pooled:
+        """Long sequences are read in windows, which are averaged by their token counts.
+
+        Each window begins with the query prompt if `as_messages`, or else the document prompt.
+        """
         pieces = tokens.pieces
         rows = self.reader.fetch(pieces.ids, lookup)
         keys = None if self.key_encoder is None else self.key_encoder(tokens.key_bits)
         on_cpu = rows.device.type == "cpu"
         totals = rows.new_zeros(len(pieces.slots), self.output_width, dtype=torch.float32)
         states = totals.new_zeros(len(rows), self.output_width) if keep_states else None
+        prompt = self.query_rows if as_messages else self.document_rows
+        if len(prompt):
+            rows = torch.cat([rows, prompt])
         for batch in batches(
             pieces.slots,
             pieces.counts,
@@ -73,6 +97,7 @@ class Backbone(nn.Module):
             markers=self.reader.markers,
             spare_rows=_CPU_SPARE_ROWS if on_cpu else _GPU_SPARE_ROWS,
             max_rows=_CPU_ROWS if on_cpu and not self.training else _GPU_ROWS,
+            prompt=len(prompt),
         ):
             window_keys = None if keys is None else keys.index_select(0, batch.sequences)
             hidden = self.transformer(self.reader.place(rows, batch), batch.layout, window_keys)

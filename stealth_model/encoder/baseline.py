@@ -17,7 +17,9 @@ from stealth_model.encoder.tuning import Tuning
 class PlaintextEmbedder:
     """`g` as sentence-transformers computes it, with `space`'s windows and projection."""
 
-    def __init__(self, space: Space, *, device: str = "auto", dtype: str = "auto") -> None:
+    def __init__(
+        self, space: Space, *, as_messages: bool = True, device: str = "auto", dtype: str = "auto"
+    ) -> None:
         from sentence_transformers import SentenceTransformer
         from transformers.utils.logging import disable_progress_bar
 
@@ -29,10 +31,12 @@ class PlaintextEmbedder:
             _tune(self.model[0].auto_model, space.tuning)
         self.model.to(runtime.dtype).eval()
         self.model.tokenizer.split_special_tokens = True  # a literal "[SEP]" is just text
+        self.prompt = space.prompts.query if as_messages else space.prompts.document
+        self._prompt_pieces = self._pieces(self.prompt.rstrip())
 
     def embed(self, texts: Sequence[str], batch_size: int = 32) -> np.ndarray:
         """`[texts, dim]` unit rows."""
-        window = self.space.reference.window
+        window = self.space.reference.window - len(self._prompt_pieces)
         vectors = torch.empty(len(texts), len(self.space.projection))
         short = []
         for index, text in enumerate(texts):
@@ -45,6 +49,7 @@ class PlaintextEmbedder:
         if short:
             encoded = self.model.encode(
                 [texts[index] for index in short],
+                prompt=self.prompt,
                 batch_size=batch_size,
                 convert_to_tensor=True,
                 show_progress_bar=False,
@@ -58,9 +63,13 @@ class PlaintextEmbedder:
     @torch.no_grad()
     def _window(self, pieces: list[int]) -> Tensor:
         opening, closing = self.space.reference.marker_ids
-        ids = torch.tensor([[opening, *pieces, closing]], device=self.model.device)
+        ids = torch.tensor(
+            [[opening, *self._prompt_pieces, *pieces, closing]], device=self.model.device
+        )
         output = self.model({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
-        return F.normalize(output["sentence_embedding"][0].float(), dim=0).cpu()
+        return F.normalize(
+            output["sentence_embedding"][0, : self.model.truncate_dim].float(), dim=0
+        ).cpu()
 
 
 @torch.no_grad()

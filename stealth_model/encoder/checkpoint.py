@@ -65,8 +65,8 @@ def save_encoder(encoder: Encoder, folder: StrPath) -> None:
 
 def _full(space: Space) -> Encoder:
     config = preset_config("full", space.reference)
-    if space.tuning:
-        config = replace(config, match_threshold=space.tuning.match_threshold)
+    match = space.tuning.match_threshold if space.tuning else space.levels.match
+    config = replace(config, match_threshold=match, related_threshold=space.levels.related)
     return Encoder(config, space)
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from stealth_model.encoder.levels import Levels
 from stealth_model.encoder.reference import Pooling, Reference
 from stealth_model.errors import UsageError
 
@@ -37,8 +38,8 @@ class EncoderConfig:
     """The paper's K. Envelopes with any other K are read too."""
     reference_layers: tuple[int, ...] = ()
     """Which of the reference's layers the transformer starts from."""
-    match_threshold: float = 0.98
-    related_threshold: float = 0.6
+    match_threshold: float = Levels.match
+    related_threshold: float = Levels.related
 
     def __post_init__(self) -> None:
         for name in ("layers", "width", "heads", "feedforward", "window", "variants"):

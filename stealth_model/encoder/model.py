@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Self, get_args
+from typing import Self, cast, get_args
 
 import numpy as np
 import torch
@@ -56,7 +56,7 @@ class Encoder(nn.Module):
         self.space = space
         self.runtime = Runtime(torch.device("cpu"), torch.float32)
         lexicon = config.reader == "lexicon"
-        self.backbone = Backbone(config, space.reference if lexicon else None)
+        self.backbone = Backbone(config, space.reference if lexicon else None, space.prompts)
         # All variants cancel to the same pieces, so the lexicon presets read only the first.
         self.aggregation = None if lexicon else VariantAggregation(config.width)
         self.projection = nn.Linear(self.backbone.output_width, space.dim)
@@ -101,8 +101,10 @@ class Encoder(nn.Module):
             key_bits=None if key_encoder is None else key_encoder.read(variants),
         )
 
-    def forward(self, tokens: Tokens, lookup: Lookup, *, keep_states: bool = False) -> Encoded:
-        pooled = self.backbone(tokens, lookup, keep_states=keep_states)
+    def forward(
+        self, tokens: Tokens, lookup: Lookup, *, keep_states: bool = False, as_messages: bool = True
+    ) -> Encoded:
+        pooled = self.backbone(tokens, lookup, keep_states=keep_states, as_messages=as_messages)
         with torch.autocast(pooled.sequences.device.type, enabled=False):
             messages = variants = self._project(pooled.sequences)
             if self.aggregation is not None:
@@ -110,8 +112,13 @@ class Encoder(nn.Module):
         return Encoded(messages, variants, pooled.states)
 
     @torch.no_grad()
-    def embed(self, messages: Sequence[Unlocked], lookup: Lookup = "scan") -> Embeddings:
-        """Embed any number of messages. One that cannot be read gets an error, not a vector."""
+    def embed(
+        self, messages: Sequence[Unlocked], lookup: Lookup = "scan", *, as_messages: bool = True
+    ) -> Embeddings:
+        """Embed any number of messages. One that cannot be read gets an error, not a vector.
+
+        Without `as_messages` they get the document prompt, as corpus rows do.
+        """
         if lookup not in get_args(Lookup):
             raise UsageError(f"Unknown lookup {lookup!r}. Use scan or table.")
         vectors = np.full((len(messages), self.space.dim), np.nan, np.float32)
@@ -120,7 +127,7 @@ class Encoder(nn.Module):
         for chunk in chunks([sum(len(v.wire) for v in m.variants) for m in messages]):
             tokens = self.read(messages[chunk], lookup)
             pieces.append(tokens.pieces)
-            vectors[chunk] = self(tokens, lookup).messages.cpu().numpy()
+            vectors[chunk] = self(tokens, lookup, as_messages=as_messages).messages.cpu().numpy()
             starts = accumulate(tokens.per_message[:-1], initial=0)
             for index, start in enumerate(starts, chunk.start):
                 first, *others = messages[index].variants
@@ -173,4 +180,5 @@ def _join(parts: list[Pieces]) -> Pieces | None:
         slots=[slots for part in parts for slots in part.slots],
         counts=torch.cat([part.counts for part in parts]),
         valid=[valid for part in parts for valid in part.valid],
+        unknown=torch.cat([cast(Tensor, part.unknown) for part in parts]),
     )

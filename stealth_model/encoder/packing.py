@@ -92,11 +92,14 @@ def batches(
     markers: int,
     spare_rows: int,
     max_rows: int,
+    prompt: int = 0,
 ) -> Iterator[PackedWindows]:
     """Pack all windows of all sequences, shortest first, about `max_rows` at a time.
 
     Each size takes one attention call, and may use up to `spare_rows` of padding to save calls.
+    Every window begins with the same `prompt` tokens, which lie after those of the last sequence.
     """
+    window, markers = window - prompt, markers + prompt
     windows, start = [], 0
     for sequence, total in enumerate(slots):
         for offset in range(0, total, window):
@@ -104,16 +107,17 @@ def batches(
             windows.append(Window(taken + markers, sequence, offset, start + offset, taken))
         start += total
 
+    prompt_tokens = range(start, start + prompt)
     chosen: list[Window] = []
     rows = 0
     for candidate in _in_fewer_sizes(sorted(windows), spare_rows):
         if chosen and rows + candidate.size > max_rows:
-            yield _pack(chosen, counts, markers, padded)
+            yield _pack(chosen, counts, markers, padded, prompt_tokens)
             chosen, rows = [], 0
         chosen.append(candidate)
         rows += candidate.size
     if chosen:
-        yield _pack(chosen, counts, markers, padded)
+        yield _pack(chosen, counts, markers, padded, prompt_tokens)
 
 
 def _in_fewer_sizes(ascending: list[Window], spare_rows: int) -> list[Window]:
@@ -130,7 +134,9 @@ def _in_fewer_sizes(ascending: list[Window], spare_rows: int) -> list[Window]:
     return [Window(sizes[window.size], *window[1:]) for window in ascending]
 
 
-def _pack(windows: list[Window], counts: Tensor, markers: int, padded: bool) -> PackedWindows:
+def _pack(
+    windows: list[Window], counts: Tensor, markers: int, padded: bool, prompt: range
+) -> PackedWindows:
     device = counts.device
     sizes, sequences, offsets, starts, slots = torch.tensor(windows, device=device).unbind(1)
     rows = sum(window.size for window in windows)
@@ -139,12 +145,16 @@ def _pack(windows: list[Window], counts: Tensor, markers: int, padded: bool) -> 
     in_use = torch.minimum((counts[sequences] - offsets).clamp(min=0), slots)
     groups = [(len(list(run)), size) for size, run in groupby(window.size for window in windows)]
     masked = padded or any(window.size > window.slots + markers for window in windows)
+    places = positions - len(prompt)  # of a window's own tokens, from 1
+    sources = starts[owners] + torch.minimum(places, slots[owners]).clamp(min=1) - 1
+    if prompt:
+        sources = torch.where(places < 1, prompt.stop - 1 + places, sources)
     return PackedWindows(
         layout=Layout(groups, in_use + markers if masked else None, secret=padded),
         sequences=sequences,
         counts=in_use,
         positions=positions,
-        sources=starts[owners] + torch.minimum(positions, slots[owners]).clamp(min=1) - 1,
-        holds_token=(positions >= 1) & (positions <= slots[owners]),
-        closes=positions == in_use[owners] + 1,
+        sources=sources,
+        holds_token=(places >= 1) & (places <= slots[owners]),
+        closes=places == in_use[owners] + 1,
     )

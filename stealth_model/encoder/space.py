@@ -2,10 +2,10 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from stealth_model._io import (
     StrPath,
+    digest,
     read_versioned,
     unreadable,
     write_bytes,
@@ -23,7 +24,10 @@ from stealth_model._io import (
 )
 from stealth_model.encoder.backbone import Backbone, Pooled, chunks
 from stealth_model.encoder.config import preset_config
-from stealth_model.encoder.hub import read_tensors, trained_folder
+from stealth_model.encoder.hub import DEFAULT_REFERENCE, read_tensors, trained_folder
+from stealth_model.encoder.legibility import Legibility
+from stealth_model.encoder.levels import STRAY_TEXTS, Levels
+from stealth_model.encoder.prompts import Prompts
 from stealth_model.encoder.readers import LexiconReader, Tokens
 from stealth_model.encoder.reference import Reference
 from stealth_model.encoder.runtime import Runtime, resolve_runtime
@@ -32,10 +36,15 @@ from stealth_model.errors import StealthError
 from stealth_model.locations import assets_dir
 from stealth_model.progress import Progress
 
+Part = TypeVar("Part", Prompts, Levels)
+
 DIM = 256
-_FORMAT, _VERSION = "stealth-space", 2  # only a tuned space needs version 2
+_FORMAT, _VERSION = "stealth-space", 2  # only tuning, prompts and levels need version 2
 _SETTINGS, _PROJECTION = "space.json", "projection.safetensors"
 TUNING_FILE = "tuning.safetensors.gz"
+_LEVEL_ROWS = 64
+# The default space's fingerprint leaves out `Reference.settings`, so they are pinned here.
+_DEFAULT_SETTINGS = "583c2ee40e35dc8948277d77db902aa30f50f3b724778a35dd6c1ce699eb4108"
 
 
 class Space:
@@ -47,8 +56,13 @@ class Space:
         projection: Tensor,
         fingerprint: str,
         tuning: Tuning | None = None,
+        *,
+        prompts: Prompts | None = None,
+        levels: Levels | None = None,
     ) -> None:
         self.tuning = tuning
+        self.prompts = prompts or Prompts()
+        self.levels = levels or Levels()
         self.reference_name = reference_name
         self.projection = projection
         """`[reference width, dim]`, with orthonormal columns."""
@@ -67,17 +81,38 @@ class Space:
         return None if model == "full" else Space.load(trained_folder(model))
 
     @classmethod
-    def fit(cls, reference: str, texts: Sequence[str], progress: Progress | None = None) -> "Space":
-        """Fit the projection by uncentred PCA, which keeps cosines as nearly as any can."""
+    def fit(
+        cls,
+        reference: str,
+        texts: Sequence[str],
+        progress: Progress | None = None,
+        *,
+        query_prompt: str | None = None,
+        document_prompt: str | None = None,
+    ) -> "Space":
+        """Fit the projection by uncentred PCA, which keeps cosines as nearly as any can.
+
+        `texts` are corpus rows, and set the levels too. A prompt left as None is the model's own.
+        """
         model = Reference(reference)
-        backbone = _reference_backbone(model, resolve_runtime(dtype="float32"))
+        prompts = Prompts(
+            model.prompts.query if query_prompt is None else query_prompt,
+            model.prompts.document if document_prompt is None else document_prompt,
+        )
+        runtime = resolve_runtime(dtype="float32")
+        backbone = _reference_backbone(model, prompts, runtime)
         moments = torch.zeros(model.output_width, model.output_width, dtype=torch.float64)
-        for _, pooled in _read(backbone, texts, progress):
+        for _, pooled in _read(backbone, texts, progress, as_messages=False):
             vectors = pooled.sequences.double().cpu()
             moments += vectors.T @ vectors
         # With fewer texts than dimensions, the eigenvectors still complete an orthonormal basis.
         projection = torch.linalg.eigh(moments).eigenvectors.flip(1)[:, :DIM].float().contiguous()
-        return cls(model.name, projection, _fingerprint(model, projection))
+        fingerprint = _fingerprint(model, projection, prompts)
+        space = cls(model.name, projection, fingerprint, prompts=prompts)
+        space.reference, space._backbones[runtime] = model, backbone
+        if reference != DEFAULT_REFERENCE or prompts != Prompts():
+            space.levels = space._measure_levels(texts[:: 1 + len(texts) // _LEVEL_ROWS])
+        return space
 
     @classmethod
     def load(cls, folder: StrPath) -> "Space":
@@ -86,8 +121,9 @@ class Space:
         projection = read_tensors(Path(folder, _PROJECTION)).get("projection")
         name, fingerprint = settings.get("reference"), settings.get("fingerprint")
         tuning = _read_tuning(Path(folder), settings["tuning"]) if "tuning" in settings else None
+        prompts, levels = _part(Prompts, settings, "prompts"), _part(Levels, settings, "levels")
         if (
-            not (isinstance(name, str) and isinstance(fingerprint, str))
+            not (isinstance(name, str) and isinstance(fingerprint, str) and prompts and levels)
             or ("tuning" in settings and (tuning is None or tuning.fingerprint != fingerprint))
             or projection is None
             or settings.get("projection_sha256") != _digest(projection)
@@ -95,7 +131,7 @@ class Space:
             raise StealthError(
                 f"The embedding space in {folder} is damaged. Restore or rebuild it."
             )
-        return cls(name, projection, fingerprint, tuning)
+        return cls(name, projection, fingerprint, tuning, prompts=prompts, levels=levels)
 
     def save(self, folder: StrPath) -> None:
         settings: dict[str, Any] = {
@@ -104,19 +140,25 @@ class Space:
             "fingerprint": self.fingerprint,
         }
         write_bytes(Path(folder, _PROJECTION), save({"projection": self.projection}))
+        parts = {"prompts": self.prompts, "levels": self.levels}
+        added = {name: asdict(part) for name, part in parts.items() if part != type(part)()}
         if self.tuning:
-            settings["tuning"] = asdict(self.tuning)
-            write_bytes(Path(folder, TUNING_FILE), settings["tuning"].pop("packed"))
-        write_versioned(Path(folder, _SETTINGS), _FORMAT, _VERSION if self.tuning else 1, settings)
+            added["tuning"] = asdict(self.tuning)
+            write_bytes(Path(folder, TUNING_FILE), added["tuning"].pop("packed"))
+        write_versioned(
+            Path(folder, _SETTINGS), _FORMAT, _VERSION if added else 1, settings | added
+        )
 
     def tuned(self, tuning: Tuning) -> "Space":
-        return Space(self.reference_name, self.projection, tuning.fingerprint, tuning)
+        return self._variant(self.reference_name, tuning.fingerprint, tuning)
+
+    def moved(self, reference_name: str) -> "Space":
+        """The same space, with its reference in another place."""
+        return self._variant(reference_name, self.fingerprint, self.tuning)
 
     @cached_property
     def untuned(self) -> "Space":
-        if self.tuning is None:
-            return self
-        return Space(self.reference_name, self.projection, self.tuning.base)
+        return self._variant(self.reference_name, self.tuning.base, None) if self.tuning else self
 
     @property
     def dim(self) -> int:
@@ -127,24 +169,40 @@ class Space:
         if self.tuning:
             return self.untuned.reference.tuned(self.tuning.tensor)
         reference = Reference(self.reference_name)
-        if _fingerprint(reference, self.projection) != self.fingerprint:
+        if self.fingerprint != _released_fingerprint(reference, self.projection):
+            same = self.fingerprint == _fingerprint(reference, self.projection, self.prompts)
+        else:
+            reference = reference.literal()
+            is_default = self.fingerprint == Space.default().fingerprint
+            same = not is_default or reference.settings == _DEFAULT_SETTINGS
+        if not same:
             raise StealthError(
                 f"{self.reference_name} is not the model that this embedding space was made with. "
                 "Restore that model, or build the index again."
             )
         return reference
 
+    @cached_property
+    def legibility(self) -> Legibility:
+        return Legibility(self.untuned.reference)
+
     def embed(
         self,
         texts: Sequence[str],
         *,
+        as_messages: bool = False,
         device: str = "auto",
         dtype: str = "auto",
         progress: Progress | None = None,
     ) -> np.ndarray:
-        """`g` of public texts: `[texts, dim]` unit rows, and NaN for a text with no pieces."""
+        """`g` of public texts: `[texts, dim]` unit rows, and NaN for a text with no pieces.
+
+        They get the document prompt, or the query prompt if `as_messages`.
+        """
         vectors = [torch.empty(0, self.dim)]
-        for _, pooled in self.read(texts, resolve_runtime(device, dtype), progress):
+        for _, pooled in self.read(
+            texts, resolve_runtime(device, dtype), progress, as_messages=as_messages
+        ):
             vectors.append(self.project(pooled.sequences))
         stacked = torch.cat(vectors)
         return torch.where(stacked.any(1, keepdim=True), stacked, torch.nan).numpy()
@@ -156,11 +214,18 @@ class Space:
         progress: Progress | None = None,
         *,
         keep_states: bool = False,
+        as_messages: bool = True,
     ) -> Iterator[tuple[Tokens, Pooled]]:
         """The reference's own outputs, a chunk of texts at a time."""
         if runtime not in self._backbones:
-            self._backbones[runtime] = _reference_backbone(self.reference, runtime)
-        return _read(self._backbones[runtime], texts, progress, keep_states)
+            self._backbones[runtime] = _reference_backbone(self.reference, self.prompts, runtime)
+        return _read(
+            self._backbones[runtime],
+            texts,
+            progress,
+            keep_states=keep_states,
+            as_messages=as_messages,
+        )
 
     def project(self, vectors: Tensor) -> Tensor:
         """`[n, reference width]` -> `[n, dim]` unit rows on the CPU."""
@@ -169,6 +234,29 @@ class Space:
     @cached_property
     def _pull(self) -> nn.Module:
         return self.tuning.label_pull() if self.tuning else nn.Identity()
+
+    def _variant(self, name: str, fingerprint: str, tuning: Tuning | None) -> "Space":
+        return Space(
+            name, self.projection, fingerprint, tuning, prompts=self.prompts, levels=self.levels
+        )
+
+    def _measure_levels(self, rows: Sequence[str]) -> Levels:
+        def both_ways(texts: Sequence[str]) -> tuple[Tensor, Tensor]:
+            held = asked = torch.from_numpy(self.embed(texts, dtype="float32"))
+            if self.prompts.differ:
+                asked = torch.from_numpy(self.embed(texts, as_messages=True, dtype="float32"))
+            has_pieces = held.isfinite().all(1)
+            return asked[has_pieces], held[has_pieces]
+
+        vectors = both_ways(rows)
+        return Levels.measure(both_ways(STRAY_TEXTS), vectors) if len(vectors[0]) else Levels()
+
+
+def _part(kind: type[Part], settings: dict[str, Any], name: str) -> Part | None:
+    try:
+        return TypeAdapter(kind).validate_python(settings.get(name, {}))
+    except ValidationError:
+        return None
 
 
 def _read_tuning(folder: Path, settings: Any) -> Tuning | None:
@@ -181,21 +269,21 @@ def _read_tuning(folder: Path, settings: Any) -> Tuning | None:
         return None
 
 
-def _reference_backbone(reference: Reference, runtime: Runtime) -> Backbone:
-    backbone = Backbone(preset_config("full", reference), reference).to(runtime.device).eval()
-    backbone.transformer.to(runtime.dtype)
+def _reference_backbone(reference: Reference, prompts: Prompts, runtime: Runtime) -> Backbone:
+    backbone = Backbone(preset_config("full", reference), reference, prompts)
+    backbone.to(runtime.device).eval().transformer.to(runtime.dtype)
     return backbone
 
 
 @torch.no_grad()
 def _read(
-    backbone: Backbone, texts: Sequence[str], progress: Progress | None, keep_states: bool = False
+    backbone: Backbone, texts: Sequence[str], progress: Progress | None, **options: bool
 ) -> Iterator[tuple[Tokens, Pooled]]:
     lexicon = cast(LexiconReader, backbone.reader).lexicon
     for chunk in chunks([len(text) for text in texts]):
         pieces = lexicon.read_public(texts[chunk])
         tokens = Tokens(pieces, [1] * len(pieces.slots))
-        yield tokens, backbone(tokens, "table", keep_states=keep_states)
+        yield tokens, backbone(tokens, "table", **options)
         if progress:
             progress(chunk.stop, len(texts))
 
@@ -205,7 +293,13 @@ def _digest(projection: Tensor) -> str:
     return hashlib.sha256(f"{list(projection.shape)}".encode() + content).hexdigest()
 
 
-def _fingerprint(reference: Reference, projection: Tensor) -> str:
+def _fingerprint(reference: Reference, projection: Tensor, prompts: Prompts) -> str:
+    released = _released_fingerprint(reference, projection)
+    return digest([released, reference.settings, *astuple(prompts)])
+
+
+def _released_fingerprint(reference: Reference, projection: Tensor) -> str:
+    """That of the default space, and of every space that was fitted before version 2."""
     windows = f"non-overlapping windows of {reference.window}, averaged by piece count"
     parts = f"{reference.digest} {_digest(projection)} {windows}"
     return hashlib.sha256(parts.encode()).hexdigest()

@@ -38,6 +38,7 @@ class DecryptThenEmbed:
         if fits.any():
             encoded = self.embedder.model.encode(
                 strings[fits].tolist(),
+                prompt=self.embedder.prompt,
                 batch_size=self.batch_size,
                 convert_to_tensor=True,
                 show_progress_bar=False,

@@ -37,6 +37,8 @@ class EmbeddedBatch:
     places: list[int]
     vectors: np.ndarray
     pieces: Pieces | None
+    as_rows: np.ndarray | None
+    """The vectors that the messages would have in the corpus, if they were asked for."""
 
 
 class Stopwatch:
@@ -88,6 +90,8 @@ def embed_batch(
     lookup: Lookup,
     max_bytes: int,
     stopwatch: Stopwatch,
+    *,
+    also_as_rows: bool = False,
 ) -> EmbeddedBatch:
     if not isinstance(key, AnyKey):
         raise UsageError("Expected a key. Get one from load_key() or Key.generate().")
@@ -104,7 +108,10 @@ def embed_batch(
                 except StealthError as error:
                     rows[place] = Embedded(envelope.id, error=str(error))
         with stopwatch.stage("encode"):
-            embeddings = encoder.embed(list(messages.values()), lookup)
+            unlocked, as_rows = list(messages.values()), None
+            embeddings = encoder.embed(unlocked, lookup)
+            if also_as_rows:
+                as_rows = encoder.embed(unlocked, lookup, as_messages=False).vectors
     finally:
         for message in messages.values():
             message.wipe()
@@ -112,4 +119,4 @@ def embed_batch(
         cause = embeddings.errors.get(row)
         rows[place] = Embedded(message.id, None if cause else embeddings.vectors[row], cause)
     in_order = [rows[place] for place in range(len(batch))]
-    return EmbeddedBatch(in_order, list(messages), embeddings.vectors, embeddings.pieces)
+    return EmbeddedBatch(in_order, list(messages), embeddings.vectors, embeddings.pieces, as_rows)

@@ -1,10 +1,13 @@
 """The main job: envelopes and a key in, graded corpus entries out (Eq. 1)."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache, partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from stealth_model._io import StrPath
 from stealth_model.crypto import MAX_TEXT_BYTES, AnyKey, BadEnvelope, Envelope, Key, encrypt_records
@@ -80,6 +83,7 @@ class Reconstructor:
         if rerank != "none" and model.config.reader != "lexicon":
             raise UsageError("Reranking needs word pieces. Use `model=full` or fast.")
         self.encoder = model
+        self._legibility = model.space.legibility if model.config.reader == "lexicon" else None
         self.rerank = rerank
         self.cross_encoder = cross_encoder if rerank == "cross-encoder" else None
         self._reranker = None
@@ -169,28 +173,74 @@ class Reconstructor:
         threshold: float,
         stopwatch: Stopwatch,
     ) -> list[Result]:
-        embedded = embed_batch(batch, key, self.encoder, self.lookup, self.max_bytes, stopwatch)
+        twice = self.encoder.space.prompts.differ and self.encoder.config.reader == "lexicon"
+        embedded = embed_batch(
+            batch, key, self.encoder, self.lookup, self.max_bytes, stopwatch, also_as_rows=twice
+        )
+        depth = max(top_k, SHORTLIST if self._reranker else 2)
         with stopwatch.stage("search"):
-            found = self._search(embedded.vectors, max(top_k, SHORTLIST if self._reranker else 2))
+            found = self._search_readable(embedded.vectors, depth)
+            if embedded.as_rows is not None:
+                copies = self._search_readable(embedded.as_rows, depth)
+                found = [self._copies_first(*pair) for pair in zip(copies, found, strict=True)]
         if self._reranker and embedded.pieces:
             with stopwatch.stage("rerank"):
                 self._reorder(self._reranker, embedded.pieces, found)
         with stopwatch.stage("search"):
             sureness = self._confidences(embedded.vectors, found)
+            refusals, matches = self._weigh_unknown(embedded.pieces, found, threshold)
         results = [Result(row.id, "error", error=row.error) for row in embedded.rows]
         for row, (place, hits) in enumerate(zip(embedded.places, found, strict=True)):
-            if results[place].error is None:
-                graded = self._grade(results[place].id, hits, top_k, threshold)
+            name = results[place].id
+            if error := results[place].error or refusals.get(row):
+                results[place] = Result(name, "error", error=error)
+            else:
+                graded = self._grade(name, hits, top_k, matches[row])
                 results[place] = replace(graded, confidence=sureness.get(row))
         return results
 
-    def _search(self, vectors: np.ndarray, depth: int) -> list[list[Hit]]:
+    def _weigh_unknown(
+        self, pieces: Pieces | None, found: list[list[Hit]], threshold: float
+    ) -> tuple[dict[int, str], list[bool]]:
+        """The unreadable messages, and whether each is a match. The results show as much."""
+        firsts = [Candidate.of(hits[0]).score if hits else -np.inf for hits in found]
+        scores = torch.tensor(firsts, dtype=torch.float64)
+        if not (self._legibility and pieces):
+            return {}, (scores >= threshold).tolist()
+        return self._legibility.judge(pieces, self.lookup, scores, threshold)
+
+    def _search_readable(self, vectors: np.ndarray, depth: int) -> list[list[Hit]]:
+        """Where an unreadable row could become the answer, search again without such rows."""
+        found, legibility = self._search(vectors, depth), self._legibility
+        if legibility is None:
+            return found
+        contenders = [hits[: SHORTLIST if self._reranker else 1] for hits in found]
+        texts = list({hit.record.text for hits in contenders for hit in hits})
+        bad = set(compress(texts, legibility.unreadable(texts)))
+        rows = [r for r, hits in enumerate(contenders) if any(h.record.text in bad for h in hits)]
+        if rows:
+            readable = cache(lambda text: not legibility.unreadable([text])[0])
+            again = self._search(vectors[rows], depth, lambda hit: readable(hit.record.text))
+            for row, hits in zip(rows, again, strict=True):
+                found[row] = hits
+        return found
+
+    def _search(
+        self, vectors: np.ndarray, depth: int, keep: Callable[[Hit], bool] | None = None
+    ) -> list[list[Hit]]:
         """The `depth` nearest entries, and more where all of those are tied."""
-        found = self.index.search(vectors, depth)
+        search = partial(self.index.search, keep=keep)
+        found = search(vectors, depth)
         rows = [row for row, hits in enumerate(found) if len(_tied(hits)) == depth - 1]
-        for row, hits in zip(rows, self.index.search(vectors[rows], _MOST_TIED + 1), strict=True):
+        for row, hits in zip(rows, search(vectors[rows], _MOST_TIED + 1), strict=True):
             found[row] = max(found[row], hits, key=len)
         return found
+
+    def _copies_first(self, as_row: list[Hit], as_message: list[Hit]) -> list[Hit]:
+        """Under two prompts, only a message that is read as a row meets its own text at 1."""
+        copies = [hit for hit in as_row if hit.score >= self.encoder.config.match_threshold]
+        taken = set(map(self.index.entry_of, copies))
+        return copies + [hit for hit in as_message if self.index.entry_of(hit) not in taken]
 
     def _confidences(self, vectors: np.ndarray, found: list[list[Hit]]) -> dict[int, float]:
         if (calibration := self.calibration) is None:
@@ -208,11 +258,12 @@ class Reconstructor:
         for row, hits in zip(doubtful, reordered, strict=True):
             found[row] = hits
 
-    def _grade(self, name: str | None, hits: list[Hit], top_k: int, threshold: float) -> Result:
+    def _grade(self, name: str | None, hits: list[Hit], top_k: int, is_match: bool) -> Result:
         if not hits:
             return Result(name, "no_match")
         candidates = tuple(map(Candidate.of, hits[:top_k]))
-        status = grade(candidates[0].score, threshold, self.encoder.config.related_threshold)
+        related = self.encoder.config.related_threshold
+        status = "match" if is_match else grade(candidates[0].score, np.inf, related)
         tied = () if status == "no_match" else tuple(map(Candidate.of, _tied(hits)[:_MOST_TIED]))
         return Result(name, status, candidates, tied=tied)
 

@@ -9,11 +9,10 @@ from torch import Tensor
 
 from stealth_model.encoder import Runtime, preset_config
 from stealth_model.encoder.backbone import Transformer
+from stealth_model.encoder.hub import DEFAULT_CROSS_ENCODER
 from stealth_model.encoder.packing import Layout
 from stealth_model.encoder.reference import Reference
 from stealth_model.errors import StealthError
-
-DEFAULT_CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 _PARTS = ("pieces", "positions", "token_types")
 _HEAD = ("pooler.dense.weight", "pooler.dense.bias", "classifier.weight", "classifier.bias")

@@ -1,18 +1,25 @@
-"""From a corpus to batches of vectors."""
+"""From a corpus to batches of vectors, and from those to a folder."""
 
 import os
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
-from stealth_model._io import ContentCache, StrPath
-from stealth_model.data import Record, load_records
-from stealth_model.encoder import DEFAULT_REFERENCE, Space
+from stealth_model._io import ContentCache, StrPath, resumable
+from stealth_model.data import BUILTIN_CORPORA, Record, column_names, icd10_release, load_records
+from stealth_model.data.tables import fold
+from stealth_model.encoder import DEFAULT_REFERENCE, Space, resolve_runtime
+from stealth_model.encoder.parity import check_parity
 from stealth_model.errors import UsageError
 from stealth_model.progress import Progress
+from stealth_model.retrieval import storage, structures
+from stealth_model.retrieval.manifest import IndexSettings
+from stealth_model.retrieval.search import Searcher
 from stealth_model.retrieval.storage import EmbeddedRows
+from stealth_model.retrieval.structures import Kind
 
 Corpus = StrPath | Iterable[Record] | Iterable[str]
 """A file or the name of a data set, or else the records or texts themselves."""
@@ -22,6 +29,7 @@ T = TypeVar("T")
 CHUNK_ROWS = 512
 _AHEAD_ROWS, _AHEAD_CHARACTERS = 100_000, 1 << 25
 _FITTING_ROWS = 4096
+_UNFINISHED = ".unfinished"
 
 
 def as_records(
@@ -53,11 +61,43 @@ def read_ahead(records: Iterator[Record]) -> tuple[list[Record], bool]:
     return head, True
 
 
-def space_for(reference: str | None, rows: list[Record]) -> Space:
+def settings_for(corpus: Corpus, kind: Kind, group_by: str | None) -> IndexSettings:
+    if isinstance(corpus, str) and corpus in BUILTIN_CORPORA:
+        return IndexSettings(kind, group_by or "code", f"{corpus} ({icd10_release()})")
+    source = Path(corpus).name if isinstance(corpus, str | os.PathLike) else None
+    return IndexSettings(kind, group_by, source)
+
+
+def has_ids(corpus: Corpus, rows: list[Record]) -> bool:
+    if isinstance(corpus, str | os.PathLike) and Path(corpus).is_file():
+        return "id" in map(fold, column_names(corpus))
+    return not all(row.id.isdecimal() for row in rows)
+
+
+def space_for(
+    rows: list[Record],
+    space: Space | None,
+    reference: str | None,
+    query_prompt: str | None,
+    document_prompt: str | None,
+) -> Space:
     """Only the default reference has a shipped projection. Another's is fitted on `rows`."""
-    if reference is None or reference == DEFAULT_REFERENCE:
-        return Space.default()
-    return Space.fit(reference, [row.text for row in rows[:: 1 + len(rows) // _FITTING_ROWS]])
+    if space and reference:
+        raise UsageError("A space or a trained model has its own reference. Leave out `reference`.")
+    if space and (query_prompt, document_prompt) != (None, None):
+        raise UsageError(
+            "A space or a trained model has its own prompts. "
+            "Leave out `query_prompt` and `document_prompt`."
+        )
+    reference = reference or DEFAULT_REFERENCE
+    if space is None and (reference != DEFAULT_REFERENCE or query_prompt or document_prompt):
+        texts = [row.text for row in rows[:: 1 + len(rows) // _FITTING_ROWS]]
+        space = Space.fit(
+            reference, texts, query_prompt=query_prompt, document_prompt=document_prompt
+        )
+    space = space or Space.default()
+    check_parity(space)
+    return space
 
 
 def embed_records(
@@ -82,3 +122,27 @@ def embed_records(
         done += len(chunk)
         if progress:
             progress(done, total)
+
+
+def write_records(
+    folder: Path,
+    copied: Iterable[EmbeddedRows],
+    searcher: Searcher | None,
+    records: Iterable[Record],
+    space: Space,
+    settings: IndexSettings,
+    device: str,
+    dtype: str,
+    progress: Progress | None,
+) -> None:
+    """Write the `copied` rows, which `searcher` begins, and then embed and write `records`."""
+    start = None
+    if searcher and searcher.structure is not None:
+        start = searcher.kind, structures.clone(searcher.structure)
+    job = f"{space.fingerprint} {resolve_runtime(device, dtype).dtype}"
+    with resumable(folder / _UNFINISHED, job) as finished:
+        new = embed_records(
+            records, space, device=device, dtype=dtype, finished=finished, progress=progress
+        )
+        batches = chain(copied, new)
+        storage.write_index(folder, batches, space, settings, start=start, progress=progress)

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import hashlib
-import os
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,9 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from stealth_model._io import StrPath, resumable
-from stealth_model.data import BUILTIN_CORPORA, Record, column_names, icd10_release
-from stealth_model.data.tables import fold
+from stealth_model._io import StrPath
+from stealth_model.data import Record
 from stealth_model.encoder import Space, resolve_runtime
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.progress import Progress
@@ -24,18 +22,20 @@ from stealth_model.retrieval.embedding import (
     as_records,
     chunks,
     embed_records,
+    has_ids,
     read_ahead,
+    settings_for,
     space_for,
+    write_records,
 )
 from stealth_model.retrieval.manifest import IndexSettings, Manifest
-from stealth_model.retrieval.search import TIE, Searcher, keep_best
+from stealth_model.retrieval.search import TIE, Searcher, check_count, keep_best, unit_rows
 from stealth_model.retrieval.segment import Segment, columns_of
 from stealth_model.retrieval.structures import Kind
 
 _COPIED_ROWS = 8192
 _FIRST_DEPTH = 32
 _DEEPEST = 192  # rows read for each entry asked for, or a corpus of few entries is read whole
-_UNFINISHED = ".unfinished"
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,8 @@ class Index:
         kind: Kind = "auto",
         space: Space | None = None,
         reference: str | None = None,
+        query_prompt: str | None = None,
+        document_prompt: str | None = None,
         device: str = "auto",
         dtype: str = "auto",
         progress: Progress | None = None,
@@ -83,23 +85,20 @@ class Index:
 
         With `out` the corpus streams into that folder, and a build that was killed resumes.
         Without it nothing is written. Rows with the same `group_by` value are aliases of one entry.
+        The prompts go before each message and each row, in place of the reference's own.
         """
         structures.check_kind(kind)
-        if space and reference:
-            raise UsageError(
-                "A space or a trained model has its own reference. Leave out `reference`."
-            )
-        settings = _settings_for(corpus, kind, group_by)
+        settings = settings_for(corpus, kind, group_by)
         rest = as_records(corpus, column, id_column)
         head, is_all = read_ahead(rest)
         storage.check_corpus(len(head), columns_of(head), settings.group_by)
-        space = space or space_for(reference, head)
+        space = space_for(head, space, reference, query_prompt, document_prompt)
         records = head if is_all else chain(head, rest)
         if out is None:
             batches = embed_records(records, space, device=device, dtype=dtype, progress=progress)
             return cls(Segment.in_memory(batches, space.dim, kind, _gpu(device)), space, settings)
         with storage.writing(Path(out)):
-            _write(Path(out), None, records, space, settings, device, dtype, progress)
+            write_records(Path(out), (), None, records, space, settings, device, dtype, progress)
             return cls.load(out, space=space, device=device)
 
     @classmethod
@@ -114,7 +113,7 @@ class Index:
     ) -> "Index":
         """An index in memory, of `vectors` [rows, dim] that already lie in `space`."""
         structures.check_kind(kind)
-        vectors, rows = _unit_rows(vectors, space.dim), list(as_records(records))
+        vectors, rows = unit_rows(vectors, space.dim), list(as_records(records))
         if len(vectors) != len(rows):
             raise StealthError(f"{len(vectors)} vectors for {len(rows)} records. Give one each.")
         base = Segment.in_memory([(vectors, rows)], space.dim, kind)
@@ -165,7 +164,13 @@ class Index:
             more = held._new_rows(adding, column, id_column)
             if replace:
                 more = iter(held._make_room(adding, column, id_column))
-            _write(folder, held, more, self.space, settings, device, dtype, progress)
+            parts = chunks(held._positions(), _COPIED_ROWS)
+            copied = ((held.vectors(part), [held[place] for place in part]) for part in parts)
+            # Removal renumbers the rows, and HNSW cannot drop one, so the structure is built again.
+            start = None if held._removed else held._base.searcher
+            write_records(
+                folder, copied, start, more, self.space, settings, device, dtype, progress
+            )
             vars(self).update(vars(Index.load(folder, space=self.space, device=device)))
             self.renamed = held.renamed
 
@@ -209,15 +214,21 @@ class Index:
         return len(found)
 
     def search(
-        self, vectors: np.ndarray, k: int, *, entry_of: Callable[[Hit], Hashable] | None = None
+        self,
+        vectors: np.ndarray,
+        k: int,
+        *,
+        entry_of: Callable[[Hit], Hashable] | None = None,
+        keep: Callable[[Hit], bool] | None = None,
     ) -> list[list[Hit]]:
         """The `k` nearest entries to each of `vectors` [queries, dim], best first.
 
         Of an entry's aliases only the nearest is returned. A NaN or zero query gets no hits.
         `entry_of` says which rows are one entry, in place of the index's own grouping.
+        Rows that fail `keep` are passed over.
         """
-        _check_count(k)
-        queries, entry_of = _unit_rows(vectors, self.space.dim), entry_of or self._entry_of
+        check_count(k)
+        queries, entry_of = unit_rows(vectors, self.space.dim), entry_of or self.entry_of
         entries: list[dict[Hashable, Hit]] = [{} for _ in queries]
         pending = np.flatnonzero(np.isfinite(queries).all(1))
         # An approximate search takes the same steps for any `k`, so `k` only cuts its list short.
@@ -225,7 +236,7 @@ class Index:
         while len(pending):
             scores, positions = self.nearest(queries[pending], depth)
             for row, query in enumerate(pending):
-                self._extend(entries[query], scores[row], positions[row], k, entry_of)
+                self._extend(entries[query], scores[row], positions[row], k, entry_of, keep)
             if depth >= min(len(self), _DEEPEST * k):
                 break
             pending = pending[[len(entries[query]) < k for query in pending]]
@@ -234,8 +245,8 @@ class Index:
 
     def nearest(self, vectors: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Cosines and positions [queries, min(k, len(self))], aliases and all; -inf, -1 if none."""
-        _check_count(k)
-        queries = _unit_rows(vectors, self.space.dim)
+        check_count(k)
+        queries = unit_rows(vectors, self.space.dim)
         usable = np.isfinite(queries).all(1, keepdims=True)
         queries = np.where(usable, queries, np.float32(self.space.dim**-0.5))
         scores, positions = self._base.searcher.nearest(queries, k + len(self._removed))
@@ -284,6 +295,11 @@ class Index:
         """Rows that the latest build and `add` left out because their text has no pieces."""
         return self._base.skipped + self._added.skipped
 
+    def count_unreadable(self) -> int:
+        """Rows with too much that the reference has no pieces for. They are never an answer."""
+        texts = chunks((record.text for record in self), _COPIED_ROWS)
+        return sum(sum(self.space.legibility.unreadable(some)) for some in texts)
+
     def __len__(self) -> int:
         return len(self._base) + len(self._added) - len(self._removed)
 
@@ -311,6 +327,7 @@ class Index:
         positions: np.ndarray,
         k: int,
         entry_of: Callable[[Hit], Hashable],
+        keep: Callable[[Hit], bool] | None,
     ) -> None:
         """Add rows of new entries, below those that are there, until there are `k`."""
         ceiling = min((hit.score for hit in entries.values()), default=1) + TIE
@@ -319,9 +336,11 @@ class Index:
                 break
             if score <= ceiling:
                 hit = Hit(self[position], score, position)
-                entries.setdefault(entry_of(hit), hit)
+                if keep is None or keep(hit):
+                    entries.setdefault(entry_of(hit), hit)
 
-    def _entry_of(self, hit: Hit) -> Hashable:
+    def entry_of(self, hit: Hit) -> Hashable:
+        """Equal for the aliases of one entry."""
         group_by = self.settings.group_by
         return (group_by and hit.record.fields.get(group_by)) or hit.position
 
@@ -341,7 +360,7 @@ class Index:
     def _make_room(self, corpus: Corpus, column: str | None, id_column: str | None) -> list[Record]:
         """The rows of `corpus`, once those that they replace are removed."""
         rows = list(as_records(corpus, column, id_column))
-        if rows and not id_column and not _has_ids(corpus, rows):
+        if rows and not id_column and not has_ids(corpus, rows):
             raise UsageError(
                 "These ids may be only row numbers, so `replace` could remove the wrong rows. "
                 "Name the column of ids with `id_column`."
@@ -355,64 +374,6 @@ class Index:
         added = [len(self._base) + place for place in self._added.positions_by_id.get(row_id, [])]
         positions = self._base.positions_by_id.get(row_id, []) + added
         return [self[position] for position in positions if position not in self._removed]
-
-
-def _write(
-    folder: Path,
-    held: Index | None,
-    records: Iterable[Record],
-    space: Space,
-    settings: IndexSettings,
-    device: str,
-    dtype: str,
-    progress: Progress | None,
-) -> None:
-    """Write the rows of `held`, and then embed and write `records`."""
-    copied: Iterable[storage.EmbeddedRows] = ()
-    start = None
-    if held is not None:
-        parts = chunks(held._positions(), _COPIED_ROWS)
-        copied = ((held.vectors(part), [held[place] for place in part]) for part in parts)
-        searcher = held._base.searcher
-        # Removal renumbers the rows, and HNSW cannot drop one, so the structure is built again.
-        if searcher.structure is not None and not held._removed:
-            start = searcher.kind, structures.clone(searcher.structure)
-    job = f"{space.fingerprint} {resolve_runtime(device, dtype).dtype}"
-    with resumable(folder / _UNFINISHED, job) as finished:
-        new = embed_records(
-            records, space, device=device, dtype=dtype, finished=finished, progress=progress
-        )
-        batches = chain(copied, new)
-        storage.write_index(folder, batches, space, settings, start=start, progress=progress)
-
-
-def _settings_for(corpus: Corpus, kind: Kind, group_by: str | None) -> IndexSettings:
-    if isinstance(corpus, str) and corpus in BUILTIN_CORPORA:
-        return IndexSettings(kind, group_by or "code", f"{corpus} ({icd10_release()})")
-    source = Path(corpus).name if isinstance(corpus, str | os.PathLike) else None
-    return IndexSettings(kind, group_by, source)
-
-
-def _has_ids(corpus: Corpus, rows: list[Record]) -> bool:
-    if isinstance(corpus, str | os.PathLike) and Path(corpus).is_file():
-        return "id" in map(fold, column_names(corpus))
-    return not all(row.id.isdecimal() for row in rows)
-
-
-def _check_count(k: int) -> None:
-    if k < 1:
-        raise UsageError("The number of candidates must be at least 1.")
-
-
-def _unit_rows(vectors: np.ndarray, dim: int) -> np.ndarray:
-    vectors = np.ascontiguousarray(vectors, np.float32)
-    if vectors.ndim != 2 or vectors.shape[1] != dim:
-        raise StealthError(
-            f"Vectors of shape {vectors.shape} are not in the index's embedding space. "
-            f"Give rows of {dim} numbers."
-        )
-    with np.errstate(invalid="ignore"):
-        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
 def _cell(record: Record, column: str) -> str | None:

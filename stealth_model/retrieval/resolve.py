@@ -61,7 +61,7 @@ def _relocated(space: Space, reference: str | None) -> Space:
     if reference is None or reference == space.reference_name:
         return space
     name = str(Path(reference).resolve()) if Path(reference).is_dir() else reference
-    relocated = Space(name, space.projection, space.fingerprint, space.tuning)
+    relocated = space.moved(name)
     try:
         _ = relocated.reference
     except StealthError as error:

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from stealth_model.errors import StealthError, UsageError
 from stealth_model.retrieval.backend import faiss_gpu_count, faiss_obstacle, load_faiss
 from stealth_model.retrieval.structures import Kind, Structure, first_copies, shortlist
 
@@ -108,6 +109,22 @@ class Searcher:
         except RuntimeError:  # how FAISS reports that it ran out of GPU memory
             return None
         return flat
+
+
+def check_count(k: int) -> None:
+    if k < 1:
+        raise UsageError("The number of candidates must be at least 1.")
+
+
+def unit_rows(vectors: np.ndarray, dim: int) -> np.ndarray:
+    vectors = np.ascontiguousarray(vectors, np.float32)
+    if vectors.ndim != 2 or vectors.shape[1] != dim:
+        raise StealthError(
+            f"Vectors of shape {vectors.shape} are not in the index's embedding space. "
+            f"Give rows of {dim} numbers."
+        )
+    with np.errstate(invalid="ignore"):
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
 def keep_best(scores: np.ndarray, positions: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:

@@ -43,6 +43,7 @@ class Distillation(Run):
             self.embed("validation", self.batches.variants),
             self.targets["validation"].sentences,
             self.targets["train"].sentences,
+            encoder.space.levels,
         )
         encoder.config = replace(encoder.config, match_threshold=match, related_threshold=related)
         save_encoder(encoder, self.out)

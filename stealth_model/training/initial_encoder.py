@@ -50,7 +50,7 @@ def _to_tune(config: TrainConfig, space: Space | None) -> Encoder:
     if config.start_from and not space.tuning:
         raise UsageError("With labels, `start_from` takes a model that learnt from labels.")
     encoder = _new(config, space.untuned)
-    encoder.backbone = Backbone(encoder.config, space.reference)
+    encoder.backbone = Backbone(encoder.config, space.reference, space.prompts)
     return encoder
 
 

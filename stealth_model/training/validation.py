@@ -1,10 +1,11 @@
 """Score a model on held-out texts, and calibrate its two thresholds."""
 
 import math
+from dataclasses import astuple
 
 import numpy as np
 
-from stealth_model.encoder import EncoderConfig
+from stealth_model.encoder.levels import Levels
 
 NEVER = 1.0
 _MAX_DISTRACTORS = 50_000
@@ -19,7 +20,9 @@ def scores(vectors: np.ndarray, targets: np.ndarray) -> dict[str, float]:
     return {"cosine": float(similarities.diagonal().mean()), "recall_at_1": float(own.mean())}
 
 
-def calibrate(vectors: np.ndarray, targets: np.ndarray, others: np.ndarray) -> tuple[float, float]:
+def calibrate(
+    vectors: np.ndarray, targets: np.ndarray, others: np.ndarray, levels: Levels | None = None
+) -> tuple[float, float]:
     """The model's (match, related) thresholds, which mean what the reference's do.
 
     The corpus is every second held-out text among `others`, so half the queries have no answer.
@@ -30,7 +33,7 @@ def calibrate(vectors: np.ndarray, targets: np.ndarray, others: np.ndarray) -> t
     order = np.argsort(-similarities.max(1))
     ours = similarities.max(1)[order]
     reference = (targets * corpus[similarities.argmax(1)]).sum(1)[order]
-    strict, loose = EncoderConfig.match_threshold, EncoderConfig.related_threshold
+    strict, loose = astuple(levels or Levels())
     match = _best_threshold(ours, reference >= strict, _WRONG_MATCH_COST)
     related = _best_threshold(ours, reference >= loose, cost=1)
     return match, min(related, match)

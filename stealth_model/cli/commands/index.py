@@ -7,7 +7,7 @@ import typer
 
 from stealth_model.cli import options
 from stealth_model.cli.console import note, progress_bar
-from stealth_model.errors import StealthError, UsageError
+from stealth_model.errors import StealthError, UsageError, worded
 
 
 def register(app: typer.Typer) -> None:
@@ -50,6 +50,14 @@ def index(
         ),
     ] = None,
     reference: options.ReferenceOption = None,
+    query_prompt: Annotated[
+        str | None,
+        typer.Option(help="Words to put before each message.", show_default="the reference's"),
+    ] = None,
+    document_prompt: Annotated[
+        str | None,
+        typer.Option(help="Words to put before each row.", show_default="the reference's"),
+    ] = None,
     device: options.DeviceOption = "auto",
     dtype: options.DtypeOption = "auto",
 ) -> None:
@@ -62,6 +70,11 @@ def index(
         raise UsageError("--replace changes an existing index. Give --add too.")
     if model not in (None, "full") and (corpus is None or add):
         raise UsageError("An existing index keeps its embedding space. Leave out --model.")
+    prompted = (query_prompt, document_prompt) != (None, None)
+    if prompted and (corpus is None or add):
+        raise UsageError(
+            "An existing index keeps its prompts. Leave out --query-prompt and --document-prompt."
+        )
 
     from stealth_model.data import BUILTIN_CORPORA
     from stealth_model.encoder import Space, resolve_runtime
@@ -73,7 +86,7 @@ def index(
     space = Space.of_model(model or (default_model(corpus) if corpus and terms else "full"))
     cached = (
         corpus in BUILTIN_CORPORA
-        and not (reference or column or id_column)
+        and not (reference or prompted or column or id_column)
         and dtype in ("auto", "float32")
     )
     if terms and corpus and not (add or cached):
@@ -89,6 +102,8 @@ def index(
                 kind=kind or "auto",
                 space=space,
                 reference=reference,
+                query_prompt=query_prompt,
+                document_prompt=document_prompt,
                 device=device,
                 dtype=dtype,
                 progress=progress,
@@ -124,6 +139,12 @@ def index(
         )
     if built.skipped:
         note(f"Left out {built.skipped:,} rows whose text is empty or has no word pieces.")
+    if corpus is not None and not cached and (unreadable := built.count_unreadable()):
+        note(
+            f"warning: the model cannot read the script or symbols of {unreadable:,} of "
+            f"{len(built):,} rows, so they are never an answer. "
+            + worded(built.space.legibility.advice)
+        )
     source = f" of {built.settings.source}" if built.settings.source else ""
     note(f"{out} holds a {built.kind} index{source} with {len(built):,} rows; {built.backend}.")
     if cached and model is None and not built.space.tuning:
