@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 REQUIREMENTS ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo requirements-gpu.txt || echo requirements.txt)
 
-.PHONY: demo setup test test-slim lint bench released-api
+.PHONY: demo setup test test-slim lint bench released-api clinical
 
 demo: setup
 	$(BIN)/streamlit run app.py
@@ -25,6 +25,14 @@ lint: $(VENV)/.installed-dev
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/pytest tests/benchmarks
+
+# Rebuilds the shipped model: make clinical DATA=<the folder of docs/data.md>. A repeat resumes.
+clinical: setup
+	$(BIN)/python scripts/clinical_terms.py $(DATA)/train runs/clinical-terms.jsonl
+	$(BIN)/stealth train --config configs/clinical.toml --data runs/clinical-terms.jsonl --out runs/clinical
+	mkdir -p assets/models/clinical
+	cd runs/clinical && cp README.md report.json curves.jsonl space.json projection.safetensors \
+		tuning.safetensors.gz ../../assets/models/clinical
 
 # At each release: make released-api RELEASE=<its tag or commit>
 released-api: $(VENV)/.installed-dev

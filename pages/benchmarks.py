@@ -61,6 +61,29 @@ def claims() -> None:
     )
 
 
+def codes() -> None:
+    if (study := recorded.load("accuracy", "stealth evaluate accuracy")) is None:
+        return
+    study.credit("Diagnoses from other sources than the training data, searched for in `icd10`.")
+    rows = study.rows.query("data == 'all' and texts == 'all'")
+    shares = [[(step + 1) / len(curve) for step in range(len(curve))] for curve in rows.curve]
+    points = rows.assign(share=shares).explode(["share", "curve"])[["model", "share", "curve"]]
+    lines = alt.Chart(points).mark_line()
+    lines = lines.encode(
+        x=charts.share("share", "Share answered, surest first", alt.X),
+        y=alt.Y("curve:Q", title="Right ICD category").scale(zero=False).axis(format="%"),
+        color=charts.colour("model", charts.in_order(rows.model)),
+        tooltip=["model", charts.number("share"), charts.number("curve")],
+    )
+    best = rows.set_index("model").loc["clinical"]
+    reading = (
+        f"`clinical` is right {best.accuracy:.0%} of the time. It is at least 90% sure of "
+        f"{best.confident_share:.0%} of its answers, and {best.confident_precision:.0%} of those "
+        "are right."
+    )
+    charts.show(lines, reading)
+
+
 def tasks() -> None:
     if (study := recorded.load("downstream", "stealth evaluate downstream")) is None:
         return
@@ -122,6 +145,7 @@ def domains() -> None:
 
 VIEWS = {
     "Claims": claims,
+    "Right codes": codes,
     "Useful tasks": tasks,
     "Domains and schemes": domains,
     "Speed": timings.speed,

@@ -32,7 +32,7 @@ def card(result: "Result") -> Markup:
     if result.score is not None:
         head.append(tag(f"cosine {result.score:.3f}"))
     if result.confidence is not None and result.entry:
-        head.append(tag(f"{min(result.confidence, 0.99):.0%} sure"))
+        head.append(tag(f"{result.confidence:.0%} sure"))
     if result.entry:
         head += [tag(markup.shorten(cell, 40)) for cell in details(result.entry)[:3]]
     text = result.text or result.error or "No answer"

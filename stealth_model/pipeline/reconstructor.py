@@ -34,7 +34,6 @@ from stealth_model.retrieval.search import TIE
 
 DEFAULT_TOP_K = 5
 _MOST_TIED = 100
-_CONFIDENCE_DIGITS = 2  # no calibration is finer, and more digits would only leak more
 
 
 class Reconstructor:
@@ -198,7 +197,9 @@ class Reconstructor:
         rows = [row for row, hits in enumerate(found) if hits]
         firsts = [found[row][0] for row in rows]
         scores = contest(self.index, vectors[rows], firsts, calibration.column, calibration.length)
-        return dict(zip(rows, calibration(scores).round(_CONFIDENCE_DIGITS).tolist(), strict=True))
+        # No calibration is finer than a hundredth, or ever certain. More digits would only leak.
+        chances = calibration(scores).round(2).clip(0.01, 0.99)
+        return dict(zip(rows, chances.tolist(), strict=True))
 
     def _reorder(self, reranker: Reranker, pieces: Pieces, found: list[list[Hit]]) -> None:
         """A hit at the model's match level stays first, so reranking never costs an exact match."""

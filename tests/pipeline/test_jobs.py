@@ -2,6 +2,7 @@ import csv
 import gc
 import hashlib
 import json
+import re
 import tracemalloc
 
 import numpy as np
@@ -11,6 +12,7 @@ from stealth_model.crypto import BadEnvelope, Key, encrypt
 from stealth_model.data import Record
 from stealth_model.errors import StealthError
 from stealth_model.pipeline import (
+    Embedded,
     Reconstructor,
     embed_envelopes,
     embedding,
@@ -145,3 +147,23 @@ def test_embeddings_keep_their_rows_and_a_failure_is_nan(tiny_encoder, tmp_path,
     vectors = tiny_encoder.space.embed(texts, device="cpu")
     expected = np.insert(vectors, 1, np.nan, axis=0)[:count]
     np.testing.assert_allclose(np.load(tmp_path / "e.npy"), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_no_separator_turns_a_result_into_a_formula(tiny_encoder, tmp_path, separator):
+    text = 'a;=1+1\t@b;"-c\n+d'
+    index = Index.build([Record("x; =2", text, {"code": "e;=3"})], space=tiny_encoder.space)
+    envelope = encrypt(text, KEY, id="m;=4")
+    write_results(Reconstructor(index, tiny_encoder), [envelope], KEY, tmp_path / "r.csv")
+    cells = re.split(f"[{separator}\n]", (tmp_path / "r.csv").read_text("utf-8-sig"))
+    assert not [cell for cell in cells if cell.lstrip(' "').startswith(tuple("=+-@"))]
+    assert json.loads(read_csv(tmp_path / "r.csv")[0]["candidates"])[0]["text"] == text
+
+
+def test_embeddings_have_no_name_on_disk_until_they_are_whole(tmp_path):
+    def rows():
+        yield from [Embedded("m", np.ones(4096, "f"))] * 20
+        assert sum(path.stat().st_size for path in tmp_path.iterdir()) == 0
+
+    write_embeddings(rows(), 4096, tmp_path / "e.npy")
+    assert np.load(tmp_path / "e.npy").shape == (20, 4096)

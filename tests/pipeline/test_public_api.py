@@ -23,6 +23,7 @@ def test_the_examples_in_the_docs_run(tiny_space, tmp_path, monkeypatch, capsys)
     small = stealth_model.Index.build(corpus, space=tiny_space)
     monkeypatch.setattr(resolve, "builtin_index", lambda *_, **__: small)
     monkeypatch.setattr(type(tiny_space), "default", lambda: tiny_space)
+    monkeypatch.setattr("stealth_model.pipeline.reconstructor.default_model", lambda _: "full")
     monkeypatch.chdir(tmp_path)
     names = {}
     for example in re.findall(r"```python\n(.*?)```", API_PAGE.read_text(encoding="utf-8"), re.S):

@@ -206,3 +206,23 @@ def test_a_bad_entry_adds_nothing(vault, entry, message):
     with pytest.raises(StealthError, match=message):
         vault.add([Entry("b", "1", np.ones(16)), entry])
     assert len(vault.subjects()) == 150
+
+
+def test_the_work_of_listing_a_subject_grows_with_its_records(vault, monkeypatch):
+    """Counted in SQLite's own steps, which a busy machine does not change."""
+    steps, connect = [], sqlite3.connect
+
+    def counting(*arguments, **options):
+        database = connect(*arguments, **options)
+        database.set_progress_handler(lambda: steps.append(1), 100)
+        return database
+
+    def work(subject, count):
+        vault.add(Entry(subject, str(n), np.eye(16)[0]) for n in range(count))
+        steps.clear()
+        assert ids(vault, subject) == [str(n) for n in range(count)]
+        return len(steps)
+
+    monkeypatch.setattr(storage, "_PAGE_ROWS", 50)
+    monkeypatch.setattr(sqlite3, "connect", counting)
+    assert 0 < work("large", 2000) < 6 * work("small", 500)
