@@ -1,3 +1,4 @@
+import importlib
 import re
 from pathlib import Path
 
@@ -16,6 +17,15 @@ def test_every_public_name_loads_and_is_documented():
         assert f"`{name}" in page
     with pytest.raises(AttributeError):
         _ = stealth_model.decrypt
+
+
+@pytest.mark.parametrize(
+    "package", [*sorted(API_PAGE.parents[1].glob("stealth_model/[a-z]*/__init__.py")), None]
+)
+def test_every_packages_public_names_are_documented(package):
+    name = f"stealth_model.{package.parent.name}" if package else "stealth_kernels"
+    written = set(re.findall(r"`(\w+)", API_PAGE.read_text(encoding="utf-8")))
+    assert set(getattr(importlib.import_module(name), "__all__", [])) <= written
 
 
 def test_the_examples_in_the_docs_run(tiny_space, tmp_path, monkeypatch, capsys):
