@@ -9,6 +9,7 @@ import typer
 
 from stealth_model import __version__
 from stealth_model.cli.console import note
+from stealth_model.cli.tables import reading_tables
 from stealth_model.cli.terms import flag_for
 from stealth_model.errors import StealthError, UsageError, wording
 from stealth_model.extras import needing
@@ -33,6 +34,9 @@ _COMMANDS = {
     "audit": None,
     "vault": "reconstruct",
 }
+# The commands that read a user's table, by their functions' names. `add` is the vault's.
+_READ_TABLES = {"keygen", "encrypt", "import_", "index", "reconstruct", "train", "calibrate"}
+_READ_TABLES |= {"evaluate", "replicate", "attack", "add"}
 # The functions that the library's errors recommend, as the commands that call them.
 _FUNCTIONS = {
     "read_raw_key": "`stealth keygen --from`",
@@ -49,6 +53,10 @@ app = typer.Typer(
 
 for _name in _COMMANDS:
     importlib.import_module(f"stealth_model.cli.commands.{_name}").register(app)
+for _group in (app, *(group.typer_instance for group in app.registered_groups)):
+    for _command in _group.registered_commands if _group else ():
+        if _command.callback and _command.callback.__name__ in _READ_TABLES:
+            _command.callback = reading_tables(_command.callback)
 
 
 def _print_version(asked: bool) -> None:

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
 from stealth_model.data.hub import hub_table, parse_address
 from stealth_model.data.icd10 import BUILTIN_CORPORA, icd10_records
+from stealth_model.data.options import ReadOptions
 from stealth_model.data.reading import open_table, read_records
 from stealth_model.data.records import Record
 from stealth_model.data.registry import DATA_SETS
@@ -16,7 +18,11 @@ from stealth_model.extras import needing
 
 
 def load_records(
-    source: Source, *, column: str | None = None, id_column: str | None = None
+    source: Source,
+    *,
+    column: str | None = None,
+    id_column: str | None = None,
+    **options: Unpack[ReadOptions],
 ) -> Iterator[Record]:
     """The records that have a text, from any of these sources:
 
@@ -25,10 +31,13 @@ def load_records(
     - "hub:owner/name[/config][:split]";
     - a name in `DATA_SETS`, or "NAME=FILE" for one's own copy of that data set.
     """
-    return (record for record in _records(source, column, id_column) if record.text.strip())
+    records = _records(source, column, id_column, options)
+    return (record for record in records if record.text.strip())
 
 
-def _records(source: Source, column: str | None, id_column: str | None) -> Iterator[Record]:
+def _records(
+    source: Source, column: str | None, id_column: str | None, options: ReadOptions
+) -> Iterator[Record]:
     address = str(source)
     name, _, own_copy = address.partition("=")
     if address in BUILTIN_CORPORA:
@@ -39,12 +48,12 @@ def _records(source: Source, column: str | None, id_column: str | None) -> Itera
     elif address.startswith("hub:"):
         yield from hub_table(*parse_address(address[4:])).records(column, id_column)
     elif name not in DATA_SETS or Path(address).is_file():
-        yield from read_records(source, column=column, id_column=id_column)
+        yield from read_records(source, column=column, id_column=id_column, **options)
     else:
         data_set = DATA_SETS[name]
         columns = data_set.columns if column is None else (column,)
         if own_copy:
-            with open_table(own_copy, wanted=columns[0]) as table:
+            with open_table(own_copy, wanted=columns[0], **options) as table:
                 yield from _joined(table, columns, id_column)
         elif data_set.hub_id:
             table = hub_table(data_set.hub_id, data_set.config, data_set.split)

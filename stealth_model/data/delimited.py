@@ -1,49 +1,107 @@
-"""CSV and TSV, with whichever separator they were saved."""
+"""CSV and TSV, whose separator is the header's."""
 
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import chain, islice
+from itertools import islice, tee
 
 from stealth_model.data.decoding import MAX_LINE_CHARACTERS
-from stealth_model.data.grids import NumberedCells, filled, grid_table, header_position, names_in
-from stealth_model.data.tables import SAMPLE_ROWS, Table
+from stealth_model.data.grids import Row, find_header, grid_table, is_plainly_header, names_in
+from stealth_model.data.options import Reading
+from stealth_model.data.tables import SAMPLE_ROWS, Table, fold
 from stealth_model.errors import StealthError
 
-SEPARATORS = ",\t;|"
-
+_SEPARATORS = "\t,;|"
 _NO_SEPARATOR = "\x1f"
+_QUOTED = re.compile(r'(?:^|(?<=[\t,;|])) *"[^"]*(?:""[^"]*)*("?)')
+_TITLE_LINES = 8
 
 
-def delimited_table(name: str, lines: Iterator[str], wanted: str | None) -> Table:
+def delimited_table(reading: Reading, lines: Iterator[str]) -> Table:
+    ahead, lines = tee(lines)
+    header, doubt = find_header(_rows_ahead(ahead, reading), reading)
+    if header is None:
+        return Table(reading.name, [], iter(()), doubt=doubt)
+    separator, quoting = header.separator, reading.options.get("quoting")
+    reading.file_format = "tsv" if separator == "\t" else "csv"
+    reading.separator = None if separator in ("\t", _NO_SEPARATOR) else separator
+    ahead, lines = tee(islice(lines, header.line - 1, None))
+    # Many tools write TSV with no quoting at all, so that a text may start with a quote mark.
+    if separator == "\t" and not quoting and _has_stray_quote(islice(ahead, SAMPLE_ROWS)):
+        quoting = "none"
+    return grid_table(reading, _grid(reading.name, lines, header, quoting), doubt)
+
+
+def is_table(reading: Reading, lines: Iterator[str], is_txt: bool) -> bool:
+    """Whether a file whose name does not say so is a table. Refuses one that may be."""
+    rows = list(_rows_ahead(islice(lines, _TITLE_LINES), reading))
+    header, _ = find_header(rows, reading)
+    if header is None:
+        return False
+    names, text = names_in(header, reading.wanted), fold(reading.wanted or "text")
+    first, *_ = rows = [row for row in rows if any(row.cells)]
+    if len(header.cells) == 1:
+        return header is first and text in names and not (is_txt and text == "text")
+    if is_plainly_header(header, reading.wanted):
+        return True
+    parted = header is first or all(row.line != header.line - 1 for row in rows)
+    if parted and not header.is_prose and (names & {"id", text} or len(names) > 1):
+        return True
+    below = [len(row.cells) for row in rows if row.line > header.line]
+    if parted and set(below) == {len(header.cells)} and (names or not header.is_prose):
+        raise StealthError(
+            f"{reading.name} could be a table or a text a line. "
+            'Give `file_format="csv"` or `file_format="text"`.'
+        )
+    return False
+
+
+def _rows_ahead(lines: Iterable[str], reading: Reading) -> Iterator[Row]:
+    """Rows while the header is not known. One with the separator of the row above keeps it."""
     # The limit is global to the module, and its default is too small for a long text.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-    head = list(islice(lines, SAMPLE_ROWS))
-    if head and head[0].startswith("```"):
-        raise StealthError(f"{name} starts with a Markdown code fence. Delete both ``` lines.")
-    if head and (stated := re.match(r"sep=(.)\s*$", head[0], re.IGNORECASE)):
-        separator, head[0] = stated[1], "\n"
-        if separator not in SEPARATORS + ":^~":
-            raise StealthError(f"{name} states an unusual separator. Save it with commas.")
-    else:
-        separator = max(SEPARATORS + _NO_SEPARATOR, key=lambda one: _fit(head, one, wanted))
-    # Many tools write TSV with no quoting at all, so that a text may start with a quote mark.
-    quoted = separator != "\t" or not _has_stray_quote(head)
-    return grid_table(name, _grid(name, chain(head, lines), separator, quoted), wanted)
+    options = reading.options
+    stated = options.get("separator") or ("\t" if options.get("file_format") == "tsv" else None)
+    last, in_quotes, inside = _NO_SEPARATOR, False, 0
+    for number, line in enumerate(lines, start=1):
+        was_in_quotes = in_quotes
+        in_quotes = "" in _QUOTED.findall('"' * was_in_quotes + line)
+        inside += was_in_quotes
+        if inside > SAMPLE_ROWS:
+            return
+        if was_in_quotes and number != options.get("header_row"):
+            continue
+        if number == 1 and line.startswith("```"):
+            raise StealthError(
+                f"{reading.name} starts with a Markdown code fence. Delete both ``` lines."
+            )
+        if number == 1 and (found := re.match(r"sep=([^\w\s\"]|\t)\s*$", line, re.IGNORECASE)):
+            stated = stated or found[1]
+            continue
+        bare = _QUOTED.sub("", line)
+        marks = [one for one in _SEPARATORS if one in bare] or [_NO_SEPARATOR]
+        if last in marks and number != options.get("header_row"):
+            marks = [last]
+        splits = [Row(number, _cells(line, one), one) for one in stated or marks]
+        if options.get("header_row") == 0 and len(splits) > 1 and "\t" not in marks:
+            raise StealthError(f"{reading.name} has several separators. Name one with `separator`.")
+        row = max(splits, key=lambda one: _as_header(one, reading.wanted))
+        is_prose = row.separator != "\t" and f"{row.separator} " in bare
+        last = _NO_SEPARATOR if is_prose or not all(row.cells[:2]) else row.separator
+        yield row._replace(is_prose=is_prose)
 
 
-def _fit(head: list[str], separator: str, wanted: str | None) -> tuple[int, int, bool]:
-    """Prefer a known header, then a wide one. A header of one cell has no separator."""
-    sample: list[list[str]] = []
-    with suppress(csv.Error):
-        sample.extend(csv.reader(head, delimiter=separator, skipinitialspace=True))
-    position = header_position(sample, wanted)
-    header = [] if position is None else sample[position]
-    return names_in(header, wanted), filled(header), separator == _NO_SEPARATOR
+def _as_header(row: Row, wanted: str | None) -> tuple[int, bool, int]:
+    return len(names_in(row, wanted)), row.separator == "\t", len(row.cells)
 
 
-def _has_stray_quote(head: list[str]) -> bool:
+def _cells(line: str, separator: str) -> list[str]:
+    start = line[: 2**16].strip("\r\n")
+    cells = next(csv.reader([start], delimiter=separator, skipinitialspace=True))
+    return [cell.strip(" \t") for cell in cells] or [""]
+
+
+def _has_stray_quote(head: Iterable[str]) -> bool:
     try:
         list(csv.reader(head, delimiter="\t", strict=True))
     except csv.Error as error:
@@ -51,28 +109,33 @@ def _has_stray_quote(head: list[str]) -> bool:
     return False
 
 
-def _grid(name: str, lines: Iterable[str], separator: str, quoted: bool) -> Iterator[NumberedCells]:
-    last_line = ""
-
-    def remembered() -> Iterator[str]:
-        nonlocal last_line
-        for last_line in lines:  # noqa: UP028
-            yield last_line
-
+def _grid(name: str, lines: Iterator[str], header: Row, quoting: str | None) -> Iterator[Row]:
+    raw, lines = tee(lines)
     reader = csv.reader(
-        remembered(),
-        delimiter=separator,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        lines,
+        delimiter=header.separator,
+        quoting=csv.QUOTE_NONE if quoting == "none" else csv.QUOTE_MINIMAL,
         skipinitialspace=True,
         strict=True,
     )
-    start = 1
+    start = header.line
     try:
         for cells in reader:
-            yield start, [cell.strip(" \t") for cell in cells] if last_line.strip() else []
-            start = reader.line_num + 1
-    except csv.Error:
+            written = list(islice(raw, header.line + reader.line_num - start))
+            spans_rows = len(written) > 1 and any("\t" in cell for cell in cells)
+            if spans_rows and header.separator == "\t" and not quoting:
+                raise StealthError(
+                    f"A quote mark at line {start} of {name} may join several rows into one. Give "
+                    '`quoting="none"` if it is part of the text, or else `quoting="csv"`.'
+                )
+            yield Row(start, [cell.strip(" \t") for cell in cells] if written[0].strip() else [])
+            start += len(written)
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise StealthError(
+                f"A cell at line {start} of {name} is over 32 MiB. Split it."
+            ) from None
         raise StealthError(
             f"The row at line {start} of {name} has a quote mark that is not closed where its "
-            'cell ends. Write a quote mark inside a text as "".'
+            'cell ends. Write a quote mark inside a text as "", or give `quoting="none"`.'
         ) from None

@@ -1,83 +1,114 @@
 """Finding the table in a grid of cells, as CSV files and worksheets hold them."""
 
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice, tee
+from typing import NamedTuple
 
-from stealth_model.data.tables import HEADER_NAMES, SAMPLE_ROWS, Table, fold
+from stealth_model.data.options import Reading
+from stealth_model.data.tables import HEADER_NAMES, SAMPLE_ROWS, TEXT_NAMES, Table, fold
 from stealth_model.errors import StealthError
 
-Cells = list[str]
-NumberedCells = tuple[int, Cells]
+_DIGITS = re.compile(r"\b\d")  # a date or a count, which a title has and a header has not
 
 
-def filled(cells: Cells) -> int:
-    return sum(map(bool, cells))
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+    separator: str = ""
+    is_prose: bool = False  # a space follows its commas, as in a sentence
 
 
-def names_in(cells: Cells, wanted: str | None) -> int:
-    """How many cells are likely names of columns."""
-    return len({fold(cell) for cell in cells} & (HEADER_NAMES | {fold(wanted or "text")}))
+def names_in(row: Row, wanted: str | None) -> set[str]:
+    """The cells that are usual names of columns."""
+    return set(map(fold, row.cells)) & (HEADER_NAMES | {fold(wanted or "text")})
 
 
-def header_position(sample: Sequence[Cells], wanted: str | None) -> int | None:
-    """The header is the first row, unless the rows above a later one look like a title."""
-    used = [position for position, cells in enumerate(sample) if any(cells)]
-    if not used:
-        return None
-    widest = max(map(filled, sample))
-    # Above a single column, a title such as "Notes" could pass for the header.
-    if widest == 1 and len(used) > 1 and used[1] > used[0] + 1:
-        second = {fold(cell) for cell in sample[used[1]]}
-        if fold(wanted or "text") in second - set(map(fold, sample[used[0]])):
-            return used[1]
-    for position in used:
-        cells = sample[position]
-        if not (names := names_in(cells, wanted)):
-            continue
-        # "Name,Ward 3" above a wider table is a detail of the export, not its header.
-        spans_the_table = filled(cells) == widest or (filled(cells) == widest - 1 and names > 1)
-        has_wanted = fold(wanted or "text") in map(fold, cells)
-        above = max(map(filled, sample[:position]), default=0)
-        stands_apart = above < filled(cells) or names > 1 or not any(sample[position - 1])
-        if (has_wanted or spans_the_table) and stands_apart:
-            return position
-    # A corner cell may be empty, as above the row numbers that pandas writes.
-    needed = max(min(2, widest), widest - 1)
-    return next(position for position in used if filled(sample[position]) >= needed)
+def is_plainly_header(row: Row, wanted: str | None) -> bool:
+    """Whether it names a column of the caller's own, or `id` and another usual one."""
+    names, asked = names_in(row, wanted), {fold(wanted or "text")} - {"text"}
+    return bool(names & asked or ("id" in names and len(names) > 1))
 
 
-def grid_table(name: str, grid: Iterator[NumberedCells], wanted: str | None) -> Table:
-    """`grid` gives each row's line in the file and its cells, stripped of spaces."""
-    sample = list(islice(grid, SAMPLE_ROWS))
-    while sample and not any(any(cells) for _, cells in sample):
-        sample = list(islice(grid, SAMPLE_ROWS))
-    position = header_position([cells for _, cells in sample], wanted)
-    if position is None:
-        return Table(name, [], iter(()))
-    header, body = sample[position][1], sample[position + 1 :]
-    in_use = {index for _, cells in body for index, cell in enumerate(cells) if cell}
+def find_header(rows: Iterable[Row], reading: Reading) -> tuple[Row | None, str]:
+    """The first row, or the one under a title; and the refusal to give if two rows fit."""
+    given, wanted = reading.options.get("header_row"), reading.wanted
+    used = (row for row in rows if any(row.cells) and row.line >= (given or 0))
+    header = next(used, None)
+    if given and (header is None or header.line != given):
+        return None, f"Line {given} of {reading.name} names no column. Check `header_row`."
+    if header is None or given is not None:
+        return header, ""
+    text, above = fold(wanted or "text"), [header]
+    for row in islice(used, SAMPLE_ROWS):
+        had, names = names_in(header, wanted), names_in(row, wanted)
+        parted, wider = row.line > above[-1].line + 1, _width(row) > max(map(_width, above))
+        if text in had and above[-1] is header and not parted:
+            break
+        is_title = not had & (TEXT_NAMES | {"id", text})
+        plain = is_plainly_header(row, wanted)
+        set_apart = parted or wider or (plain and is_title)
+        says_more = len(names) > len(had) or text in names - had or (wider and (names or is_title))
+        if set_apart and says_more and (plain or not row.is_prose):
+            only_names = len(names) == sum(map(bool, row.cells))
+            if is_title:
+                dated = header.is_prose or bool(_DIGITS.search(" ".join(header.cells)))
+                sure = (
+                    wider or plain or dated or (only_names and (len(names) > 1 or len(above) == 1))
+                )
+            else:
+                sure = (wider and parted) or ((plain or only_names) and (wider or len(above) == 1))
+            if not sure:
+                return row, (
+                    f"The header of {reading.name} could be line {header.line} or line {row.line}. "
+                    "Say which with `header_row`."
+                )
+            header = row
+        above.append(row)
+    return header, ""
+
+
+def _width(row: Row) -> int:
+    """A title is one cell wide, in whichever column it stands."""
+    filled = [index for index, cell in enumerate(row.cells, start=1) if cell]
+    return filled[-1] if len(filled) > 1 else 1
+
+
+def grid_table(reading: Reading, grid: Iterator[Row], doubt: str = "") -> Table:
+    """`grid` starts at the header, or at the first row of a table that has none."""
+    first, given = next(grid), reading.options.get("header_row")
+    names, reading.skipped = first.cells, first.line - 1
+    if given == 0:
+        names, grid = [str(number + 1) for number in range(len(names))], chain([first], grid)
+    ahead, grid = tee(grid)
+    sample = () if all(names) else islice(ahead, SAMPLE_ROWS)
+    in_use = {index for row in sample for index, cell in enumerate(row.cells) if cell}
     columns = {
-        index: cell or f"column {index + 1}"
-        for index, cell in enumerate(header)
-        if cell or index in in_use
+        index: name or f"column {index + 1}"
+        for index, name in enumerate(names)
+        if name or index in in_use
     }
-    rows = _rows(name, columns, chain(body, grid))
-    return Table(name, list(columns.values()), rows, names_in(header, wanted) > 0)
+    usual = names_in(first, reading.wanted)
+    sure = given is not None or "id" in usual or len(usual) >= min(2, len(columns))
+    rows = _rows(reading, columns, grid)
+    return Table(reading.name, list(columns.values()), rows, sure, reading, doubt)
 
 
 def _rows(
-    name: str, columns: dict[int, str], body: Iterator[NumberedCells]
+    reading: Reading, columns: dict[int, str], body: Iterator[Row]
 ) -> Iterator[dict[str, str]]:
     keys: dict[int, str] = {}
     for index, column in columns.items():
         keys[index] = f"{column} ({index + 1})" if column in keys.values() else column
-    for line, cells in body:
+    for line, cells, *_ in body:
         # A lone empty cell is how a file of one column writes an empty text.
         if not any(cells) and not len(cells) == len(keys) == 1:
-            continue
-        if any(cell and index not in keys for index, cell in enumerate(cells)):
+            reading.skipped += 1
+        elif any(cell and index not in keys for index, cell in enumerate(cells)):
             raise StealthError(
-                f"Line {line} of {name} has a cell with no column name above it. "
-                "Put quotes around a text that holds the separator, or name the column."
+                f"Line {line} of {reading.name} has a cell with no column name above it. "
+                "Put quotes around a text that holds the separator, name the column, or give "
+                "`header_row`."
             )
-        yield {key: cells[index] if index < len(cells) else "" for index, key in keys.items()}
+        else:
+            yield {key: cells[index] if index < len(cells) else "" for index, key in keys.items()}

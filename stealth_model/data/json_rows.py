@@ -1,14 +1,15 @@
-"""JSON Lines, and a JSON array of rows."""
+"""JSON Lines, and a JSON document that holds rows."""
 
 import json
 import re
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from stealth_model.data.tables import SAMPLE_ROWS, Table, as_text, fold
+from stealth_model.data.options import Reading
+from stealth_model.data.tables import SAMPLE_ROWS, TEXT_NAMES, Table, as_text, fold
 from stealth_model.errors import StealthError
 
-MAX_ARRAY_CHARACTERS = 64 * 2**20
+MAX_DOCUMENT_CHARACTERS = 64 * 2**20
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -23,52 +24,81 @@ class _Decimal(float):
 _DECODER = json.JSONDecoder(parse_float=_Decimal)
 
 
-def json_table(name: str, lines: Iterator[str]) -> Table:
-    rows = (_row(value, place) for place, value in _values(name, lines))
+def json_table(reading: Reading, lines: Iterator[str]) -> Table:
+    rows = (_row(value, place) for place, value in _values(reading, lines))
     sample = list(islice(rows, SAMPLE_ROWS))
     columns = list(dict.fromkeys(key for row in sample for key in row))
     if sample and not columns:
         columns = ["text"]
+    rest: Iterator[dict[str, str]] = chain(sample, rows)
     # Where no row tells "Text" from "text", they are one column.
     if all(len(set(map(fold, row))) == len(row) for row in sample):
         spelling = {fold(column): column for column in reversed(columns)}
         columns = [column for column in columns if spelling[fold(column)] == column]
-        return Table(name, columns, (_respelt(row, spelling) for row in chain(sample, rows)))
-    return Table(name, columns, chain(sample, rows))
+        rest = ({spelling.get(fold(key), key): cell for key, cell in row.items()} for row in rest)
+    # The keys of a lone object may be its texts.
+    sure = len(sample) > 1 or len(columns) == 1 or "id" in map(fold, columns)
+    return Table(reading.name, columns, rest, sure, reading)
 
 
 def starts_json(line: str) -> bool:
-    return bool(re.match(r'\{\s*"|\[\s*(\{|$)', line))
+    return bool(re.match(r'\{\s*("|$)|\[\s*(\{|$)', line))
 
 
-def _respelt(row: dict[str, str], spelling: dict[str, str]) -> dict[str, str]:
-    return {spelling.get(fold(key), key): cell for key, cell in row.items()}
-
-
-def _values(name: str, lines: Iterator[str]) -> Iterator[tuple[str, object]]:
-    first = True
-    for number, line in enumerate(lines, start=1):
-        if not line.strip():
-            continue
-        if first and line.lstrip().startswith("["):
-            yield from _array(name, chain([line], lines))
-            return
-        first = False
-        place = f"Line {number} of {name}"
-        yield place, _parse(line, place)
-
-
-def _array(name: str, lines: Iterator[str]) -> Iterator[tuple[str, object]]:
-    held, size = [], 0
-    for line in lines:
+def _values(reading: Reading, lines: Iterator[str]) -> Iterator[tuple[str, object]]:
+    name, used = reading.name, _used(reading, lines)
+    head = list(islice(used, 2))
+    start = head[0][1].strip() if head else ""
+    one_object = start == "{" or (len(head) == 1 and reading.file_format != "jsonl")
+    if not (one_object or start.startswith("[")):
+        reading.file_format = "jsonl"
+        for number, line in chain(head, used):
+            place = f"Line {number} of {name}"
+            yield place, _parse(line, place)
+        return
+    held, size, reading.file_format = [], 0, "json"
+    for line in chain((line for _, line in head), lines):
         size += len(line)
-        if size > MAX_ARRAY_CHARACTERS:
-            raise StealthError(f"{name} is a JSON array of over 64 MiB. Save it as JSON Lines.")
+        if size > MAX_DOCUMENT_CHARACTERS:
+            raise StealthError(f"{name} is a JSON document of over 64 MiB. Save it as JSON Lines.")
         held.append(line)
-    values = _parse("".join(held), name)
-    assert isinstance(values, list)
-    for number, value in enumerate(values, start=1):
+    for number, value in enumerate(_items(_parse("".join(held), name), reading), start=1):
         yield f"Item {number} of {name}", value
+
+
+def _used(reading: Reading, lines: Iterator[str]) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(lines, start=1):
+        if line.strip():
+            yield number, line
+        else:
+            reading.skipped += 1
+
+
+def _items(document: object, reading: Reading) -> list:
+    """The rows of an array, of an object around one, or of an object of columns (pandas)."""
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else [document]
+    names = {fold(reading.wanted)} if reading.wanted else TEXT_NAMES
+    values = list(document.values())
+    arrays = [one for one in values if isinstance(one, list) and one and isinstance(one[0], dict)]
+    if any(fold(key) in names and not isinstance(document[key], list | dict) for key in document):
+        if not any(names & set(map(fold, array[0])) for array in arrays):
+            return [document]
+    elif len(arrays) == 1:
+        return arrays[0]
+    elif not any(isinstance(one, list | dict) for one in values):
+        return [document]
+    elif names & set(map(fold, document)) or "id" in map(fold, document):
+        columns = [dict(enumerate(one)) if isinstance(one, list) else one for one in values]
+        if all(isinstance(one, dict) and one.keys() == columns[0].keys() for one in columns):
+            return [
+                dict(zip(document, (one[row] for one in columns), strict=True))
+                for row in columns[0]
+            ]
+    raise StealthError(
+        f"{reading.name} is one JSON object, whose rows are not clear. Save them as an array of "
+        'objects, or give `file_format="jsonl"` if it is one row.'
+    )
 
 
 def _parse(content: str, place: str) -> object:

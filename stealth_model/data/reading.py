@@ -1,23 +1,26 @@
 """Records from a user's file, in whichever format its content and its name show."""
 
 import gzip
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain, islice
+from itertools import islice, tee
 from pathlib import PurePath
-from typing import BinaryIO, cast
+from typing import BinaryIO, Unpack, cast
 
+from stealth_model.data import json_rows
 from stealth_model.data.decoding import text_lines
-from stealth_model.data.delimited import SEPARATORS, delimited_table
-from stealth_model.data.grids import names_in
-from stealth_model.data.json_rows import json_table, starts_json
+from stealth_model.data.delimited import delimited_table, is_table
+from stealth_model.data.options import Reading, ReadOptions, in_force
 from stealth_model.data.parquet import parquet_table
 from stealth_model.data.records import Record
 from stealth_model.data.sources import Source, open_source, peek, seekable
-from stealth_model.data.tables import SAMPLE_ROWS, Table, fold
+from stealth_model.data.tables import SAMPLE_ROWS, Table
 from stealth_model.data.workbook import workbook_table
 from stealth_model.errors import StealthError
 
+_SUFFIXES = {f".{one}": one for one in ("csv", "tsv", "json", "jsonl", "parquet", "xlsx")}
+_SUFFIXES[".ndjson"] = "jsonl"
 _UNREADABLE = {
     b"\xd0\xcf\x11\xe0": "an .xls workbook, or one with a password",
     b"%PDF-": "a PDF",
@@ -35,22 +38,25 @@ def read_records(
     column: str | None = None,
     id_column: str | None = None,
     name: str | None = None,
+    **options: Unpack[ReadOptions],
 ) -> Iterator[Record]:
-    """Stream the rows of a TXT, CSV, TSV, JSON Lines, Parquet or .xlsx file.
+    """Stream the rows of a TXT, CSV, TSV, JSON, Parquet or .xlsx file.
 
     `source` is a path, "-" or a binary stream, whose file name `name` gives. A row with an empty
-    text is still a record.
+    text is still a record. `options` settle what the file leaves open.
     """
-    with open_table(source, name=name, wanted=column) as table:
+    with open_table(source, name=name, wanted=column, **options) as table:
         yield from table.records(column, id_column)
 
 
-def column_names(source: Source, *, name: str | None = None) -> list[str]:
+def column_names(
+    source: Source, *, name: str | None = None, **options: Unpack[ReadOptions]
+) -> list[str]:
     """The columns as the file spells them. A stream that can seek is left where it was."""
     with open_source(source, name) as (stream, name):
         start = stream.tell() if stream.seekable() else None
         try:
-            return _table(stream, name, None).columns
+            return _table(stream, Reading(name, None, in_force(options))).columns
         finally:
             if start is not None:
                 stream.seek(start)
@@ -58,14 +64,22 @@ def column_names(source: Source, *, name: str | None = None) -> list[str]:
 
 @contextmanager
 def open_table(
-    source: Source, *, name: str | None = None, wanted: str | None = None
+    source: Source,
+    *,
+    name: str | None = None,
+    wanted: str | None = None,
+    **options: Unpack[ReadOptions],
 ) -> Iterator[Table]:
     """`wanted`, a column that the caller expects, helps to find the header."""
     with open_source(source, name) as (stream, name):
-        yield _table(stream, name, wanted)
+        table = _table(stream, Reading(name, wanted, in_force(options)))
+        if table.doubt:
+            raise StealthError(table.doubt)
+        yield table
 
 
-def _table(stream: BinaryIO, name: str, wanted: str | None) -> Table:
+def _table(stream: BinaryIO, reading: Reading) -> Table:
+    name, options = reading.name, reading.options
     suffix = PurePath(name.lower().removesuffix(".gz")).suffix
     head, stream = peek(stream, 16, name)
     if head.startswith(b"\x1f\x8b"):
@@ -73,24 +87,35 @@ def _table(stream: BinaryIO, name: str, wanted: str | None) -> Table:
     for start, kind in _UNREADABLE.items():
         if head.startswith(start):
             raise StealthError(f"{name} is {kind}. Save it as CSV, .xlsx or plain text.")
-    if head.startswith(b"PAR1\x15") or suffix == ".parquet":
-        return parquet_table(name, seekable(stream, name))
-    if head.startswith(b"PK\x03\x04") or suffix == ".xlsx":
-        return workbook_table(name, seekable(stream, name), wanted)
+    signed = {b"PAR1\x15": "parquet", b"PK\x03\x04": "xlsx"}
+    shown = signed.get(head[:5]) or signed.get(head[:4]) or _SUFFIXES.get(suffix, "")
+    reading.file_format = kind = options.get("file_format") or shown
+    if kind == "parquet":
+        return parquet_table(reading, seekable(stream, name))
+    if kind == "xlsx":
+        return workbook_table(reading, seekable(stream, name))
 
-    lines = text_lines(stream, name)
-    if suffix in (".csv", ".tsv"):
-        return delimited_table(name, lines, wanted)
-    if suffix in (".jsonl", ".ndjson", ".json"):
-        return json_table(name, lines)
-    sample = list(islice(lines, SAMPLE_ROWS))
-    lines = chain(sample, lines)
-    used = [line.strip() for line in sample if line.strip()]
-    if used and suffix != ".txt" and starts_json(used[0]):
-        return json_table(name, lines)
-    if _has_header(used, wanted, "\t" if suffix == ".txt" else SEPARATORS, suffix == ".txt"):
-        return delimited_table(name, lines, wanted)
-    return Table(name, ["text"], _plain_rows(lines))
+    is_json = kind.startswith("json") or (not kind and re.match(rb'\W*(\[\s*)?\{\s*"', head))
+    lines = text_lines(stream, reading, json_rows.MAX_DOCUMENT_CHARACTERS if is_json else None)
+    if not kind:
+        ahead, lines = tee(lines)
+        kind = _format_of(reading, ahead, suffix == ".txt")
+    if kind.startswith("json"):
+        return json_rows.json_table(reading, lines)
+    if kind != "text":
+        return delimited_table(reading, lines)
+    reading.file_format = kind
+    return Table(name, ["text"], _plain_rows(reading, lines), reading=reading)
+
+
+def _format_of(reading: Reading, lines: Iterator[str], is_txt: bool) -> str:
+    ahead, lines = tee(lines)
+    first = next(filter(None, map(str.strip, islice(ahead, SAMPLE_ROWS))), "")
+    if not is_txt and json_rows.starts_json(first):
+        return "json"
+    if reading.options.keys() & {"header_row", "separator"}:
+        return "csv"
+    return "csv" if not first.startswith("```") and is_table(reading, lines, is_txt) else "text"
 
 
 class _Unzipped(gzip.GzipFile):
@@ -98,25 +123,7 @@ class _Unzipped(gzip.GzipFile):
         return False  # it claims that it can even over a pipe
 
 
-def _has_header(lines: list[str], wanted: str | None, separators: str, is_txt: bool) -> bool:
-    """Whether a file whose name does not say so is a table. Excel saves TSV as .txt."""
-    if wanted is not None and fold(wanted) != "text":
-        separators, is_txt = SEPARATORS, False
-    for position, line in enumerate(lines[: 1 if wanted is None and is_txt else 8]):
-        for separator in separators:
-            cells = [cell.strip(' "') for cell in line.split(separator)]
-            named = fold(wanted or "text") in map(fold, cells)
-            if len(cells) == 1:
-                if named and position == 0 and not is_txt:
-                    return True
-                continue
-            leads = position == 0 and (named or "id" in map(fold, cells))
-            if leads or names_in(cells, wanted) > 1 or (named and wanted is not None):
-                return True
-    return False
-
-
-def _plain_rows(lines: Iterator[str]) -> Iterator[dict[str, str]]:
+def _plain_rows(reading: Reading, lines: Iterator[str]) -> Iterator[dict[str, str]]:
     """A blank line is a row, so that ids are line numbers, unless no text follows it."""
     blanks = 0
     for line in lines:
@@ -126,3 +133,4 @@ def _plain_rows(lines: Iterator[str]) -> Iterator[dict[str, str]]:
         yield from ({"text": ""} for _ in range(blanks))
         blanks = 0
         yield {"text": line.strip(" \t\r\n")}
+    reading.skipped = blanks

@@ -37,6 +37,10 @@ def read_some(stream: BinaryIO, size: int, name: str) -> bytes:
         return getattr(stream, "read1", stream.read)(size)
 
 
+def chunks_of(stream: BinaryIO, name: str) -> Iterator[bytes]:
+    return iter(lambda: read_some(stream, 2**16, name), b"")
+
+
 def peek(stream: BinaryIO, size: int, name: str) -> tuple[bytes, BinaryIO]:
     """The first bytes, and a stream that still starts with them."""
     with _reading(name):

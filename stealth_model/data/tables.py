@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from stealth_model.data.options import Reading, observer
 from stealth_model.data.records import Record
 from stealth_model.errors import StealthError
 
@@ -42,6 +43,9 @@ class Table:
     rows: Iterator[dict[str, str]]
     sure_of_header: bool = True
     """False if the first row may be data. Its cells may then be private, and are never shown."""
+    reading: Reading | None = None
+    doubt: str = ""
+    """Why the table cannot be read, which matters only if its sheet is the one chosen."""
 
     def find(self, column: str) -> str | None:
         """The column's name as the file spells it."""
@@ -64,11 +68,18 @@ class Table:
             return
         id_name = self.find("id") if id_column is None else self.require(id_column)
         text_name = self._text_column(id_name) if column is None else self.require(column)
+        reading, watching = self.reading or Reading(self.name), observer.get()
+        reading.text_column, reading.id_column = text_name, id_name
         for number, row in enumerate(self.rows, start=1):
             # A bare number in place of a missing id could be another row's id.
             row_id = str(number) if id_name is None else row.get(id_name) or f"row-{number}"
             others = {key: cell for key, cell in row.items() if key not in (id_name, text_name)}
+            reading.rows = number
+            if watching:
+                watching.row_read(reading, row_id)
             yield Record(row_id, row.get(text_name, ""), others)
+        if watching:
+            watching.finished(reading)
 
     def _text_column(self, id_name: str | None) -> str:
         others = [name for name in self.columns if name != id_name]
@@ -77,7 +88,8 @@ class Table:
             return found
         if len(likely) == 1:
             return likely[0]
-        if len(others) == 1 and self.sure_of_header and fold(others[0]) not in ("code", "label"):
+        sure = self.sure_of_header or id_name
+        if len(others) == 1 and sure and fold(others[0]) not in ("code", "label"):
             return others[0]
         raise StealthError(
             f"{self.name} has no column 'text', so name the one to read with `column`. "
@@ -86,6 +98,9 @@ class Table:
 
     def _choices(self) -> str:
         if not self.sure_of_header:
-            return "If its first row does not name the columns, add one that does."
+            return (
+                "If its first row does not name the columns, give `header_row=0`, which numbers "
+                "them from 1. If it does, `header_row=1` says so."
+            )
         shown = ", ".join(repr(name[:40]) for name in self.columns[:20])
         return f"Its columns are {shown}{', ...' if len(self.columns) > 20 else ''}."

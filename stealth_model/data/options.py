@@ -1,0 +1,82 @@
+"""What a caller can say about a file, and what the reader says back."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, TypedDict, cast, get_args
+
+from stealth_model.errors import UsageError
+
+FileFormat = Literal["text", "csv", "tsv", "json", "jsonl", "parquet", "xlsx"]
+Quoting = Literal["csv", "none"]
+
+
+class ReadOptions(TypedDict, total=False):
+    """Each settles what the reader would otherwise tell from the file. None leaves it to tell."""
+
+    file_format: FileFormat | None
+    text_encoding: str | None
+    sheet: str | None
+    header_row: int | None  # counted from 1, and 0 for no header
+    separator: str | None
+    quoting: Quoting | None
+
+
+@dataclass
+class Reading:
+    """How one file is being read. It holds none of the file's rows, so it is safe to show."""
+
+    name: str
+    wanted: str | None = None  # a column that the caller expects, which helps to find the header
+    options: ReadOptions = field(default_factory=ReadOptions)
+    file_format: str = ""
+    encoding: str | None = None
+    separator: str | None = None
+    sheet: str | None = None
+    text_column: str | None = None
+    id_column: str | None = None
+    rows: int = 0
+    skipped: int = 0
+
+
+class Observer(Protocol):
+    def row_read(self, reading: Reading, row_id: str) -> None: ...
+    def finished(self, reading: Reading) -> None: ...
+
+
+_defaults: ContextVar[ReadOptions | None] = ContextVar("defaults", default=None)
+observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
+
+
+@contextmanager
+def reading_with(defaults: ReadOptions, watching: Observer) -> Iterator[None]:
+    """Give options to every table that is read inside, however deep in the library."""
+    tokens = _defaults.set(_checked(defaults)), observer.set(watching)
+    try:
+        yield
+    finally:
+        _defaults.reset(tokens[0])
+        observer.reset(tokens[1])
+
+
+def in_force(options: ReadOptions) -> ReadOptions:
+    return (_defaults.get() or ReadOptions()) | _checked(options)
+
+
+def _checked(options: ReadOptions) -> ReadOptions:
+    if unknown := options.keys() - ReadOptions.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    for name, choices in (("file_format", get_args(FileFormat)), ("quoting", get_args(Quoting))):
+        if options.get(name) not in (None, *choices):
+            raise UsageError(f"`{name}` is unknown. Choose from {', '.join(choices)}.")
+    if (options.get("header_row") or 0) < 0:
+        raise UsageError("`header_row` counts from 1. Give 0 for a table with no header.")
+    if (separator := options.get("separator")) and (len(separator) > 1 or separator in ' "\r\n'):
+        raise UsageError('`separator` is one mark, such as ";". For tabs give `file_format="tsv"`.')
+    try:
+        io.TextIOWrapper(io.BytesIO(), options.get("text_encoding") or "utf-8")
+    except LookupError:
+        raise UsageError("`text_encoding` is unknown. Give one such as utf-8 or cp1250.") from None
+    return cast(ReadOptions, {name: one for name, one in options.items() if one is not None})
