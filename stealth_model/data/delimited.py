@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
+from copy import copy
 from itertools import islice, tee
 
 from stealth_model.data.decoding import MAX_LINE_CHARACTERS
@@ -15,12 +16,15 @@ _SEPARATORS = "\t,;|"
 _NO_SEPARATOR = "\x1f"
 _QUOTED = re.compile(r'(?:^|(?<=[\t,;|])) *"[^"]*(?:""[^"]*)*("?)')
 _TITLE_LINES = 8
+_LINES_HELD = 10_000  # while the header is sought
 
 
 def delimited_table(reading: Reading, lines: Iterator[str]) -> Table:
     ahead, lines = tee(lines)
-    header, doubt = find_header(_rows_ahead(ahead, reading), reading)
+    header, doubt = find_header(_rows_ahead(islice(ahead, _LINES_HELD), reading), reading)
     if header is None:
+        if not doubt and next(ahead, None):
+            doubt = f"{reading.name} has no header in its first {_LINES_HELD:,} lines. Cut them."
         return Table(reading.name, [], iter(()), doubt=doubt)
     separator, quoting = header.separator, reading.options.get("quoting")
     reading.file_format = "tsv" if separator == "\t" else "csv"
@@ -39,16 +43,15 @@ def is_table(reading: Reading, lines: Iterator[str], is_txt: bool) -> bool:
     if header is None:
         return False
     names, text = names_in(header, reading.wanted), fold(reading.wanted or "text")
-    first, *_ = rows = [row for row in rows if any(row.cells)]
-    if len(header.cells) == 1:
-        return header is first and text in names and not (is_txt and text == "text")
-    if is_plainly_header(header, reading.wanted):
+    above = [row for row in rows if any(row.cells) and row.line < header.line]
+    if (text != "text" and text in names) or len(header.cells) == 1:
+        return text in names and (text != "text" or not (above or is_txt))
+    below = {len(row.cells) for row in rows if any(row.cells) and row.line > header.line}
+    even, plain = below == {len(header.cells)}, is_plainly_header(header, reading.wanted)
+    titled = even and (plain or len(above) == 1 or (above and above[-1].line < header.line - 1))
+    if (names & {"id", text} or len(names) > 1) and not header.is_prose and (titled or not above):
         return True
-    parted = header is first or all(row.line != header.line - 1 for row in rows)
-    if parted and not header.is_prose and (names & {"id", text} or len(names) > 1):
-        return True
-    below = [len(row.cells) for row in rows if row.line > header.line]
-    if parted and set(below) == {len(header.cells)} and (names or not header.is_prose):
+    if plain or (even and (names or not (above or header.is_prose))):
         raise StealthError(
             f"{reading.name} could be a table or a text a line. "
             'Give `file_format="csv"` or `file_format="text"`.'
@@ -63,6 +66,7 @@ def _rows_ahead(lines: Iterable[str], reading: Reading) -> Iterator[Row]:
     options = reading.options
     stated = options.get("separator") or ("\t" if options.get("file_format") == "tsv" else None)
     last, in_quotes, inside = _NO_SEPARATOR, False, 0
+    [lines] = tee(lines, 1)  # which can be copied, to see the next line
     for number, line in enumerate(lines, start=1):
         was_in_quotes = in_quotes
         in_quotes = "" in _QUOTED.findall('"' * was_in_quotes + line)
@@ -71,10 +75,6 @@ def _rows_ahead(lines: Iterable[str], reading: Reading) -> Iterator[Row]:
             return
         if was_in_quotes and number != options.get("header_row"):
             continue
-        if number == 1 and line.startswith("```"):
-            raise StealthError(
-                f"{reading.name} starts with a Markdown code fence. Delete both ``` lines."
-            )
         if number == 1 and (found := re.match(r"sep=([^\w\s\"]|\t)\s*$", line, re.IGNORECASE)):
             stated = stated or found[1]
             continue
@@ -87,6 +87,11 @@ def _rows_ahead(lines: Iterable[str], reading: Reading) -> Iterator[Row]:
             raise StealthError(f"{reading.name} has several separators. Name one with `separator`.")
         row = max(splits, key=lambda one: _as_header(one, reading.wanted))
         is_prose = row.separator != "\t" and f"{row.separator} " in bare
+        # In a file that may be messages, "ID, expired" must not make their first words ids.
+        names = names_in(row, reading.wanted) - (set() if reading.file_format else {"id"})
+        if is_prose and names and " " not in "".join(row.cells):
+            # "MRN, text" is a header if the line under it has as many cells.
+            is_prose = len(_cells(next(copy(lines), ""), row.separator)) != len(row.cells)
         last = _NO_SEPARATOR if is_prose or not all(row.cells[:2]) else row.separator
         yield row._replace(is_prose=is_prose)
 

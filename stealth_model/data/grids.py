@@ -9,14 +9,12 @@ from stealth_model.data.options import Reading
 from stealth_model.data.tables import HEADER_NAMES, SAMPLE_ROWS, TEXT_NAMES, Table, fold
 from stealth_model.errors import StealthError
 
-_DIGITS = re.compile(r"\b\d")  # a date or a count, which a title has and a header has not
-
 
 class Row(NamedTuple):
     line: int
     cells: list[str]
     separator: str = ""
-    is_prose: bool = False  # a space follows its commas, as in a sentence
+    is_prose: bool = False  # its commas are a sentence's
 
 
 def names_in(row: Row, wanted: str | None) -> set[str]:
@@ -45,20 +43,15 @@ def find_header(rows: Iterable[Row], reading: Reading) -> tuple[Row | None, str]
         parted, wider = row.line > above[-1].line + 1, _width(row) > max(map(_width, above))
         if text in had and above[-1] is header and not parted:
             break
-        is_title = not had & (TEXT_NAMES | {"id", text})
-        plain = is_plainly_header(row, wanted)
-        set_apart = parted or wider or (plain and is_title)
+        is_title, plain = not had & (TEXT_NAMES | {"id", text}), is_plainly_header(row, wanted)
+        dated = is_title and _has_values(header) and not _has_values(row)
+        set_apart = parted or wider or (is_title and plain) or (dated and len(above) == 1)
         says_more = len(names) > len(had) or text in names - had or (wider and (names or is_title))
         if set_apart and says_more and (plain or not row.is_prose):
             only_names = len(names) == sum(map(bool, row.cells))
-            if is_title:
-                dated = header.is_prose or bool(_DIGITS.search(" ".join(header.cells)))
-                sure = (
-                    wider or plain or dated or (only_names and (len(names) > 1 or len(above) == 1))
-                )
-            else:
-                sure = (wider and parted) or ((plain or only_names) and (wider or len(above) == 1))
-            if not sure:
+            by_names = (plain or only_names) and (wider or len(above) == 1)
+            under_title = wider or plain or (dated and parted) or (only_names and len(names) > 1)
+            if not (by_names or (wider and parted) or (is_title and under_title)):
                 return row, (
                     f"The header of {reading.name} could be line {header.line} or line {row.line}. "
                     "Say which with `header_row`."
@@ -66,6 +59,11 @@ def find_header(rows: Iterable[Row], reading: Reading) -> tuple[Row | None, str]
             header = row
         above.append(row)
     return header, ""
+
+
+def _has_values(row: Row) -> bool:
+    """A sentence, a date or a number, which a title or a row of data has and a header has not."""
+    return row.is_prose or any(re.search(r"\b\d", cell) for cell in row.cells)
 
 
 def _width(row: Row) -> int:

@@ -106,7 +106,8 @@ def _parse(content: str, place: str) -> object:
         return _DECODER.decode(content)
     except (ValueError, RecursionError):
         raise StealthError(
-            f"{place} is not valid JSON. Write an object a line, with no comma or comment between."
+            f"{place} is not valid JSON. Write an array of objects or an object a line, "
+            "with no comment or spare comma."
         ) from None
 
 

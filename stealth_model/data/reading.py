@@ -97,9 +97,9 @@ def _table(stream: BinaryIO, reading: Reading) -> Table:
 
     is_json = kind.startswith("json") or (not kind and re.match(rb'\W*(\[\s*)?\{\s*"', head))
     lines = text_lines(stream, reading, json_rows.MAX_DOCUMENT_CHARACTERS if is_json else None)
-    if not kind:
+    if kind != "text":
         ahead, lines = tee(lines)
-        kind = _format_of(reading, ahead, suffix == ".txt")
+        kind = _checked_format(reading, ahead, suffix == ".txt")
     if kind.startswith("json"):
         return json_rows.json_table(reading, lines)
     if kind != "text":
@@ -108,14 +108,20 @@ def _table(stream: BinaryIO, reading: Reading) -> Table:
     return Table(name, ["text"], _plain_rows(reading, lines), reading=reading)
 
 
-def _format_of(reading: Reading, lines: Iterator[str], is_txt: bool) -> str:
+def _checked_format(reading: Reading, lines: Iterator[str], is_txt: bool) -> str:
+    """The format that is known, or else the one that the first lines show."""
     ahead, lines = tee(lines)
     first = next(filter(None, map(str.strip, islice(ahead, SAMPLE_ROWS))), "")
+    if reading.file_format and first.startswith("```"):
+        raise StealthError(
+            f"{reading.name} starts with a Markdown code fence. Delete both ``` lines."
+        )
+    if reading.file_format:
+        return reading.file_format
     if not is_txt and json_rows.starts_json(first):
         return "json"
-    if reading.options.keys() & {"header_row", "separator"}:
-        return "csv"
-    return "csv" if not first.startswith("```") and is_table(reading, lines, is_txt) else "text"
+    stated = reading.options.keys() & {"header_row", "separator"}
+    return "csv" if stated or is_table(reading, lines, is_txt) else "text"
 
 
 class _Unzipped(gzip.GzipFile):

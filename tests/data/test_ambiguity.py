@@ -72,6 +72,8 @@ def test_a_cell_changes_neither_the_separator_nor_the_header(header, separator, 
         ("a.csv", "Format,text\n\nid,text\n1,a\n", ["a"]),
         ("a.csv", "Exported,2026-03-01\nBy,Ann\n\nMRN,Diagnosis\n1,a\n", ["a"]),
         ("a.csv", "Ward 3, March\nid;text\n1;a\n", ["a"]),
+        ("a.csv", "Exported,2026-03-01\ntext,label\na,x\n", ["a"]),
+        (None, "Report\nMRN, text\n1, a\n", ["a"]),
         ("a.csv", "Ward,A\nBy,Ann\n\ncode,description\n1,a\n", ["a"]),
         ("a.csv", "id,text\r\r\n1,a\r\r\n2,text\r\r\n", ["a", "text"]),
         ("a.csv", "message\ncall, text, or note\nb\n", ["call, text, or note", "b"]),
@@ -97,6 +99,8 @@ def test_one_reading_fits(name, content, expected):
     ("name", "content", "options", "expected"),
     [
         (None, "id, secret\nb, c\n", {"file_format": "text"}, ["id, secret", "b, c"]),
+        (None, "a\nID, name\nb\n", {"file_format": "text"}, ["a", "ID, name", "b"]),
+        ("a.csv", "Week 1,Via\nsecret,text\n", {"header_row": 2}, []),
         (None, "question,answer\nsecret,x\nb,y\n", {"file_format": "csv"}, TWO),
         ("a.txt", "MRN\tNote\n1\tsecret\n2\tb\n", {"file_format": "tsv"}, TWO),
         ("a.csv", "secret\nb\n", {"header_row": 0}, TWO),
@@ -171,6 +175,8 @@ def test_an_absent_sheet_or_header_is_named():
         read(xlsx([["text"], ["a"]]), "a.xlsx", sheet="Data")
     with pytest.raises(StealthError, match=r"Line 9 .* names no column"):
         read("text\na\n", header_row=9)
+    with pytest.raises(StealthError, match="no header in its first 10,000 lines"):
+        read("\n" * 20_000 + "text\na\n")
 
 
 @pytest.mark.parametrize("name", ["a.json", None])

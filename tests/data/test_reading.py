@@ -179,6 +179,7 @@ def test_an_accent_after_much_ascii_still_decides_the_encoding():
         ("a.csv", "id,text\n1,a\n2,secret, more\n", "Line 3 .* no column name"),
         ("a.csv", 'id,text\n1,a\n2,"secret\n3,c\n', "line 3 .* quote mark"),
         ("a.csv", "```\ntext\nsecret\n```\n", "code fence"),
+        ("a.json", '```json\n[{"text": "secret"}]\n```\n', "code fence"),
         ("a.txt", "secret Холера".encode("cp1251"), "Save it as UTF-8"),
         ("a.txt", "secret é\n".encode() + "é\n".encode("cp1252"), "Save it as UTF-8"),
         ("a.txt", "secret".encode("utf-16")[:-1], "Save it as UTF-8"),
