@@ -30,6 +30,7 @@ STRAY_TEXTS = (
 )
 """On so many subjects that most pairs of one of these and a corpus row are unrelated."""
 
+_STRAYS_ANSWERED = 0.02
 _DIGITS = 4
 
 
@@ -41,15 +42,22 @@ class Levels:
     related: float = 0.6
 
     @classmethod
-    def measure(cls, strays: tuple[Tensor, Tensor], rows: tuple[Tensor, Tensor]) -> Self:
-        """Each level lies as far from unrelated towards identical as its default does from 0 to 1.
+    def measure(
+        cls, strays: tuple[Tensor, Tensor], sample: tuple[Tensor, Tensor], corpus: Tensor
+    ) -> Self:
+        """From unit vectors `[texts, dim]`. Each pair is read as messages and then as corpus rows.
 
-        Both arguments are unit vectors `[texts, dim]`, read as messages and then as corpus rows.
-        A `match` is always judged between texts that were read alike.
+        `match` is judged between texts that were read alike, and lies as far from unrelated towards
+        1 as its default does from 0. `related` is halfway from unrelated to identical, or higher
+        where the default or the stray texts' best answers call for that.
         """
-        asked, held = rows
-        same = (asked * held).sum(1).median()
-        unrelated, unrelated_alike = ((stray @ held.T).median() for stray in strays)
-        match = torch.lerp(unrelated_alike, torch.ones(()), cls.match)
-        related = torch.lerp(unrelated, same, cls.related).minimum(match)
-        return cls(round(float(match), _DIGITS), round(float(related), _DIGITS))
+        asked, held = sample
+        identical = (asked * held).sum(1).median()
+        scores, scores_alike = (stray @ corpus.T for stray in strays)
+        match = float(torch.lerp(scores_alike.median(), torch.ones(()), cls.match))
+        related = max(
+            float(scores.median() + identical) / 2,
+            float(identical) * cls.related,
+            float(scores.amax(1).quantile(1 - _STRAYS_ANSWERED)),
+        )
+        return cls(round(match, _DIGITS), round(min(related, match), _DIGITS))

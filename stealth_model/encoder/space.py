@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, astuple
 from functools import cache, cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -101,17 +102,24 @@ class Space:
         )
         runtime = resolve_runtime(dtype="float32")
         backbone = _reference_backbone(model, prompts, runtime)
-        moments = torch.zeros(model.output_width, model.output_width, dtype=torch.float64)
-        for _, pooled in _read(backbone, texts, progress, as_messages=False):
-            vectors = pooled.sequences.double().cpu()
-            moments += vectors.T @ vectors
+        read = _read(backbone, texts, progress, as_messages=False)
+        vectors = torch.cat(
+            [torch.empty(0, model.output_width), *(p.sequences.cpu() for _, p in read)]
+        )
+        moments = vectors.double().T @ vectors.double()
         # With fewer texts than dimensions, the eigenvectors still complete an orthonormal basis.
         projection = torch.linalg.eigh(moments).eigenvectors.flip(1)[:, :DIM].float().contiguous()
         fingerprint = _fingerprint(model, projection, prompts)
         space = cls(model.name, projection, fingerprint, prompts=prompts)
         space.reference, space._backbones[runtime] = model, backbone
-        if reference != DEFAULT_REFERENCE or prompts != Prompts():
-            space.levels = space._measure_levels(texts[:: 1 + len(texts) // _LEVEL_ROWS])
+        has_pieces = vectors.any(1)
+        if has_pieces.any() and (reference != DEFAULT_REFERENCE or prompts != Prompts()):
+            rows = list(compress(texts, has_pieces.tolist()))
+            space.levels = Levels.measure(
+                space._both_ways(STRAY_TEXTS),
+                space._both_ways(rows[:: 1 + len(rows) // _LEVEL_ROWS]),
+                space.project(vectors[has_pieces]),
+            )
         return space
 
     @classmethod
@@ -240,16 +248,12 @@ class Space:
             name, self.projection, fingerprint, tuning, prompts=self.prompts, levels=self.levels
         )
 
-    def _measure_levels(self, rows: Sequence[str]) -> Levels:
-        def both_ways(texts: Sequence[str]) -> tuple[Tensor, Tensor]:
-            held = asked = torch.from_numpy(self.embed(texts, dtype="float32"))
-            if self.prompts.differ:
-                asked = torch.from_numpy(self.embed(texts, as_messages=True, dtype="float32"))
-            has_pieces = held.isfinite().all(1)
-            return asked[has_pieces], held[has_pieces]
-
-        vectors = both_ways(rows)
-        return Levels.measure(both_ways(STRAY_TEXTS), vectors) if len(vectors[0]) else Levels()
+    def _both_ways(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
+        held = self.embed(texts, dtype="float32")
+        asked = (
+            self.embed(texts, as_messages=True, dtype="float32") if self.prompts.differ else held
+        )
+        return torch.from_numpy(asked), torch.from_numpy(held)
 
 
 def _part(kind: type[Part], settings: dict[str, Any], name: str) -> Part | None:
