@@ -33,7 +33,7 @@ def choose_backend(backend: ScanBackend, tensor: Tensor) -> ScanBackend:
 
 
 def _implementation(backend: ScanBackend, tensor: Tensor) -> ModuleType:
-    """The module whose `sum_steps`, `walk` and `fetch` serve a call on `tensor`."""
+    """The module whose `sum_steps`, `walk`, `viterbi` and `fetch` serve a call on `tensor`."""
     chosen = choose_backend(backend, tensor)
     if chosen == "triton":
         from stealth_kernels.scan import ops
@@ -46,8 +46,8 @@ def search(keys: Tensor, values: Tensor, queries: Tensor, backend: ScanBackend =
     """For each query, the value of the last key that is not above it, or 0 if there is none.
 
     Args:
-        keys: `[words, size]`, distinct, in dictionary order.
-        values: `[size]`, under 2**30 in magnitude.
+        keys: `[words, size]`, in dictionary order. They may repeat, and may be secret.
+        values: `[size]`, under 2**30 in magnitude. They may be secret.
         queries: `[words, count]`, secret.
     """
     steps = values - shifted(values, 1)  # an answer is the sum of the steps up to its query
@@ -79,6 +79,20 @@ def walk(starts: Tensor, strides: Tensor, longest: int, backend: ScanBackend = "
         strides: `[count]`, secret.
     """
     return _implementation(backend, strides).walk(starts, strides, longest)
+
+
+def viterbi(starts: Tensor, costs: Tensor, longest: int, backend: ScanBackend = "auto") -> Tensor:
+    """For each place, the length of the last step of the cheapest path from its start through it.
+
+    Costs are added in float64, in the path's order, and the longest step wins a tie. Lengths
+    `longest` or more places after their start mean nothing.
+
+    Args:
+        starts: `[count]` booleans, secret; the first is true.
+        costs: `[count, reach]` float64, secret, finite and not negative. Column `n` is the cost of
+            the step over a place and the `n` before it. One that passes a start must be too dear.
+    """
+    return _implementation(backend, costs).viterbi(starts, costs, longest)
 
 
 def fetch(table: Tensor, ids: Tensor, backend: ScanBackend = "auto") -> Tensor:

@@ -7,7 +7,7 @@ from torch.nn.functional import pad
 from stealth_kernels.scan import networks
 from stealth_kernels.scan.networks import Stages
 
-_ONE_HOT_ROWS = 256  # 31 MB of one-hot rows for BERT's vocabulary
+_ONE_HOT_CELLS = 256 * 30522  # 31 MB: 256 rows for BERT's vocabulary
 
 
 def sum_steps(keys: Tensor, steps: Tensor, queries: Tensor) -> Tensor:
@@ -27,10 +27,25 @@ def walk(starts: Tensor, strides: Tensor, longest: int) -> Tensor:
     return torch.stack(landings[longest:], 1).flatten()[: len(starts)]
 
 
+def viterbi(starts: Tensor, costs: Tensor, longest: int) -> Tensor:
+    # In rows with a run-up, as in `walk`.
+    both = pad(torch.cat([~starts[:, None], costs], 1), (0, 0, longest, -len(starts) % longest))
+    options = torch.arange(1, costs.shape[1] + 1, device=costs.device)
+    steps = both.unfold(0, 2 * longest, longest).unbind(2)
+    before, total = torch.zeros_like(steps[0]).split([costs.shape[1], 1], 1)
+    lengths = []
+    for step in steps:
+        before = torch.cat([total * step[:, :1], before[:, :-1]], 1)
+        paths = before + step[:, 1:]
+        total = -(-paths).amax(1, keepdim=True)
+        lengths.append(((paths == total) * options).amax(1))
+    return torch.stack(lengths[longest:], 1).flatten()[: len(starts)]
+
+
 def fetch(table: Tensor, ids: Tensor) -> Tensor:
     rows = torch.arange(len(table), device=table.device)
     with torch.autocast(table.device.type, enabled=False):
-        blocks = ids[:, None].split(_ONE_HOT_ROWS)
+        blocks = ids[:, None].split(max(1, _ONE_HOT_CELLS // len(table)))
         return torch.cat([(block == rows).to(table.dtype) @ table for block in blocks])
 
 

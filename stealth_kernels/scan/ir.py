@@ -47,6 +47,12 @@ class Value:
         barrier = ir.FunctionType(_WORD, [_WORD])
         return Value(self.code, self.code.builder.asm(barrier, "", "=r,0", [mask.raw], False))
 
+    def add_as_floats(self, other: "Value") -> "Value":
+        """The bits of the sum of the two float64 numbers that have these bits."""
+        builder = self.code.builder
+        left, right = (builder.bitcast(value.raw, ir.DoubleType()) for value in (self, other))
+        return Value(self.code, builder.bitcast(builder.fadd(left, right), _WORD))
+
     def spread(self, lanes: int) -> "Value":
         if lanes == 1:
             return self

@@ -58,6 +58,34 @@ def walk_kernel(
         left += landed * tl.load(strides + places, inside, 0).to(tl.int32) - 1
 
 
+@triton.jit(do_not_specialize=["count", "longest"])
+def viterbi_kernel(
+    starts: tl.tensor,
+    costs: tl.tensor,
+    lengths: tl.tensor,
+    count: tl.tensor,
+    longest: tl.tensor,
+    REACH: tl.constexpr,
+    RING: tl.constexpr,
+    PATHS: tl.constexpr,
+) -> None:
+    """In rows with a run-up, as in `walk_kernel`. A ring holds the totals before recent places."""
+    first = (tl.program_id(0).to(tl.int64) * PATHS + tl.arange(0, PATHS)) * longest
+    before = tl.full([PATHS, RING], 0, tl.float64)
+    total = tl.full([PATHS], 0, tl.float64)
+    for step in range(-longest, longest):
+        places = first + step
+        inside = (places >= 0) & (places < count)
+        total *= (1 - tl.load(starts + places, inside, 1)).to(tl.float64)
+        back = ((step - tl.arange(0, RING)) & (RING - 1))[None, :]
+        before = tl.where(back == 0, total[:, None], before)
+        cost = tl.load(costs + places[:, None] * REACH + back, inside[:, None] & (back < REACH), 0)
+        paths = tl.where(back < REACH, before + cost, float("inf"))
+        total = tl.min(paths, 1)
+        length = tl.max((paths == total[:, None]).to(tl.int32) * (back + 1), 1)
+        tl.store(lengths + places, length.to(tl.int64), inside & (step >= 0))
+
+
 @triton.jit(do_not_specialize=["count"])
 def fetch_kernel(
     table: tl.tensor,

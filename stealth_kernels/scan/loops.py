@@ -11,6 +11,7 @@ from stealth_kernels.scan.ir import Code, Value
 LANES = 4
 _VECTOR = 8 * LANES
 _UNROLL = 2  # vectors of a row that are handled in one round
+_INFINITY = 0x7FF << 52  # the bits of that float64
 
 _Network = tuple[Value, Value, Value]  # its size, the address of its stages, and their count
 
@@ -96,7 +97,23 @@ def walk(code: Code, starts: Value, strides: Value, size: Value, landings: Value
         state[0] = left + ((strides + place * 8).load() & landed) - 1
 
 
-LOOPS = (exchange, undo, collect, blend, walk)
+def viterbi(
+    code: Code, starts: Value, costs: Value, size: Value, reach: Value, totals: Value, out: Value
+) -> None:
+    # Floats that are not negative are ordered as their bits are.
+    for place in code.range(size):
+        latest, row = totals + (place + reach - 1) * 8, costs + place * reach * 8
+        latest.store(latest.load() & ((starts + place).load(bits=8) ^ -1))
+        best = [code.constant(_INFINITY), code.constant(0)]  # a cost, and its step less one
+        for back in code.carry(reach, 1, best):
+            path = (latest - back * 8).load().add_as_floats((row + back * 8).load())
+            dearer = (best[0] - path).sign()
+            best[:] = [path ^ ((path ^ best[0]) & dearer), back ^ ((back ^ best[1]) & dearer)]
+        (latest + 8).store(best[0])
+        (out + place * 8).store(best[1] + 1)
+
+
+LOOPS = (exchange, undo, collect, blend, walk, viterbi)
 
 
 def _lower_place(pair: Value, span: Value) -> Value:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _ROW_BYTES = 64  # rows wider than one word are a multiple of this
 _FETCH_IDS = 4096  # fewer read the table more often, and more make the sort too deep
+_FETCH_BLOCKS = 8  # so a table of more blocks than this takes more ids at a time
 _ACTIVE = 1 << 55  # a request is `_ACTIVE | cargo << _PLACE_BITS | destination`, or 0
 _PLACE_BITS = 16
 
@@ -61,6 +62,14 @@ def walk(starts: Tensor, strides: Tensor, longest: int) -> Tensor:
     return landings
 
 
+def viterbi(starts: Tensor, costs: Tensor, longest: int) -> Tensor:
+    bits = _checked(costs.double().contiguous().view(torch.long))
+    size, reach = bits.shape
+    totals, lengths = bits.new_zeros(size + reach), bits.new_empty(size)
+    call("viterbi", _masks(starts.expand(size)), bits, size, reach, totals, lengths)
+    return lengths
+
+
 def fetch(table: Tensor, ids: Tensor) -> Tensor:
     """`table[ids]`, bit for bit, by networks. In eager torch, each stage would copy the table."""
     octets = table.contiguous().view(torch.uint8)
@@ -68,8 +77,9 @@ def fetch(table: Tensor, ids: Tensor) -> Tensor:
     spare = -width % _ROW_BYTES
     words = (pad(octets, (0, spare)) if spare else octets).view(torch.long)
     rows = words.new_empty(len(ids), words.shape[1])
-    for start in range(0, len(ids), _FETCH_IDS):
-        rows[start : start + _FETCH_IDS] = _fetch_some(words, ids[start : start + _FETCH_IDS])
+    some = min(max(_FETCH_IDS, power_of_two(len(table) // _FETCH_BLOCKS)), 1 << _PLACE_BITS)
+    for start in range(0, len(ids), some):
+        rows[start : start + some] = _fetch_some(words, ids[start : start + some])
     return rows.view(torch.uint8)[:, :width].view(table.dtype)
 
 

@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 
 from stealth_kernels import runtime
-from stealth_kernels.scan.kernels import fetch_kernel, sum_steps_kernel, walk_kernel
+from stealth_kernels.scan.kernels import fetch_kernel, sum_steps_kernel, viterbi_kernel, walk_kernel
+from stealth_kernels.scan.networks import power_of_two
 
 # Timed on an H200 (scripts/tune_kernels.py). None spills on sm_80 or sm_90.
 _SEARCH_TILE: dict[str, Any] = {"QUERIES": 128, "KEYS": 16, "SHARE": 1024, "num_warps": 4}
 _FETCH_TILE: dict[str, Any] = {"IDS": 256, "ROWS": 64, "BYTES": 128, "num_warps": 8}
 _WALKERS = 128
+_PATHS = 8  # not timed: with steps of up to 16 places, this is one cost for each thread
 
 
 def sum_steps(keys: Tensor, steps: Tensor, queries: Tensor) -> Tensor:
@@ -29,6 +31,16 @@ def walk(starts: Tensor, strides: Tensor, longest: int) -> Tensor:
     tensors = (starts.to(torch.int8), strides.contiguous(), landings)
     runtime.launch(walk_kernel, programs, *tensors, len(starts), longest, _WALKERS)
     return landings.view(torch.bool)
+
+
+def viterbi(starts: Tensor, costs: Tensor, longest: int) -> Tensor:
+    count, reach = costs.shape
+    lengths = starts.new_empty(count, dtype=torch.int64)
+    programs = runtime.ceil_div(count, _PATHS * longest)
+    tensors = (starts.to(torch.int8), costs.double().contiguous(), lengths)
+    sizes = (count, longest, reach, power_of_two(reach), _PATHS)
+    runtime.launch(viterbi_kernel, programs, *tensors, *sizes)
+    return lengths
 
 
 def fetch(table: Tensor, ids: Tensor) -> Tensor:

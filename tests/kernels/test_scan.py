@@ -58,6 +58,30 @@ def test_walk(backend, on, count, longest):
     assert scan.walk(on(starts), on(strides), longest, backend).tolist() == expected
 
 
+def test_search_takes_the_last_of_equal_keys(backend, on):
+    keys, values = on([[0, 0, 2, 2, 2, 5]]), on([9, -4, 7, 1, 3, -8])
+    found = scan.search(keys, values, on([[0, 1, 2, 4, 5, 6]]), backend)
+    assert found.tolist() == [-4, -4, 3, 3, -8, -8]
+
+
+@pytest.mark.parametrize(("count", "longest", "reach"), [(1, 1, 1), (7, 9, 16), (130, 12, 3)])
+def test_viterbi(backend, on, count, longest, reach):
+    """Tenths make ties, and sums that differ only by how they were rounded."""
+    rng = random.Random(count)
+    starts, costs, expected = [], [], []
+    while len(starts) < count:
+        totals = [0.0]
+        for place in range(min(rng.randint(1, longest), count - len(starts))):
+            row = [rng.randint(n, n + 2) / 10 if n <= place else 1e300 for n in range(reach)]
+            paths = [(totals[place - n] + row[n], -n) for n in range(min(reach, place + 1))]
+            totals.append(min(paths)[0])
+            starts.append(place == 0)
+            costs.append(row)
+            expected.append(1 - min(paths)[1])
+    costs = on(torch.tensor(costs, dtype=torch.float64))
+    assert scan.viterbi(on(starts), costs, longest, backend).tolist() == expected
+
+
 @pytest.mark.parametrize(
     ("size", "width", "count", "dtype"),
     [
@@ -65,6 +89,7 @@ def test_walk(backend, on, count, longest):
         (9, 16, 0, torch.float32),
         (37, 5, 130, torch.float16),
         (300, 48, 3, torch.float32),
+        (40, 32, 9, torch.float64),
         (257, 70, 65, torch.bfloat16),
     ],
 )
@@ -82,6 +107,12 @@ def test_routed_requests_never_collide(native, spread):
     generator = torch.Generator().manual_seed(spread)
     table = torch.randn(9001, 48, generator=generator)
     ids = 9000 - torch.randperm(9001, generator=generator)[:4500] % spread
+    assert torch.equal(scan.fetch(table, ids, "native"), table[ids])
+
+
+def test_a_large_table_is_fetched_in_larger_passes(native):
+    table = torch.arange(250_003 * 8).view(-1, 8).double()
+    ids = torch.randint(len(table), (33_000,), generator=torch.Generator().manual_seed(0))
     assert torch.equal(scan.fetch(table, ids, "native"), table[ids])
 
 
@@ -117,12 +148,13 @@ def bert_sized_scan():
     for words in 1, 3:
         scan.search(places[:words], places[0], places[:words], "triton")
     scan.walk(places[0] == 0, places[0], 100, "triton")
+    scan.viterbi(places[0] == 0, torch.empty(5001, 16, dtype=torch.float64), 100, "triton")
     scan.fetch(torch.empty(30522, 384), places[0], "triton")
 
 
 @pytest.mark.parametrize("architecture", [80, 90])
 def test_kernels_compile(triton, architecture):
     launches = compile_launches(bert_sized_scan, architecture)
-    assert len(launches) == 4
+    assert len(launches) == 5
     assert launches[-1].products
     assert_fit_for(architecture, launches)

@@ -67,6 +67,10 @@ def gather(ids):
 RUNS = {
     "search": lambda ids: scan.search(torch.arange(9)[None], torch.arange(9), ids[None], "triton"),
     "walk": lambda ids: scan.walk(ids < 2, ids, 3, "triton"),
+    "search among secret keys": lambda ids: scan.search(
+        ids.sort().values[None], ids, torch.arange(9)[None], "triton"
+    ),
+    "viterbi": lambda ids: scan.viterbi(ids < 2, ids.outer(ids).double(), 3, "triton"),
     "fetch": lambda ids: scan.fetch(torch.eye(9), ids, "triton"),
     "a plain gather": gather,
 }

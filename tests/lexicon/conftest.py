@@ -5,7 +5,7 @@ from huggingface_hub import try_to_load_from_cache
 from tokenizers import Tokenizer
 
 from stealth_model.encoder.lexicon import Lexicon
-from tests.lexicon import wordpiece
+from tests.lexicon import unigram, wordpiece
 
 KINDS = {
     "uncased": {},
@@ -21,8 +21,12 @@ KINDS = {
 
 
 def _pair(kind, folder):
+    return _saved(wordpiece.tokenizer(**KINDS[kind]), folder)
+
+
+def _saved(tokenizer, folder):
     path = folder / "tokenizer.json"
-    wordpiece.tokenizer(**KINDS[kind]).save(str(path))
+    tokenizer.save(str(path))
     return Lexicon.from_tokenizer(path), Tokenizer.from_file(str(path))
 
 
@@ -32,12 +36,36 @@ def uncased(tmp_path_factory):
     return _pair("uncased", tmp_path_factory.mktemp("uncased"))
 
 
+def _downloaded(name):
+    path = try_to_load_from_cache(name, "tokenizer.json")
+    if not isinstance(path, str):
+        pytest.skip(f"{name} is not downloaded: run `hf download {name} tokenizer.json`")
+    return Lexicon.from_tokenizer(Path(path)), Tokenizer.from_file(path)
+
+
 @pytest.fixture(scope="session")
 def minilm():
-    path = try_to_load_from_cache("sentence-transformers/all-MiniLM-L6-v2", "tokenizer.json")
-    if not isinstance(path, str):
-        pytest.skip("the default reference is not downloaded: run `stealth prepare`")
-    return Lexicon.from_tokenizer(Path(path)), Tokenizer.from_file(path)
+    return _downloaded("sentence-transformers/all-MiniLM-L6-v2")
+
+
+@pytest.fixture(scope="session")
+def multilingual():
+    return _downloaded(unigram.MULTILINGUAL)
+
+
+@pytest.fixture(scope="session")
+def tiny_unigram(tmp_path_factory):
+    return _saved(unigram.tokenizer(), tmp_path_factory.mktemp("unigram"))
+
+
+@pytest.fixture(scope="session")
+def spaced_unigram(tmp_path_factory):
+    return _saved(unigram.tokenizer(split_whitespace=False), tmp_path_factory.mktemp("unigram"))
+
+
+@pytest.fixture(scope="session", params=["tiny_unigram", "spaced_unigram", "multilingual"])
+def any_unigram(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(scope="session", params=[*KINDS, "minilm"])

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stealth_kernels.scan import native as scan_native
-from tests.lexicon.wordpiece import ALONE, LETTERS, ODDITIES, as_lists, expected_pieces, read
+from tests.lexicon.wordpiece import ALONE, LETTERS, ODDITIES, assert_agrees
 
 CORNERS = [
     "",
@@ -33,17 +33,6 @@ def awkward_texts(count, seed):
     rng = random.Random(seed)
     pools = ["abc ", "a" * 60 + "b ", LETTERS + " ", LETTERS * 2 + ALONE + ODDITIES]
     return ["".join(rng.choices(rng.choice(pools), k=rng.randint(0, 70))) for _ in range(count)]
-
-
-def assert_agrees(pair, texts, lookup):
-    lexicon, reference = pair
-    pieces = read(lexicon, texts, lookup)
-    expected = expected_pieces(reference, texts)
-    for text, found, ids in zip(texts, as_lists(pieces), expected, strict=True):
-        assert found == ids, ascii(text)
-    assert pieces.counts.tolist() == pieces.slots
-    assert pieces.unknown.tolist() == [ids.count(lexicon.layout.unknown_id) for ids in expected]
-    assert all(pieces.valid)
 
 
 def test_corners_and_awkward_mixtures(any_kind, lookup):

@@ -5,6 +5,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from stealth_model.encoder.lexicon import Lexicon, tables
 from stealth_model.errors import StealthError
+from tests.lexicon import unigram
 from tests.lexicon.wordpiece import as_lists, expected_pieces, tokenizer
 
 TEXTS = ["Abc é.", "中 z"]
@@ -26,8 +27,8 @@ def assert_reads(path):
     assert found == expected_pieces(Tokenizer.from_file(str(path)), TEXTS)
 
 
-def altered(**parts):
-    made = tokenizer()
+def altered(make=tokenizer, **parts):
+    made = make()
     for name, part in parts.items():
         setattr(made, name, part)
     return made
@@ -49,6 +50,19 @@ def with_added_word():
         (lambda: tokenizer(["a"]), "no piece for unknown words"),
         (lambda: tokenizer(longest_word=5000), "word limit"),
         (lambda: tokenizer(["[UNK]", "##\U0001d165", "##\U0001d16d"]), "get reordered"),
+        (lambda: altered(unigram.tokenizer, normalizer=normalizers.NFKC()), "normalizer is not"),
+        (
+            lambda: altered(unigram.tokenizer, pre_tokenizer=pre_tokenizers.Metaspace()),
+            "mark words",
+        ),
+        (
+            lambda: altered(unigram.tokenizer, normalizer=unigram.precompiled({"a": "b"})),
+            "nmt_nfkc",
+        ),
+        (lambda: unigram.tokenizer(byte_fallback=True), "unknown characters"),
+        (lambda: unigram.tokenizer({"a": -1.0}), "no piece for a space"),
+        (lambda: unigram.tokenizer({"▁": -1.0, "a" * 65: -1.0}), "over 64 characters"),
+        (lambda: unigram.tokenizer({"▁": 1.0}), "not logarithms"),
     ],
 )
 def test_a_tokenizer_that_cannot_be_matched_is_refused(saved, make, cause):

@@ -61,3 +61,14 @@ def read(lexicon, contents, lookup, padded=False):
 
 def as_lists(pieces):
     return [ids.tolist() for ids in pieces.ids.split(pieces.slots)]
+
+
+def assert_agrees(pair, texts, lookup):
+    lexicon, reference = pair
+    pieces = read(lexicon, texts, lookup)
+    expected = expected_pieces(reference, texts)
+    for text, found, ids in zip(texts, as_lists(pieces), expected, strict=True):
+        assert found == ids, ascii(text)
+    assert pieces.counts.tolist() == pieces.slots
+    assert pieces.unknown.tolist() == [ids.count(lexicon.layout.unknown_id) for ids in expected]
+    assert all(pieces.valid)

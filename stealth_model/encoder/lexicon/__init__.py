@@ -1,4 +1,4 @@
-"""Finds a WordPiece tokenizer's pieces in ciphertext, with tensor operations and no strings."""
+"""Finds a tokenizer's pieces in ciphertext, with tensor operations and no strings."""
 
 from stealth_model.encoder.lexicon.lookups import Lookup
 from stealth_model.encoder.lexicon.reader import Lexicon, Pieces, PieceTable
