@@ -25,10 +25,10 @@ class Legibility:
         self._run_starts = is_word.diff(prepend=torch.tensor([1])).nonzero().T.contiguous()
         self._run_values = is_word[self._run_starts[0]]
         self.advice = (
-            f"Index the corpus with `reference` {MULTILINGUAL_REFERENCE}, "
+            f"Index the corpus with the reference {MULTILINGUAL_REFERENCE}, "
             "which reads most languages and emoji."
             if reference.name != MULTILINGUAL_REFERENCE
-            else "Index the corpus with a `reference` that knows them."
+            else "Index the corpus with a reference that knows them."
         )
         self.refusal = f"The model cannot read this text's script or symbols. {self.advice}"
 

@@ -7,7 +7,7 @@ def test_index_counts_the_rows_that_it_cannot_read(stealth, tmp_path, tiny_refer
     done = stealth("index faq.txt --out faq --reference", tiny_reference)
     assert done.status == 0
     assert "warning: the model cannot read the script or symbols of 2 of 3 rows" in done.err
-    assert "--reference sentence-transformers/paraphrase-multilingual" in done.err
+    assert "the reference sentence-transformers/paraphrase-multilingual" in done.err
 
 
 def test_an_index_keeps_its_prompts(stealth, tmp_path, tiny_reference):

@@ -7,7 +7,7 @@ import typer
 
 from stealth_model.cli import options
 from stealth_model.cli.console import note, progress_bar
-from stealth_model.errors import StealthError, UsageError, worded
+from stealth_model.errors import StealthError, UsageError
 
 
 def register(app: typer.Typer) -> None:
@@ -143,7 +143,7 @@ def index(
         note(
             f"warning: the model cannot read the script or symbols of {unreadable:,} of "
             f"{len(built):,} rows, so they are never an answer. "
-            + worded(built.space.legibility.advice)
+            + built.space.legibility.advice
         )
     source = f" of {built.settings.source}" if built.settings.source else ""
     note(f"{out} holds a {built.kind} index{source} with {len(built):,} rows; {built.backend}.")
