@@ -11,6 +11,10 @@ _TERMS = {
     "reference": "the reference encoder",
     "scheme": "the scheme",
     # The app has no control for these.
+    **{
+        name: f"the command line's {name.replace('_', ' ')} option"
+        for name in ("file_format", "text_encoding", "sheet", "header_row", "separator", "quoting")
+    },
     "max_bytes": "the limit on the command line",
     "device": "the command line with the device",
     "dtype": "the command line with the precision",

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from stealth_model.errors import StealthError
 
 LOCK = ".lock"
@@ -18,6 +16,8 @@ def exclusive(folder: Path, *, wait: bool = False, mode: int = 0o777) -> Iterato
 
     The operating system holds the lock, so a kill releases it.
     """
+    from filelock import FileLock, Timeout  # the slim distribution has no use for it
+
     lock = FileLock(folder / LOCK, blocking=wait)
     try:
         folder.mkdir(mode, parents=True, exist_ok=True)

@@ -1,10 +1,31 @@
-"""Notes and progress bars. Both go to standard error, which leaves standard output to results."""
+"""Results go to standard output, and notes and progress bars to standard error."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import typer
+
+from stealth_model.errors import StealthError
 from stealth_model.progress import Progress
+
+
+def emit(result: str, end: str = "\n") -> None:
+    """Print a result now. A failure is reported here, where nothing else can be blamed."""
+    with writing_results():
+        print(result, end=end, flush=True)
+
+
+@contextmanager
+def writing_results() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise typer.Exit(1) from None  # the reader, such as `head`, has all that it wanted
+    except OSError as error:
+        raise StealthError(
+            f"Cannot write to standard output: {error.strerror}. Free space, or send it elsewhere."
+        ) from None
 
 
 def note(message: str) -> None:

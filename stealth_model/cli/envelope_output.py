@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from stealth_model.cli.console import note, progress_bar
+from stealth_model.cli.console import note, progress_bar, writing_results
 from stealth_model.cli.messages import refuse_to_overwrite
 from stealth_model.crypto import SCHEMES, BadEnvelope, Envelope, get_scheme, write_envelopes
 from stealth_model.errors import StealthError, worded
@@ -58,7 +58,8 @@ def write_and_report(source: Path, out: Path, rows: Iterator[Envelope | BadEnvel
         if not counts["written"]:
             raise StealthError(f"{refusals[0]} Every row was refused.")
 
-    write_envelopes(out, counted())
+    with writing_results():
+        write_envelopes(out, counted())
     for refusal in refusals:
         note(f"error: {refusal}")
     summary = f"Envelopes written: {counts['written']:,}."

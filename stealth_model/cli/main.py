@@ -1,14 +1,18 @@
 """The `stealth` entry point."""
 
 import importlib
+import os
+import signal
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Annotated
 
 import typer
 
 from stealth_model import __version__
-from stealth_model.cli.console import note
+from stealth_model.cli.console import emit, note
 from stealth_model.cli.tables import reading_tables
 from stealth_model.cli.terms import flag_for
 from stealth_model.errors import StealthError, UsageError, wording
@@ -51,17 +55,26 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+
+def _add(group: typer.Typer, command: Callable[..., None]) -> None:
+    name = command.__name__
+    group.command(name.rstrip("_"))(reading_tables(command) if name in _READ_TABLES else command)
+
+
+# A module has a function of its own name, or else a group of `COMMANDS`.
 for _name in _COMMANDS:
-    importlib.import_module(f"stealth_model.cli.commands.{_name}").register(app)
-for _group in (app, *(group.typer_instance for group in app.registered_groups)):
-    for _command in _group.registered_commands if _group else ():
-        if _command.callback and _command.callback.__name__ in _READ_TABLES:
-            _command.callback = reading_tables(_command.callback)
+    _module = importlib.import_module(f"stealth_model.cli.commands.{_name}")
+    if hasattr(_module, "COMMANDS"):
+        app.add_typer(_group := typer.Typer(help=_module.HELP, no_args_is_help=True), name=_name)
+        for _command in _module.COMMANDS:
+            _add(_group, _command)
+    else:
+        _add(app, getattr(_module, _name))
 
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"stealth {__version__}")
+        emit(f"stealth {__version__}")
         raise typer.Exit
 
 
@@ -79,12 +92,26 @@ def command_line_term(name: str, value: str | None) -> str | None:
     return _FUNCTIONS.get(name) or flag_for(typer.main.get_command(app), name, value)
 
 
+def _exit_on_signals() -> None:
+    """Unwinding removes half-written files, which these signals would otherwise leave behind."""
+    for name in ("SIGTERM", "SIGHUP"):
+        with suppress(AttributeError, ValueError):  # Windows has no SIGHUP, and threads no signals
+            if signal.getsignal(number := getattr(signal, name)) == signal.SIG_DFL:
+                signal.signal(number, lambda number, _: sys.exit(128 + number))
+
+
 @wording(command_line_term)
 def main() -> None:
     command = "".join(sys.argv[1:2])
+    _exit_on_signals()
     try:
         with needing(_COMMANDS.get(command), f"`stealth {command}`"):
             app(prog_name="stealth")
     except StealthError as error:
         note(f"error: {error}")
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError:  # already reported, and Python would print it again on its way out
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

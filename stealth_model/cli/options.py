@@ -10,6 +10,13 @@ _MODELS = "full, clinical, fast, byte, paper, a model folder or a hub id."
 EnvelopesArgument = Annotated[
     Path, typer.Argument(metavar="ENVELOPES", help="A file of envelopes, or - for standard input.")
 ]
+ColumnOption = Annotated[
+    str | None, typer.Option("--column", help="The column that holds the text.")
+]
+LabelColumnOption = Annotated[
+    str | None,
+    typer.Option("--label-column", help="The column of labels.", show_default="label or code"),
+]
 KeyOption = Annotated[
     list[Path], typer.Option("--key", help="A key file or keyring. Repeat it for more senders.")
 ]

@@ -25,6 +25,9 @@ def read_envelopes(source: Source) -> Iterator[Envelope | BadEnvelope]:
 
 def write_envelopes(path: StrPath, envelopes: Iterable[Envelope | BadEnvelope]) -> None:
     """Write the file whole or not at all. "-" is standard output."""
-    with nullcontext(sys.stdout.buffer) if str(path) == "-" else atomic_write(path) as file:
-        file.writelines(f"{envelope.to_json()}\n".encode() for envelope in envelopes)
-        file.flush()
+    piped = str(path) == "-"
+    with nullcontext(sys.stdout.buffer) if piped else atomic_write(path) as file:
+        for envelope in envelopes:
+            file.write(f"{envelope.to_json()}\n".encode())
+            if piped:
+                file.flush()  # the next row may be long in coming

@@ -21,7 +21,9 @@ _LINES_HELD = 10_000  # while the header is sought
 
 def delimited_table(reading: Reading, lines: Iterator[str]) -> Table:
     ahead, lines = tee(lines)
-    header, doubt = find_header(_rows_ahead(islice(ahead, _LINES_HELD), reading), reading)
+    header, doubt = find_header(
+        _rows_ahead(islice(ahead, min(_LINES_HELD, reading.arrived)), reading), reading
+    )
     if header is None:
         if not doubt and next(ahead, None):
             doubt = f"{reading.name} has no header in its first {_LINES_HELD:,} lines. Cut them."
@@ -31,14 +33,15 @@ def delimited_table(reading: Reading, lines: Iterator[str]) -> Table:
     reading.separator = None if separator in ("\t", _NO_SEPARATOR) else separator
     ahead, lines = tee(islice(lines, header.line - 1, None))
     # Many tools write TSV with no quoting at all, so that a text may start with a quote mark.
-    if separator == "\t" and not quoting and _has_stray_quote(islice(ahead, SAMPLE_ROWS)):
+    sample = islice(ahead, min(SAMPLE_ROWS, reading.arrived - header.line + 1))
+    if separator == "\t" and not quoting and _has_stray_quote(sample):
         quoting = "none"
     return grid_table(reading, _grid(reading.name, lines, header, quoting), doubt)
 
 
 def is_table(reading: Reading, lines: Iterator[str], is_txt: bool) -> bool:
     """Whether a file whose name does not say so is a table. Refuses one that may be."""
-    rows = list(_rows_ahead(islice(lines, _TITLE_LINES), reading))
+    rows = list(_rows_ahead(islice(lines, min(_TITLE_LINES, reading.arrived)), reading))
     header, _ = find_header(rows, reading)
     if header is None:
         return False

@@ -26,7 +26,7 @@ _DECODER = json.JSONDecoder(parse_float=_Decimal)
 
 def json_table(reading: Reading, lines: Iterator[str]) -> Table:
     rows = (_row(value, place) for place, value in _values(reading, lines))
-    sample = list(islice(rows, SAMPLE_ROWS))
+    sample = list(islice(rows, min(SAMPLE_ROWS, reading.arrived)))
     columns = list(dict.fromkeys(key for row in sample for key in row))
     if sample and not columns:
         columns = ["text"]
@@ -47,7 +47,12 @@ def starts_json(line: str) -> bool:
 
 def _values(reading: Reading, lines: Iterator[str]) -> Iterator[tuple[str, object]]:
     name, used = reading.name, _used(reading, lines)
-    head = list(islice(used, 2))
+    head = list(islice(used, 1))
+    # A flat object is one row, whether or not more follow, so a live pipe need not send another.
+    if head and reading.arrived == 1 and re.fullmatch(r"\s*\{[^\[{]*\}\s*", head[0][1]):
+        reading.file_format = "jsonl"
+    else:
+        head += islice(used, 1)
     start = head[0][1].strip() if head else ""
     one_object = start == "{" or (len(head) == 1 and reading.file_format != "jsonl")
     if not (one_object or start.startswith("[")):

@@ -1,6 +1,7 @@
 """What a caller can say about a file, and what the reader says back."""
 
 import io
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -39,6 +40,8 @@ class Reading:
     id_column: str | None = None
     rows: int = 0
     skipped: int = 0
+    arrived: int = sys.maxsize
+    """The lines that can be looked at without waiting. Only a live pipe has few."""
 
 
 class Observer(Protocol):

@@ -14,7 +14,7 @@ from stealth_model.data.delimited import delimited_table, is_table
 from stealth_model.data.options import Reading, ReadOptions, in_force
 from stealth_model.data.parquet import parquet_table
 from stealth_model.data.records import Record
-from stealth_model.data.sources import Source, open_source, peek, seekable
+from stealth_model.data.sources import Source, first_burst, open_source, peek, seekable
 from stealth_model.data.tables import SAMPLE_ROWS, Table
 from stealth_model.data.workbook import workbook_table
 from stealth_model.errors import StealthError
@@ -81,7 +81,10 @@ def open_table(
 def _table(stream: BinaryIO, reading: Reading) -> Table:
     name, options = reading.name, reading.options
     suffix = PurePath(name.lower().removesuffix(".gz")).suffix
-    head, stream = peek(stream, 16, name)
+    burst, stream = first_burst(stream, name)
+    head, stream = (burst[:16], stream) if burst else peek(stream, 16, name)
+    if burst and not head.startswith(b"\x1f\x8b"):
+        reading.arrived = burst[: burst.rfind(b"\n")].rstrip().count(b"\n") + 1
     if head.startswith(b"\x1f\x8b"):
         head, stream = peek(cast(BinaryIO, _Unzipped(fileobj=stream)), 16, name)
     for start, kind in _UNREADABLE.items():

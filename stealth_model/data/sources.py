@@ -2,6 +2,7 @@
 
 import io
 import os
+import select
 import sys
 import zlib
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from stealth_model.errors import StealthError
 Source = StrPath | BinaryIO
 
 MAX_PIPED_BYTES = 256 * 2**20
+_PAUSE_SECONDS = 0.5
 
 
 @contextmanager
@@ -49,6 +51,28 @@ def peek(stream: BinaryIO, size: int, name: str) -> tuple[bytes, BinaryIO]:
             stream.seek(-len(head), os.SEEK_CUR)
             return head, stream
     return head, io.BufferedReader(_Replay(head, stream, name))
+
+
+def is_waiting(stream: BinaryIO, seconds: float) -> bool:
+    """Whether a pipe stays silent for that long. Where that cannot be asked, it does not."""
+    try:
+        return not select.select([stream], [], [], seconds)[0]
+    except (OSError, TypeError, ValueError):
+        return False
+
+
+def first_burst(stream: BinaryIO, name: str) -> tuple[bytes | None, BinaryIO]:
+    """The lines that a live pipe sends before it first pauses, and a stream that starts with them.
+
+    It gives None for anything that ends first, or has plenty to read.
+    """
+    if stream.seekable():
+        return None, stream
+    burst, paused = b"", False
+    while not paused and len(burst) < 2**20 and (chunk := read_some(stream, 2**16, name)):
+        burst += chunk
+        paused = b"\n" in burst.lstrip() and is_waiting(stream, _PAUSE_SECONDS)
+    return burst if paused else None, io.BufferedReader(_Replay(burst, stream, name))
 
 
 def seekable(stream: BinaryIO, name: str) -> BinaryIO:

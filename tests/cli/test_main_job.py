@@ -179,3 +179,13 @@ def test_adding_a_taken_id_warns_and_can_replace(stealth, project):
 def test_row_numbers_replace_nothing(stealth, project):
     (project / "new.csv").write_text("text,code\nfever,R50\n")
     assert "--id-column" in stealth("index new.csv --out index --add --replace").error
+
+
+def test_each_senders_key_opens_its_envelopes(stealth, project):
+    stealth("keygen --out other")
+    stealth("encrypt m.csv --key other --out other.enc")
+    with (project / "messages.enc").open("a") as file:
+        file.write((project / "other.enc").read_text())
+    assert [row["status"] for row in stealth(RECONSTRUCT).rows] == ["match"] * 2 + ["error"] * 2
+    assert [row["status"] for row in stealth(RECONSTRUCT, "--key", "other").rows] == ["match"] * 4
+    assert "once" in stealth("encrypt m.csv --key key --key other --out e").error

@@ -10,13 +10,9 @@ from stealth_model._io import atomic_write
 from stealth_model.attacks import ATTACKS
 from stealth_model.attacks.catalogue import PRINTED_CANDIDATES, get_attack
 from stealth_model.cli import messages, options
-from stealth_model.cli.console import note, progress_bar
+from stealth_model.cli.console import emit, note, progress_bar
 from stealth_model.crypto import DEFAULT_SCHEME
 from stealth_model.errors import UsageError
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(attack)
 
 
 def attack(
@@ -25,7 +21,7 @@ def attack(
         list[str] | None,
         typer.Argument(metavar="[NAME]...", help=f"Any of {', '.join(ATTACKS)}. By default, all."),
     ] = None,
-    column: Annotated[str | None, typer.Option(help="The column that holds the text.")] = None,
+    column: options.ColumnOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not tables.")] = False,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Also write an HTML report.")
@@ -95,9 +91,9 @@ def attack(
         found = run_attacks(sample, names, settings, progress=progress)
 
     if as_json:
-        print(found.figures(examples=include_examples).to_json(), end="")
+        emit(found.figures(examples=include_examples).to_json(), end="")
     else:
-        print(text_report(found, get_terminal_size((120, 0)).columns))
+        emit(text_report(found, get_terminal_size((120, 0)).columns))
     if report:
         with atomic_write(report, private=include_examples) as file:
             file.write(html_report(found, examples=include_examples).encode(errors="replace"))

@@ -7,12 +7,9 @@ import typer
 
 from stealth_model.attacks import EnvelopeAudit, audit_envelopes
 from stealth_model.cli import options
+from stealth_model.cli.console import emit
 from stealth_model.crypto import read_envelopes
 from stealth_model.errors import StealthError
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(audit)
 
 
 def audit(
@@ -24,7 +21,7 @@ def audit(
 ) -> None:
     """Find repeated nonces, duplicates, weak schemes and revealing lengths. Needs no key."""
     result = audit_envelopes(read_envelopes(envelopes))
-    print(json.dumps(result.to_dict()) if as_json else _table(result))
+    emit(json.dumps(result.to_dict()) if as_json else _table(result))
     failed = [found.check for found in result.problems if strict or found.check == "unreadable"]
     if failed:
         raise StealthError(f"The audit found: {', '.join(failed)}. Its output has the fix.")

@@ -10,10 +10,6 @@ from stealth_model.cli.console import note, progress_bar
 from stealth_model.errors import UsageError
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(calibrate)
-
-
 def calibrate(
     data: Annotated[
         str, typer.Argument(help="A file of real messages, each with its right label.")
@@ -22,10 +18,8 @@ def calibrate(
     out: Annotated[
         Path | None, typer.Option(help="Save the calibrated index here.", show_default="in place")
     ] = None,
-    column: Annotated[str | None, typer.Option(help="The column that holds the text.")] = None,
-    label_column: Annotated[
-        str | None, typer.Option(help="The column of labels.", show_default="label or code")
-    ] = None,
+    column: options.ColumnOption = None,
+    label_column: options.LabelColumnOption = None,
     index_label: Annotated[
         str | None, typer.Option(help="The index's column of labels.", show_default="its groups")
     ] = None,

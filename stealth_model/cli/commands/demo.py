@@ -12,10 +12,6 @@ from stealth_model.errors import StealthError
 from stealth_model.locations import assets_dir, bundle_dir
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(demo)
-
-
 def demo(
     index: Annotated[
         str | None,

@@ -6,9 +6,7 @@ from typing import Annotated
 
 import typer
 
-
-def register(app: typer.Typer) -> None:
-    app.command()(doctor)
+from stealth_model.cli.console import emit
 
 
 def doctor(
@@ -19,11 +17,11 @@ def doctor(
 
     findings = diagnose()
     if as_json:
-        print(json.dumps({"rows": [asdict(finding) for finding in findings]}))
+        emit(json.dumps({"rows": [asdict(finding) for finding in findings]}))
     else:
         for finding in findings:
-            print(f"{finding.name:<13}{finding.state:<9}{finding.detail}")
+            emit(f"{finding.name:<13}{finding.state:<9}{finding.detail}")
             if finding.fix:
-                print(f"{'':<22}{finding.fix}")
+                emit(f"{'':<22}{finding.fix}")
     if any(finding.state == "problem" for finding in findings):
         raise typer.Exit(1)

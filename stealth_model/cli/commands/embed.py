@@ -8,12 +8,8 @@ from typing import Annotated
 import typer
 
 from stealth_model.cli import messages, options
-from stealth_model.cli.console import note
+from stealth_model.cli.console import emit, note
 from stealth_model.crypto import MAX_TEXT_BYTES, load_key
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(embed)
 
 
 def embed(
@@ -49,7 +45,7 @@ def embed(
         with messages.envelope_progress("Embedding", envelopes) as progress:
             for row in embed_envelopes(stream, secret, encoder, lookup=lookup, max_bytes=max_bytes):
                 outcome = {"status": "error", "error": row.error} if row.error else {"status": "ok"}
-                print(json.dumps({"id": row.id, "row": total, **outcome}))
+                emit(json.dumps({"id": row.id, "row": total, **outcome}))
                 total += 1
                 failed += row.error is not None
                 first_error = first_error or row.error

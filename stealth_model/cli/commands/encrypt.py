@@ -24,10 +24,6 @@ from stealth_model.data import read_records
 from stealth_model.errors import UsageError
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(encrypt)
-
-
 def encrypt(
     file: Annotated[
         Path,

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from stealth_model.cli.console import note, progress_bar
-from stealth_model.cli.options import DeviceOption, DtypeOption
+from stealth_model.cli.console import emit, note, progress_bar
+from stealth_model.cli.options import ColumnOption, DeviceOption, DtypeOption, LabelColumnOption
 from stealth_model.crypto import MAX_TEXT_BYTES
 
 _STUDIES = (
@@ -40,10 +40,8 @@ def evaluate(
     scheme: Annotated[
         list[str] | None, typer.Option(help="Repeat it for more, or give all.")
     ] = None,
-    column: Annotated[str | None, typer.Option(help="The column that holds the text.")] = None,
-    label_column: Annotated[
-        str | None, typer.Option(help="The column of labels.", show_default="label or code")
-    ] = None,
+    column: ColumnOption = None,
+    label_column: LabelColumnOption = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Texts drawn from each source.")] = None,
     held_out: Annotated[
         bool, typer.Option("--held-out", help="Only texts that no training run sees.")
@@ -109,7 +107,7 @@ def evaluate(
     for name, count in figures.settings.get("too_long", {}).items():
         note(f"Left out {count:,} of {name}'s texts, which are over {MAX_TEXT_BYTES:,} bytes.")
     if as_json:
-        print(figures.to_json(), end="")
+        emit(figures.to_json(), end="")
         return
     # A threshold is there to be copied, so it keeps every digit that `reconstruct` compares.
     table = summary(figures).to_string(
@@ -118,7 +116,7 @@ def evaluate(
         float_format="{:.3f}".format,
         formatters={"threshold": lambda value: "-" if value != value else f"{value:.5f}"},
     )
-    print(table)
+    emit(table)
 
 
 def _study_options(context: typer.Context) -> dict[str, Any]:
@@ -131,7 +129,3 @@ def _study_options(context: typer.Context) -> dict[str, Any]:
             value = list(value)
         options[f"{name}s" if name in _REPEATABLE else name] = value
     return options
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(evaluate)

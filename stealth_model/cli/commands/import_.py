@@ -17,10 +17,6 @@ from stealth_model.crypto import IMPORT_SCHEMES, ImportSettings, import_envelope
 from stealth_model.errors import UsageError
 
 
-def register(app: typer.Typer) -> None:
-    app.command("import")(import_)
-
-
 def import_(
     file: Annotated[
         Path, typer.Argument(metavar="FILE", help="A table of ciphertext, or - for a pipe.")

@@ -10,17 +10,13 @@ from stealth_model.cli.console import note, progress_bar
 from stealth_model.errors import StealthError, UsageError
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(index)
-
-
 def index(
     out: Annotated[Path, typer.Option(help="The index folder.")],
     corpus: Annotated[
         str | None,
         typer.Argument(help="A file, - for standard input, or a built-in corpus such as icd10."),
     ] = None,
-    column: Annotated[str | None, typer.Option(help="The column that holds the text.")] = None,
+    column: options.ColumnOption = None,
     id_column: Annotated[str | None, typer.Option(help="The column of row ids.")] = None,
     group_by: Annotated[
         str | None,

@@ -14,10 +14,6 @@ from stealth_model.crypto import Key, Keyring, RawKey, load_key, read_keyring, r
 from stealth_model.errors import UsageError
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(keygen)
-
-
 def keygen(
     out: Annotated[Path, typer.Option(help="The key file to write. It is never overwritten.")],
     source: Annotated[

@@ -8,10 +8,6 @@ from stealth_model.cli import options
 from stealth_model.cli.console import note, progress_bar
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(prepare)
-
-
 def prepare(
     corpus: Annotated[
         list[str] | None,

@@ -1,18 +1,14 @@
 """`stealth reconstruct`"""
 
-import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
 from stealth_model.cli import messages, options
-from stealth_model.cli.console import note, progress_bar
-from stealth_model.crypto import MAX_TEXT_BYTES, load_key
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(reconstruct)
+from stealth_model.cli.console import emit, note, progress_bar
+from stealth_model.crypto import MAX_TEXT_BYTES, BadEnvelope, Envelope, load_key
 
 
 def reconstruct(
@@ -53,7 +49,8 @@ def reconstruct(
 ) -> None:
     """Find each envelope's nearest corpus entry. Prints a JSON line an envelope, in order."""
 
-    secret, stream = load_key(*key), messages.open_envelopes(envelopes)
+    live = str(envelopes) == "-" and out is None
+    secret, stream = load_key(*key), iter(()) if live else messages.open_envelopes(envelopes)
 
     from stealth_model.pipeline import Reconstructor, write_results
     from stealth_model.pipeline.formats import JsonLines, format_for
@@ -100,10 +97,17 @@ def reconstruct(
             )
         else:
             tally = Tally()
-            for result in reconstructor.reconstruct(stream, secret, **levels):
-                sys.stdout.write(layout.line(result).decode())
-                tally.add(result.status, result.error)
-                progress(tally.total, None)
+
+            def answer(some: Iterable[Envelope | BadEnvelope]) -> None:
+                for result in reconstructor.reconstruct(some, secret, **levels):
+                    emit(layout.line(result).decode(), end="")
+                    tally.add(result.status, result.error)
+                    progress(tally.total, None)
+
+            if live:
+                messages.StandardInput(answer).answer_all()
+            else:
+                answer(stream)
     counts = ", ".join(f"{count:,} {status}" for status, count in tally.counts.items())
     resumed = f" ({tally.resumed:,} from an earlier run)" if tally.resumed else ""
     note(f"{counts}{resumed}." + (f" Wrote {out} and its manifest." if out else ""))

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from stealth_model.cli.console import note, progress_bar
-from stealth_model.cli.options import DeviceOption, DtypeOption
+from stealth_model.cli.console import emit, note, progress_bar
+from stealth_model.cli.options import ColumnOption, DeviceOption, DtypeOption
 
 
 def replicate(
@@ -22,7 +22,7 @@ def replicate(
         typer.Option(metavar="FILE...", help="Train and benchmark on these sources instead."),
     ] = None,
     more_data: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
-    column: Annotated[str | None, typer.Option(help="The column that holds the text.")] = None,
+    column: ColumnOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the claims as JSON.")] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only say what time and memory to expect.")
@@ -54,11 +54,7 @@ def replicate(
         )
     note(f"The models and each study's figures are in {out}.")
     if as_json:
-        print(figures.to_json(), end="")
+        emit(figures.to_json(), end="")
         return
     table = figures.rows[["claim", "paper", "as_published", "ours", "model", "verdict"]]
-    print(table.to_string(index=False, na_rep="-", float_format="{:.4g}".format))
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(replicate)
+    emit(table.to_string(index=False, na_rep="-", float_format="{:.4g}".format))

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from stealth_model.cli.console import note, progress_bar
-from stealth_model.cli.options import ReferenceOption
+from stealth_model.cli.console import emit, note, progress_bar
+from stealth_model.cli.options import ColumnOption, ReferenceOption
 from stealth_model.errors import UsageError
 
 
@@ -21,7 +21,7 @@ def train(
         list[str] | None,
         typer.Option(metavar="FILE...", help="Files, icd10, or hub:owner/name."),
     ] = None,
-    column: Annotated[str | None, typer.Option(help="The column that holds the text.")] = None,
+    column: ColumnOption = None,
     label_column: Annotated[
         str | None, typer.Option(help="Learn from this column's labels. It needs no preset.")
     ] = None,
@@ -80,7 +80,7 @@ def train(
         report = training.train(settings, out, progress=progress, notify=note)
     if report:
         note(f"{report.stopped}; {report.data_wait_share:.1%} of the time went to waiting for data")
-        print(json.dumps(asdict(report)))
+        emit(json.dumps(asdict(report)))
 
 
 def _parse(assignments: list[str]) -> dict[str, Any]:
@@ -97,7 +97,3 @@ def _parse(assignments: list[str]) -> dict[str, Any]:
         return tomllib.loads("\n".join(lines))
     except tomllib.TOMLDecodeError:
         raise UsageError("A --set is malformed or repeated. Write --set NAME=VALUE.") from None
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(train)

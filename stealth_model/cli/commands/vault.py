@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stealth_model.cli import messages, options
-from stealth_model.cli.console import note
+from stealth_model.cli.console import emit, note
 from stealth_model.crypto import MAX_TEXT_BYTES, load_key
 from stealth_model.errors import StealthError, UsageError
 
@@ -32,16 +32,6 @@ KeyStoreOption = Annotated[
 IndexOption = Annotated[
     Path | None, typer.Option("--index", help="Embed in this index's space, not the default one.")
 ]
-
-
-def register(app: typer.Typer) -> None:
-    group = typer.Typer(
-        help="Keep embeddings sealed, under a key per subject that can be destroyed.",
-        no_args_is_help=True,
-    )
-    for command in (add, search, shred, rotate):
-        group.command()(command)
-    app.add_typer(group, name="vault")
 
 
 def add(
@@ -156,7 +146,7 @@ def shred(
     counts = Vault(vault, load_key(vault_key), key_store=key_store).shred(*subjects)
     for subject in subjects:
         status = "shredded" if subject in counts else "not_found"
-        print(json.dumps({"subject": subject, "status": status, "records": counts.get(subject, 0)}))
+        emit(json.dumps({"subject": subject, "status": status, "records": counts.get(subject, 0)}))
     if counts:
         note(NOT_SHREDDED)
     if missing := len(set(subjects) - set(counts)):
@@ -204,10 +194,14 @@ def _print_outcomes(
     with messages.envelope_progress(description, envelopes) as progress:
         for total, outcome in enumerate(outcomes, start=1):
             failure = {"status": "error", "error": outcome.error}
-            print(
+            emit(
                 json.dumps({"id": outcome.id, **(failure if outcome.error else describe(outcome))})
             )
             failed += outcome.error is not None
             first_error = first_error or outcome.error
             progress(total, None)
     messages.raise_for_failures(failed, total, first_error)
+
+
+COMMANDS = (add, search, shred, rotate)
+HELP = "Keep embeddings sealed, under a key per subject that can be destroyed."

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from stealth_model._io import StrPath
 from stealth_model.crypto import Key, encrypt
-from stealth_model.data import load_records
+from stealth_model.data import Record, load_records
 from stealth_model.data.icd10 import CATEGORY_LENGTH
 from stealth_model.data.labels import label_of
 from stealth_model.data.records import text_identity
@@ -68,16 +68,36 @@ def measure_accuracy(
     seen = {text_identity(row.text) for row in load_records(known)} if known else set()
     asked["new"] = [text_identity(text) not in seen for text in asked.text]
 
-    rows, texts = [], asked.text.tolist()
-    for model, answers in _contenders(
-        texts, index, index_label, models, train, device, dtype, progress
-    ):
-        given, asked["score"], asked["confidence"] = zip(*answers, strict=True)
+    texts = asked.text.tolist()
+    answers: dict[str, Answers] = {}
+    for model in models or [default_model(index)]:
+        reconstructor = Reconstructor(index, model, device=device, dtype=dtype, progress=progress)
+        corpus, column = reconstructor.index, index_label or reconstructor.index.settings.group_by
+        if not any(label_of(row, column, "The index") for row in corpus):
+            raise StealthError("The index has no labels. Name their column with `index_label`.")
+        name = reconstructor.encoder.name if model == "full" else Path(model).name
+        answers[name] = _reconstructed(reconstructor, counted(texts, progress), column)
+    if is_builtin(index):
+        corpus = open_index(index, device=device, progress=progress)
+    elif corpus.space.tuning:
+        corpus = Index.build(corpus, space=corpus.space.untuned, device=device, progress=progress)
+    vectors = PlaintextEmbedder(corpus.space, device=device, dtype=dtype).embed(texts)
+    found = corpus.search(vectors, 1)
+    answers[BASELINE] = [(label_of(h.record, column, "The index"), h.score, None) for [h] in found]
+    terms = [(row.text, label_of(row, column, "The index")) for row in corpus]
+    if train:
+        terms += [(row.text, label_of(row, None, str(train))) for row in load_records(train)]
+    answers[TRIGRAMS] = _nearest_by_trigrams(texts, terms)
+
+    rows = []
+    for name, own in answers.items():
+        given, asked["score"], asked["confidence"] = zip(*own, strict=True)
         asked["right"] = agreement(asked.label.tolist(), given, length)
-        parts = [*asked.groupby("data", sort=False), *([("all", asked)] * (len(samples) > 1))]
-        for data, part in parts:
-            for texts_name, some in [("all", part), *([("new", part[part.new])] * bool(known))]:
-                names = {"data": data, "texts": texts_name, "model": model}
+        pooled = [("all", asked)] if len(samples) > 1 else []
+        for data, part in [*asked.groupby("data"), *pooled]:
+            subsets = {"all": part, "new": part[part.new]} if known else {"all": part}
+            for subset, some in subsets.items():
+                names = {"data": data, "texts": subset, "model": name}
                 rows.append(names | _figures(some, min_confidence, precision))
     return pd.DataFrame(rows).sort_values(["data", "texts"], kind="stable", ignore_index=True)
 
@@ -101,54 +121,15 @@ def plot_accuracy(rows: pd.DataFrame) -> bytes:
     return picture.getvalue()
 
 
-def _contenders(
-    texts: list[str],
-    index: StrPath,
-    index_label: str | None,
-    models: Sequence[str],
-    train: StrPath | None,
-    device: str,
-    dtype: str,
-    progress: Progress | None,
-) -> Iterator[tuple[str, Answers]]:
-    key = Key.generate()
-    for model in models or [default_model(index)]:
-        reconstructor = Reconstructor(index, model, device=device, dtype=dtype, progress=progress)
-        corpus = reconstructor.index
-        column = index_label or corpus.settings.group_by
-        labels = {row.id: label_of(row, column, "The index") for row in corpus}
-        if not any(labels.values()):
-            raise StealthError("The index has no labels. Name their column with `index_label`.")
-        results = reconstructor.reconstruct(
-            (encrypt(t, key) for t in counted(texts, progress)), key
-        )
-        yield (
-            reconstructor.encoder.name if model == "full" else Path(model).name,
-            [
-                (labels[r.candidates[0].id], r.candidates[0].score, r.confidence)
-                if r.candidates
-                else ("", -1.0, None)
-                for r in results
-            ],
-        )
-
-    if is_builtin(index):
-        corpus = open_index(index, device=device, progress=progress)
-    elif corpus.space.tuning:
-        corpus = Index.build(corpus, space=corpus.space.untuned, device=device, progress=progress)
-    vectors = PlaintextEmbedder(corpus.space, device=device, dtype=dtype).embed(texts)
-    yield (
-        BASELINE,
-        [(labels[hit.record.id], hit.score, None) for [hit] in corpus.search(vectors, 1)],
-    )
-
-    terms = [(row.text, labels[row.id]) for row in corpus]
-    terms += (
-        [(row.text, label_of(row, None, str(train))) for row in load_records(train)]
-        if train
-        else []
-    )
-    yield TRIGRAMS, _nearest_by_trigrams(texts, terms)
+def _reconstructed(
+    reconstructor: Reconstructor, texts: Iterable[str], column: str | None
+) -> Answers:
+    key, answers = Key.generate(), Answers()
+    for result in reconstructor.reconstruct((encrypt(text, key) for text in texts), key, top_k=1):
+        rows = (Record(first.id, first.text, first.fields) for first in result.candidates)
+        label = next((label_of(row, column, "The index") for row in rows), "")
+        answers.append((label, result.score or -1.0, result.confidence))
+    return answers
 
 
 def _nearest_by_trigrams(texts: list[str], terms: list[tuple[str, str]]) -> Answers:
