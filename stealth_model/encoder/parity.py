@@ -3,6 +3,7 @@
 from stealth_model._io import ContentCache
 from stealth_model.encoder.baseline import PlaintextEmbedder
 from stealth_model.encoder.hub import DEFAULT_REFERENCE
+from stealth_model.encoder.runtime import resolve_runtime
 from stealth_model.encoder.space import Space
 from stealth_model.errors import StealthError
 from stealth_model.extras import needing
@@ -36,7 +37,8 @@ def _compare(space: Space) -> bytes:
     refusal = f"{space.reference_name} cannot be the reference"
     advice = f"Use another model, such as {DEFAULT_REFERENCE}."
     for as_message, prompt in (True, space.prompts.query), (False, space.prompts.document):
-        ours = space.embed(_TEXTS, as_messages=as_message, device="cpu")
+        [(_, pooled)] = space.read(_TEXTS, resolve_runtime("cpu"), as_messages=as_message)
+        ours = space.project(pooled.sequences).numpy()
         try:
             theirs = PlaintextEmbedder(space, as_messages=as_message, device="cpu").embed(_TEXTS)
         except Exception as error:  # it raises whatever its modules and their libraries do

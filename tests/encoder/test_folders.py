@@ -124,6 +124,12 @@ def test_a_setting_that_is_not_followed_refuses_the_model(folder, own_space):
         Index.build(TEXTS, **chosen)
 
 
+def test_so_does_pooling_that_leaves_the_prompt_out(folder):
+    edit(folder / "1_Pooling" / "config.json", include_prompt=False)
+    with pytest.raises(StealthError, match="differ from those of sentence-transformers"):
+        Index.build(TEXTS, reference=str(folder), query_prompt="query: ")
+
+
 def test_the_comparison_names_its_extra_and_the_default_needs_none(folder, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
     monkeypatch.setattr("stealth_model.encoder.parity.cache_dir", lambda: tmp_path / "cache")
