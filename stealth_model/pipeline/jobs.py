@@ -47,8 +47,7 @@ def write_results(
         raise StealthError(f"{out} is a folder. Give the name of a file to write.")
     refuse_key_file(out)
     levels: dict[str, Any] = {"top_k": top_k, "min_confidence": min_confidence}
-    ask = partial(reconstructor.reconstruct, threshold=threshold, **levels)
-    ask([], key)  # refuses bad settings before anything is written
+    reconstructor.reconstruct([], key, threshold=threshold, **levels)  # checks them before any work
     layout = format_for(out)(
         reconstructor.index.columns, codes_only, reconstructor.calibration is not None
     )
@@ -57,7 +56,7 @@ def write_results(
     job = [settings, versions(), type(layout).__name__, key.to_json()]
 
     def answer(batch: list[Envelope | BadEnvelope]) -> bytes:
-        results = list(ask(batch, key))
+        results = list(reconstructor.reconstruct(batch, key, threshold=threshold, **levels))
         outcomes = json.dumps([(result.status, result.error) for result in results]).encode()
         return outcomes + b"\n" + b"".join(map(layout.line, results))
 

@@ -11,7 +11,14 @@ VIEWS = {
     "coverage": [None],
     "attacks": ["Adversaries", "Shred a subject"],
     "alignment": ["Diagnostics", "Clusters", "Training", "Number of keys", "Losses"],
-    "benchmarks": ["Claims", "Useful tasks", "Domains and schemes", "Speed", "Kernels"],
+    "benchmarks": [
+        "Claims",
+        "Right codes",
+        "Useful tasks",
+        "Domains and schemes",
+        "Speed",
+        "Kernels",
+    ],
 }
 WITHOUT_CHARTS = [("home", None), ("attacks", "Shred a subject"), ("benchmarks", "Claims")]
 
