@@ -65,7 +65,7 @@ class Backbone(nn.Module):
         self.transformer.load_state_dict({k: v.clone() for k, v in state.items()}, assign=True)
         self.head = reference.head()
         for side, prompt in asdict(prompts).items():
-            ids = self.reader.lexicon.read_public([prompt.rstrip()]).ids if prompt else []
+            ids = self.reader.lexicon.read_public([prompt.rstrip()]).ids
             if len(ids) > config.window // 2:
                 raise UsageError(
                     f"`{side}_prompt` takes {len(ids)} of the model's {config.window} pieces. "

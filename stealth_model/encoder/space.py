@@ -148,7 +148,7 @@ class Space:
             "fingerprint": self.fingerprint,
         }
         write_bytes(Path(folder, _PROJECTION), save({"projection": self.projection}))
-        parts = {"prompts": self.prompts, "levels": self.levels}
+        parts: dict[str, Any] = {"prompts": self.prompts, "levels": self.levels}
         added = {name: asdict(part) for name, part in parts.items() if part != type(part)()}
         if self.tuning:
             added["tuning"] = asdict(self.tuning)

@@ -138,8 +138,7 @@ def index(
     if corpus is not None and not cached and (unreadable := built.count_unreadable()):
         note(
             f"warning: the model cannot read the script or symbols of {unreadable:,} of "
-            f"{len(built):,} rows, so they are never an answer. "
-            + built.space.legibility.advice
+            f"{len(built):,} rows, so they are never an answer. " + built.space.legibility.advice
         )
     source = f" of {built.settings.source}" if built.settings.source else ""
     note(f"{out} holds a {built.kind} index{source} with {len(built):,} rows; {built.backend}.")
