@@ -32,8 +32,10 @@ TUNING_QUERIES = 500  # of each of two sorts
 PITFALLS = {
     "negation": ["no evidence of pneumonia", "denies chest pain"],
     "family history": ["mother had breast cancer", "father has type 2 diabetes"],
-    "laterality": ["left knee osteoarthritis", "right knee osteoarthritis"],
-    "abbreviations": ["MI", "CHF", "UTI"],
+    "several findings": ["cough and fever, also has gout"],
+    "abbreviations": ["MS", "RA", "PE"],
+    "vague": ["not feeling right", "something is wrong with my leg"],
+    "off topic": ["Please move Thursday's budget meeting to noon"],
 }
 
 
@@ -114,18 +116,13 @@ def detailed(names: Path) -> dict[str, Any]:
 
 
 def pitfalls() -> dict[str, Any]:
-    indexes = [builtin_index("icd10-short"), builtin_index("icd10-detailed")]
-    encoder = load_encoder(device="cpu")
     cases = [(kind, text) for kind, texts in PITFALLS.items() for text in texts]
+    results = ask(Reconstructor("icd10"), [text for _, text in cases])
     rows = []
-    modes: list[Rerank] = ["none", "cross-encoder"]
-    for index, mode in product(indexes, modes):
-        results = ask(Reconstructor(index, encoder, rerank=mode), [text for _, text in cases])
-        for (kind, text), result in zip(cases, results, strict=True):
-            code = result.candidates[0].fields["code"]
-            answer = {"status": result.status, "code": code, "score": result.score}
-            asked = {"kind": kind, "message": text, "corpus": index.settings.source, "rerank": mode}
-            rows.append(asked | answer)
+    for (kind, text), result in zip(cases, results, strict=True):
+        code = result.candidates[0].fields["code"]
+        answer = {"status": result.status, "code": code, "confidence": result.confidence}
+        rows.append({"kind": kind, "message": text} | answer)
     return {"rows": rows}
 
 

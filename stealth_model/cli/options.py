@@ -33,7 +33,7 @@ ReferenceOption = Annotated[
     str | None,
     typer.Option(
         "--reference",
-        help="A BERT-family WordPiece sentence encoder, by hub id or folder.",
+        help="A BERT-family or XLM-R sentence encoder, by hub id or folder.",
         show_default="sentence-transformers/all-MiniLM-L6-v2",
     ),
 ]

@@ -1,0 +1,62 @@
+"""The shipped `clinical` model, on the categories that its examples are easily mistaken for."""
+
+import pytest
+
+from stealth_model.crypto import Key, encrypt
+from stealth_model.data import load_records
+from stealth_model.encoder import Space
+from stealth_model.pipeline import Reconstructor
+from stealth_model.retrieval import builtin, embedding
+
+KEY = Key.generate()
+RIGHT = {
+    "high blood pressure": {"I10"},
+    "hypertension": {"I10"},
+    "HTN": {"I10"},
+    "heart attack": {"I21"},
+    "sore throat": {"J02"},
+    "broken wrist": {"S62", "S52"},
+    "AIDS": {"B20"},
+}
+NEAR = ("I1", "I2", "R03", "S26", "J0", "J31", "S52", "S62", "S69", "B2", "D8", "G35", "I05", "K35")
+
+
+@pytest.fixture(scope="module")
+def icd10(tmp_path_factory):
+    """Stands in for the corpus: those categories' short terms, and every category's own row."""
+    rows = [
+        row
+        for row in load_records("icd10")
+        if len(row.id) == 3 or (row.id.startswith(NEAR) and len(row.text) < 60)
+    ]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(embedding, "load_records", lambda *_, **__: iter(rows))
+        cache = tmp_path_factory.mktemp("cache")
+        patch.setattr(builtin, "cache_dir", lambda: cache)
+        yield Reconstructor("icd10", device="cpu")
+
+
+def ask(reconstructor, *texts):
+    return list(reconstructor.reconstruct([encrypt(text, KEY) for text in texts], KEY))
+
+
+def test_it_is_the_default_and_has_a_space_of_its_own(icd10):
+    assert (icd10.encoder.name, icd10.lookup) == ("clinical", "scan")
+    assert icd10.index.space.tuning.base == Space.default().fingerprint
+    assert Reconstructor("icd10", "full").index.space.fingerprint == Space.default().fingerprint
+
+
+def test_everyday_words_get_the_right_category(icd10):
+    for (text, right), result in zip(RIGHT.items(), ask(icd10, *RIGHT), strict=True):
+        assert result.entry.fields["code"][:3] in right, text
+
+
+def test_a_text_of_the_corpus_is_a_sure_match(icd10):
+    [result] = ask(icd10, "Acute appendicitis")
+    assert (result.status, result.entry.id, result.score) == ("match", "K35", 1)
+    assert result.confidence >= 0.9 and result.entry.fields["billable"] == "false"
+
+
+def test_ambiguous_vague_and_off_topic_texts_get_a_low_confidence(icd10):
+    texts = "MS", "not feeling right", "Please move Thursday's budget meeting to noon"
+    assert all(result.confidence < 0.7 for result in ask(icd10, *texts))
