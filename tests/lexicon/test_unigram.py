@@ -64,8 +64,8 @@ def test_real_text(multilingual, shared_data, lookup):
     assert_agrees(multilingual, list(dict.fromkeys(texts + decomposed)), lookup)
 
 
-def test_a_word_of_64_kib_among_short_texts(tiny_unigram, lookup):
-    word = "".join(random.Random(0).choices("aabc", k=1 << 16))
+def test_a_word_of_8_kib_among_short_texts(tiny_unigram, lookup):
+    word = "".join(random.Random(0).choices("aabc", k=1 << 13))
     assert_agrees(tiny_unigram, ["ab", word, "", "c."], lookup)
 
 

@@ -52,6 +52,7 @@ def vocabulary():
     stems += ["".join(rng.choices(LETTERS, k=rng.randint(2, 4))) for _ in range(60)]
     stems += ["left", "kidney", "chronic", "failure", "acute", "lung", "ЖЯ", "aЯ"]  # no Ж or Я
     pieces = ["▁", "a▁b", "▁▁", *stems, *(f"▁{stem}" for stem in stems if rng.random() < 0.7)]
+    pieces += string.ascii_uppercase
     return {piece: -rng.randint(20, 26) / 10 for piece in pieces}
 
 

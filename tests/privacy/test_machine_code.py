@@ -18,7 +18,7 @@ from stealth_kernels.scan import native as scan_native
 from stealth_kernels.scan.ir import Library
 from stealth_kernels.scan.loops import LOOPS
 from stealth_model.encoder.lexicon import Lexicon, PieceTable
-from tests.lexicon import wordpiece
+from tests.lexicon import unigram, wordpiece
 
 pytestmark = pytest.mark.skipif(
     platform.system() != "Linux"
@@ -68,8 +68,10 @@ def memcheck(library, calls, folder):
     return done.stderr.decode()
 
 
-def test_no_branch_or_address_depends_on_the_text(tmp_path, monkeypatch):
-    wordpiece.tokenizer().save(str(tmp_path / "tokenizer.json"))
+@pytest.mark.parametrize(("kind", "unused"), [(wordpiece, {"viterbi"}), (unigram, set())])
+def test_no_branch_or_address_depends_on_the_text(tmp_path, monkeypatch, kind, unused):
+    tokenizer = kind.tokenizer()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
     lexicon = Lexicon.from_tokenizer(tmp_path / "tokenizer.json")
     calls, stages = [], []
     call, packed = scan_native.call, scan_native._packed
@@ -85,9 +87,9 @@ def test_no_branch_or_address_depends_on_the_text(tmp_path, monkeypatch):
     monkeypatch.setattr(scan_native, "_packed", record_stages)
     monkeypatch.setattr(scan_native, "call", record_call)
     pieces = wordpiece.read(lexicon, ["Abc é, 각中 aab.", b"cab\xff\xff"], "scan", [False, True])
-    PieceTable(torch.ones(len(wordpiece.vocabulary()), 48))(pieces.ids, "scan")
+    PieceTable(torch.ones(tokenizer.get_vocab_size(), 48))(pieces.ids, "scan")
 
-    assert {name for name, _, _ in calls} == {loop.__name__ for loop in LOOPS}
+    assert {name for name, _, _ in calls} == {loop.__name__ for loop in LOOPS} - unused
     assert memcheck(scan_native.library(), calls, tmp_path) == ""
 
 

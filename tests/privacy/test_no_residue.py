@@ -62,11 +62,12 @@ def writable_memory(pid):
 
 
 @pytest.fixture
-def residue(tmp_path, monkeypatch, tiny_space, key):
+def residue(tmp_path, monkeypatch, any_encoder, key):
     """Runs the child in a home of its own, and returns each place that has some of a text."""
     monkeypatch.setenv("STEALTH_CACHE", str(tmp_path / "cache"))
-    Index.build(["acute asthma", "heart failure"], space=tiny_space, out=tmp_path / "index")
-    Lexicon.from_tokenizer(tiny_space.reference.tokenizer_file)  # quicker here than in the child
+    space = any_encoder.space
+    Index.build(["acute asthma", "heart failure"], space=space, out=tmp_path / "index")
+    Lexicon.from_tokenizer(space.reference.tokenizer_file)  # quicker here than in the child
     key.save(tmp_path / "key")
     envelopes = [encrypt(text, key, pad=pad) for text in TEXTS for pad in (False, True)]
     write_envelopes(tmp_path / "envelopes", envelopes)

@@ -39,9 +39,9 @@ def watching_calls():
 
 
 @pytest.mark.parametrize("lookup", ["scan", "table"])
-def test_reconstruction_calls_no_tokenizer(tiny_space, tiny_encoder, key, lookup):
-    index = Index.build(["left kidney chronic failure", "acute asthma"], space=tiny_space)
-    reconstructor = Reconstructor(index, tiny_encoder, lookup=lookup)
+def test_reconstruction_calls_no_tokenizer(any_encoder, key, lookup):
+    index = Index.build(["left kidney chronic failure", "acute asthma"], space=any_encoder.space)
+    reconstructor = Reconstructor(index, any_encoder, lookup=lookup)
     envelopes = [encrypt(TEXT, key), encrypt(TEXT * 20, key, pad=True, variants=2)]
     with watching_calls() as findings:
         results = list(reconstructor.reconstruct(envelopes, key))

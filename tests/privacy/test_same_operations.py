@@ -19,6 +19,14 @@ PAIRS = {
     "padded, unequal within a bucket": ("fever", "é 中 pain, ab", True),
     "padded, a window left empty": ("a " * 65, "." * 127 + "   ", True),
 }
+# These also differ in how they normalise: by growing, by shrinking, by composing, or not at all.
+UNCHANGED, CHANGED = "left lung kidney a x.y z ab", "e\u0301中\u200b ½ЖЖ😀ﬁ\x01 x."
+UNIGRAM_PAIRS = {
+    "short": (UNCHANGED, CHANGED, False),
+    "several windows": (f"{UNCHANGED} " * 12, f"{CHANGED} " * 12, False),
+    "padded, unequal within a bucket": ("fever", "e\u0301 中 ½ ab", True),
+    "padded, one outgrows its room": ("a" * 30 + "\ufdfa" * 10, "½" * 30, True),
+}
 
 
 def trace_pair(model, embed, key, first, second, pad=False):
@@ -64,6 +72,18 @@ def test_so_does_the_scan_in_plain_torch(tiny_encoder, key, monkeypatch):
     assert leaks(*trace_encoder(tiny_encoder, "scan", key, *pair)) == set()
 
 
+@pytest.mark.parametrize("pair", UNIGRAM_PAIRS.values(), ids=UNIGRAM_PAIRS)
+def test_so_does_a_unigram_tokenizer(unigram_encoder, key, pair):
+    one, other = trace_encoder(unigram_encoder, "scan", key, *pair)
+    assert leaks(one, other) == set()
+    assert not torch.allclose(one.exits[-1][0], other.exits[-1][0], atol=1e-3)
+
+
+def test_so_does_a_unigram_tokenizer_in_plain_torch(unigram_encoder, key, monkeypatch):
+    monkeypatch.setattr(scan_native, "library", lambda: "llvmlite is not installed")
+    assert leaks(*trace_encoder(unigram_encoder, "scan", key, *UNIGRAM_PAIRS["short"])) == set()
+
+
 def test_so_does_the_byte_model(tiny_space, key):
     encoder = Encoder(preset_config("byte", tiny_space.reference), tiny_space).eval()
     pair = PAIRS["padded, unequal within a bucket"]
@@ -85,6 +105,11 @@ def test_without_padding_the_piece_count_does_show(tiny_encoder, key):
 
 def test_the_table_lookup_fails_this_check(tiny_encoder, key):
     found = leaks(*trace_encoder(tiny_encoder, "table", key, PLAIN, EXOTIC))
+    assert {"operations differ", "secret index or condition in index_select"} <= found
+
+
+def test_the_table_lookup_of_a_unigram_tokenizer_fails_it_too(unigram_encoder, key):
+    found = leaks(*trace_encoder(unigram_encoder, "table", key, *UNIGRAM_PAIRS["short"]))
     assert {"operations differ", "secret index or condition in index_select"} <= found
 
 
