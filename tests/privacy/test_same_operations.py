@@ -25,7 +25,7 @@ UNIGRAM_PAIRS = {
     "short": (UNCHANGED, CHANGED, False),
     "several windows": (f"{UNCHANGED} " * 12, f"{CHANGED} " * 12, False),
     "padded, unequal within a bucket": ("fever", "e\u0301 中 ½ ab", True),
-    "padded, one outgrows its room": ("a" * 30 + "\ufdfa" * 10, "½" * 30, True),
+    "padded, one outgrows its room": ("a" * 30 + "\ufdfa" * 10, "½" * 15, True),
 }
 
 
