@@ -7,11 +7,7 @@ import typer
 
 from stealth_model.cli import options
 from stealth_model.cli.console import note, progress_bar
-from stealth_model.errors import StealthError, UsageError, worded
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(index)
+from stealth_model.errors import StealthError, UsageError
 
 
 def index(
@@ -20,7 +16,7 @@ def index(
         str | None,
         typer.Argument(help="A file, - for standard input, or a built-in corpus such as icd10."),
     ] = None,
-    column: Annotated[str | None, typer.Option(help="The column that holds the text.")] = None,
+    column: options.ColumnOption = None,
     id_column: Annotated[str | None, typer.Option(help="The column of row ids.")] = None,
     group_by: Annotated[
         str | None,
@@ -142,8 +138,7 @@ def index(
     if corpus is not None and not cached and (unreadable := built.count_unreadable()):
         note(
             f"warning: the model cannot read the script or symbols of {unreadable:,} of "
-            f"{len(built):,} rows, so they are never an answer. "
-            + worded(built.space.legibility.advice)
+            f"{len(built):,} rows, so they are never an answer. " + built.space.legibility.advice
         )
     source = f" of {built.settings.source}" if built.settings.source else ""
     note(f"{out} holds a {built.kind} index{source} with {len(built):,} rows; {built.backend}.")
