@@ -40,7 +40,8 @@ class PlaintextEmbedder:
         vectors = torch.empty(len(texts), len(self.space.projection))
         short = []
         for index, text in enumerate(texts):
-            ids = self._pieces(text) if len(text.encode()) > window else []
+            # A Unigram normaliser can make two characters of a byte, and a few more.
+            ids = self._pieces(text) if 2 * len(text.encode()) + 13 > window else []
             if len(ids) > window:
                 parts = [ids[start : start + window] for start in range(0, len(ids), window)]
                 vectors[index] = torch.stack([len(p) * self._window(p) for p in parts]).sum(0)
