@@ -29,7 +29,11 @@ bench: $(VENV)/.installed-dev
 # Rebuilds the shipped model: make clinical DATA=<the folder of docs/data.md>. A repeat resumes.
 clinical: setup
 	$(BIN)/python scripts/clinical_terms.py $(DATA)/train runs/clinical-terms.jsonl
-	$(BIN)/stealth train --config configs/clinical.toml --data runs/clinical-terms.jsonl --out runs/clinical
+	$(BIN)/stealth train --config configs/clinical.toml --data runs/clinical-terms.jsonl --out runs/clinical-first
+	$(BIN)/python scripts/clinical_review.py runs/clinical-first runs/clinical-terms.jsonl runs/clinical-review.jsonl
+	$(BIN)/stealth train --config configs/clinical.toml --data runs/clinical-review.jsonl --out runs/clinical \
+		--start-from runs/clinical-first --epochs 1 --learning-rate 2e-4 --set validation_size=1400 \
+		--set keep=0.75 --set pull=1
 	mkdir -p assets/models/clinical
 	cd runs/clinical && cp README.md report.json curves.jsonl space.json projection.safetensors \
 		tuning.safetensors.gz ../../assets/models/clinical

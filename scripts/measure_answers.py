@@ -26,7 +26,7 @@ from stealth_model.encoder.lexicon import Lexicon
 from stealth_model.evaluation.metrics.labels import agreement, icd_categories
 from stealth_model.pipeline import Reconstructor, Result
 from stealth_model.retrieval import builtin_index
-from stealth_model.retrieval.reranking import SHORTLIST, WEIGHTS, Rerank, Reranker, split
+from stealth_model.retrieval.reranking import SHORTLIST, WEIGHTS, Reranker, split
 
 TUNING_QUERIES = 500  # of each of two sorts
 PITFALLS = {

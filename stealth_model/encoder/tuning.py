@@ -29,6 +29,12 @@ class Tuning:
     match_threshold: float = 0.995
     """Labels draw different texts close together, so only a cosine near 1 means the same text."""
     calibration: Calibration | None = None
+    labels: tuple[str, ...] = field(default=(), repr=False)
+    """The name of each row of `LABELS`, for a run that goes on from this one."""
+    column: str = ""
+    """The corpus column that holds the labels."""
+    off_topic: tuple[str, ...] = ()
+    """The labels that the corpus lacks. A message that is nearest to one of them has no answer."""
 
     @cached_property
     def fingerprint(self) -> str:
@@ -38,6 +44,12 @@ class Tuning:
     def tensor(self, name: str) -> Tensor | None:
         stored = self._stored
         return stored[name] * stored[f"{name}/step"] if name in stored else None
+
+    @cached_property
+    def off_topic_vectors(self) -> Tensor:
+        """`[off-topic labels, dim]`"""
+        off_topic = set(self.off_topic)
+        return self.label_pull().vectors[[n for n, x in enumerate(self.labels) if x in off_topic]]
 
     def label_pull(self) -> "LabelPull":
         labels = self.tensor(LABELS)
@@ -65,9 +77,12 @@ class LabelPull(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         """`[n, dim]` unit rows -> the same. A zero row, which stands for no text, stays zero."""
-        shares = (rows @ self.vectors.T / self.temperature).softmax(1)
         lengths = rows.norm(dim=1, keepdim=True)
-        return F.normalize(rows + self.strength * lengths * (shares @ self.vectors))
+        return F.normalize(rows + self.strength * lengths * (self.chances(rows) @ self.vectors))
+
+    def chances(self, rows: Tensor) -> Tensor:
+        """`[n, dim]` -> `[n, labels]`"""
+        return (rows @ self.vectors.T / self.temperature).softmax(1)
 
 
 def pack(tensors: dict[str, Tensor]) -> bytes:

@@ -29,7 +29,13 @@ from stealth_model.pipeline.results import Candidate, Result
 from stealth_model.progress import Progress
 from stealth_model.retrieval import Hit, Index, grade, open_index
 from stealth_model.retrieval.builtin import with_terms
-from stealth_model.retrieval.confidence import calibration_for, contest, judge, model_digest
+from stealth_model.retrieval.confidence import (
+    calibration_for,
+    contest,
+    judge,
+    model_digest,
+    off_topic_scores,
+)
 from stealth_model.retrieval.cross_encoder import DEFAULT_CROSS_ENCODER
 from stealth_model.retrieval.reranking import SHORTLIST, Rerank, Reranker, split
 from stealth_model.retrieval.resolve import default_model, is_builtin
@@ -187,6 +193,8 @@ class Reconstructor:
                 self._reorder(self._reranker, embedded.pieces, found)
         with stopwatch.stage("search"):
             sureness = self._confidences(embedded.vectors, found)
+            best = np.array([hits[0].score if hits else np.inf for hits in found])
+            off_topic = off_topic_scores(self.index, embedded.vectors) > best
             refusals, matches = self._weigh_unknown(embedded.pieces, found, threshold)
         results = [Result(row.id, "error", error=row.error) for row in embedded.rows]
         for row, (place, hits) in enumerate(zip(embedded.places, found, strict=True)):
@@ -194,7 +202,7 @@ class Reconstructor:
             if error := results[place].error or refusals.get(row):
                 results[place] = Result(name, "error", error=error)
             else:
-                graded = self._grade(name, hits, top_k, matches[row])
+                graded = self._grade(name, hits, top_k, matches[row], off_topic[row])
                 results[place] = replace(graded, confidence=sureness.get(row))
         return results
 
@@ -259,11 +267,13 @@ class Reconstructor:
         for row, hits in zip(doubtful, reordered, strict=True):
             found[row] = hits
 
-    def _grade(self, name: str | None, hits: list[Hit], top_k: int, is_match: bool) -> Result:
+    def _grade(
+        self, name: str | None, hits: list[Hit], top_k: int, is_match: bool, off_topic: bool
+    ) -> Result:
         if not hits:
             return Result(name, "no_match")
         candidates = tuple(map(Candidate.of, hits[:top_k]))
-        related = self.encoder.config.related_threshold
+        related = np.inf if off_topic else self.encoder.config.related_threshold
         status = "match" if is_match else grade(candidates[0].score, np.inf, related)
         tied = () if status == "no_match" else tuple(map(Candidate.of, _tied(hits)[:_MOST_TIED]))
         return Result(name, status, candidates, tied=tied)

@@ -1,11 +1,12 @@
 """How often an index's first answers are right, and the calibration that follows from it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 
 import numpy as np
 
 from stealth_model._io import digest
+from stealth_model.data import Record
 from stealth_model.data.labels import agree, alternatives
 from stealth_model.encoder import Encoder
 from stealth_model.encoder.calibration import Calibration
@@ -48,12 +49,21 @@ def model_digest(encoder: Encoder) -> str:
     return "" if encoder.config.preset == "full" else digest(asdict(encoder.config))
 
 
+def off_topic_scores(index: Index, vectors: np.ndarray) -> np.ndarray:
+    """`[queries]` cosines to a tuned model's nearest vector for off-topic text, or else -1."""
+    tuning = index.space.tuning
+    if not (tuning and tuning.off_topic and tuning.column == index.settings.group_by):
+        return np.full(len(vectors), -1.0)
+    return (vectors @ tuning.off_topic_vectors.numpy().T).max(1)
+
+
 def contest(
     index: Index, vectors: np.ndarray, firsts: Sequence[Hit], column: str, length: int | None
 ) -> np.ndarray:
     """`[queries, 2]` each first hit's score, and that of the nearest row with another answer.
 
     Where so many rows give the first answer that no other is found, the second score is -1.
+    Off-topic text counts as another answer, and where it wins, both scores are 0.
     """
 
     def answer(hit: Hit) -> str | int:
@@ -63,7 +73,12 @@ def contest(
         (first.score, next((hit.score for hit in hits if answer(hit) != answer(first)), -1))
         for first, hits in zip(firsts, index.search(vectors, 2, entry_of=answer), strict=True)
     ]
-    return np.array(scores).reshape(-1, 2)
+    (best, rival), off_topic = np.array(scores).reshape(-1, 2).T, off_topic_scores(index, vectors)
+    return np.stack([best, np.maximum(rival, off_topic)], 1) * (best >= off_topic)[:, None]
+
+
+def labels_held(rows: Iterable[Record], column: str, length: int | None) -> set[str]:
+    return {name for row in rows for name in alternatives(row.fields.get(column, ""), length)}
 
 
 def judge(
@@ -72,7 +87,7 @@ def judge(
     """`vectors` `[texts, dim]` are finite, and `column` holds the index's own labels."""
     firsts = [hits[0] for hits in index.search(vectors, 1)]
     answers = [hit.record.fields.get(column, "") for hit in firsts]
-    held = {name for row in index for name in alternatives(row.fields.get(column, ""), length)}
+    held = labels_held(index, column, length)
     return Judged(
         column,
         length,

@@ -105,6 +105,7 @@ class TrainConfig(_Settings):
     corpus: str | None = None
     split_by: str | None = None
     pull: Weight = 0.5
+    keep: Share = 1.0
     credit: str | None = None
 
     loss: LossConfig = LossConfig()
@@ -183,7 +184,7 @@ class TrainConfig(_Settings):
     def defining(self) -> dict[str, Any]:
         """The settings that decide the weights. The data is compared by content."""
         incidental = "data cache device gradient_checkpointing minutes save_seconds workers"
-        return self.model_dump(mode="json", exclude={*incidental.split(), "credit", "pull"})
+        return self.model_dump(mode="json", exclude={*incidental.split(), "credit", "keep", "pull"})
 
     def _check_labels(self) -> None:
         if self.label_column and self.preset != "full":

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from stealth_model.encoder.tuning import Tuning
 from stealth_model.training.config import LossConfig
 from stealth_model.training.sie import Comparison
 
@@ -24,18 +25,25 @@ class LabelLoss(nn.Module):
         labels: Sequence[str],
         targets: np.ndarray,
         category_length: int | None,
+        learnt: Tuning | None = None,
     ) -> None:
-        """`labels` and `targets` `[texts, dim]` are in the order of the training set."""
+        """`labels` and `targets` `[texts, dim]` are in the order of the training set.
+
+        A label's vector starts as the mean of its targets, or else as it is in `learnt`.
+        """
         super().__init__()
         self.inner, self.config, self.has_categories = inner, config, bool(category_length)
-        names, numbers = np.unique(labels, return_inverse=True)
+        known = learnt.labels if learnt else ()
+        names, numbers = np.unique([*labels, *known], return_inverse=True)
         _, categories = np.unique([name[:category_length] for name in names], return_inverse=True)
-        self.register_buffer("labels", torch.tensor(numbers), persistent=False)
+        self.names = tuple(names.tolist())
+        self.register_buffer("labels", torch.tensor(numbers[: len(labels)]), persistent=False)
         self.register_buffer("categories", torch.tensor(categories), persistent=False)
         sums = torch.zeros(len(names), targets.shape[1])
-        self.vectors = nn.Parameter(
-            F.normalize(sums.index_add(0, self.labels, torch.tensor(targets)))
-        )
+        sums.index_add_(0, self.labels, torch.tensor(targets))
+        if learnt and known:
+            sums[numbers[len(labels) :]] = learnt.label_pull().vectors
+        self.vectors = nn.Parameter(F.normalize(sums))
 
     def forward(self, batch: Comparison) -> dict[str, Tensor]:
         config, labels = self.config, self.labels[batch.samples]

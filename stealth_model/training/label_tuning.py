@@ -14,7 +14,7 @@ from stealth_model.encoder.readers import LexiconReader
 from stealth_model.encoder.tuning import LABELS, Tuning, pack
 from stealth_model.errors import StealthError
 from stealth_model.retrieval import Index
-from stealth_model.retrieval.confidence import Judged, judge
+from stealth_model.retrieval.confidence import Judged, judge, labels_held
 from stealth_model.training.card import Stop, TrainingReport, tuned_model_card
 from stealth_model.training.label_loss import LabelLoss
 from stealth_model.training.loop import Run
@@ -30,6 +30,7 @@ class LabelTuning(Run):
     def __init__(self, records: list[Record], *setting: Any) -> None:
         super().__init__(*setting)
         config = self.config
+        self.start = Space.of_model(config.start_from or "full") or self.encoder.space
         self.corpus = list(load_records(config.corpus)) if config.corpus else []
         training, self.held_out = split_examples(
             self._examples(records),
@@ -52,7 +53,9 @@ class LabelTuning(Run):
 
     def objective(self, loss: nn.Module) -> tuple[nn.Module, dict[Tensor, float]]:
         config, targets = self.config, self.targets["train"].sentences
-        self.loss = LabelLoss(loss, config.loss, self.labels, targets, config.category_length)
+        self.loss = LabelLoss(
+            loss, config.loss, self.labels, targets, config.category_length, self.start.tuning
+        )
         return self.loss, {self.pieces: _PIECE_RATE, self.loss.vectors: _LABEL_RATE}
 
     def share_done(self) -> float:
@@ -64,7 +67,7 @@ class LabelTuning(Run):
     def validate(self) -> bool:
         """Asks the labels' vectors, since searching would mean embedding the corpus again."""
         vectors = torch.tensor(self.embed("test", 1), device=self.runtime.device)
-        names, chosen = sorted(set(self.labels)), self.loss.logits(vectors).argmax(1).tolist()
+        names, chosen = self.loss.names, self.loss.logits(vectors).argmax(1).tolist()
         right = [
             agree(example.label, names[number], self.config.category_length)
             for example, number in zip(self.held_out, chosen, strict=True)
@@ -76,10 +79,19 @@ class LabelTuning(Run):
         config, base = self.config, self.encoder.space
         self.state.best_step = self.state.step
         self.notify("Searching for the held-out texts with the model before and after training")
-        before = self._judge(Space.of_model(config.start_from or "full") or base)
-        changes = pack(self._changes())
-        name, temperature = self.out.resolve().name, config.loss.temperature
-        tuning = Tuning(name, base.fingerprint, changes, temperature, config.pull)
+        before = self._judge(self.start)
+        length = config.category_length
+        held = labels_held(self.corpus, self.column, length)
+        tuning = Tuning(
+            self.out.resolve().name,
+            base.fingerprint,
+            pack(self._changes()),
+            config.loss.temperature,
+            config.pull,
+            labels=self.loss.names,
+            column=self.column,
+            off_topic=tuple(name for name in self.loss.names if name[:length] not in held),
+        )
         after = self._judge(base.tuned(tuning))
         try:
             corpora = corpora_with_texts_of(config.corpus or "")
@@ -118,6 +130,7 @@ class LabelTuning(Run):
         reference = self.encoder.space.reference.weights
         trained = self.encoder.backbone.transformer.state_dict() | {"pieces": self.pieces}
         changes = {
-            name: weight.detach().cpu() - reference[name] for name, weight in trained.items()
+            name: self.config.keep * (weight.detach().cpu() - reference[name])
+            for name, weight in trained.items()
         }
         return changes | {LABELS: nn.functional.normalize(self.loss.vectors)}

@@ -144,6 +144,7 @@ class Run(ABC):
             "reference": _without_folder(encoder.space.reference_name),
             "corpus": config.corpus and _without_folder(config.corpus),
             "pull": config.pull,
+            "keep": config.keep,
             "credit": config.credit,
         }
         report = TrainingReport(

@@ -19,6 +19,7 @@ RIGHT = {
     "AIDS": {"B20"},
 }
 NEAR = ("I1", "I2", "R03", "S26", "J0", "J31", "S52", "S62", "S69", "B2", "D8", "G35", "I05", "K35")
+NEAR += ("Y92.2",)
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +28,8 @@ def icd10(tmp_path_factory):
     rows = [
         row
         for row in load_records("icd10")
-        if len(row.id) == 3 or (row.id.startswith(NEAR) and len(row.text) < 60)
+        if len(row.id) == 3
+        or (row.id.startswith(NEAR) and (len(row.text) < 60 or row.id[0] == "Y"))
     ]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(embedding, "load_records", lambda *_, **__: iter(rows))
@@ -58,5 +60,11 @@ def test_a_text_of_the_corpus_is_a_sure_match(icd10):
 
 
 def test_ambiguous_vague_and_off_topic_texts_get_a_low_confidence(icd10):
-    texts = "MS", "not feeling right", "Please move Thursday's budget meeting to noon"
-    assert all(result.confidence < 0.7 for result in ask(icd10, *texts))
+    assert all(result.confidence < 0.7 for result in ask(icd10, "MS", "RA", "DM"))
+    results = ask(icd10, "not feeling right", "Please move Thursday's meeting to noon")
+    assert all(result.confidence < 0.5 for result in results)
+
+
+def test_off_topic_text_is_no_match_even_beside_a_row_that_sounds_like_it(icd10):
+    texts = "How do I locate my card?", "The parcel never arrived"
+    assert [result.status for result in ask(icd10, *texts)] == ["no_match"] * 2

@@ -127,6 +127,27 @@ def test_a_tuned_model_can_be_tuned_further(data, tuned, tmp_path):
     report = tune(data, tmp_path, None, start_from=str(tuned[0]), steps=2, learning_rate=1e-5)
     assert report.test["accuracy_before"] == tuned[1].test["accuracy"]
     assert report.test["accuracy"] > 0.75
+    before, after = (Space.load(folder).tuning for folder in (tuned[0], tmp_path))
+    assert before.labels == after.labels == tuple(sorted(ORGANS))
+    assert (before.label_pull().vectors * after.label_pull().vectors).sum(1).min() > 0.99
+
+
+def test_a_label_that_the_corpus_lacks_means_no_answer(data, tiny_space, tmp_path):
+    corpus = write(tmp_path / "corpus.csv", [(f"{o} pain", o) for o in ORGANS if o != "liver"])
+    tune(data, tmp_path / "model", tiny_space, corpus=corpus)
+    space = Space.load(tmp_path / "model")
+    assert space.tuning.off_topic == ("liver",)
+    texts = "acute liver pain", "acute heart pain"
+    off, on = ask(Reconstructor(Index.build(corpus, group_by="Organ", space=space)), texts)
+    assert (off.status, on.text) == ("no_match", "heart pain") and off.confidence < 0.1
+
+
+def test_keep_scales_what_was_learnt(data, tiny_space, tmp_path):
+    changes = []
+    for keep in 1, 0.5:  # the second run only finishes the first again
+        tune(data, tmp_path, tiny_space, steps=2, keep=keep)
+        changes.append(Space.load(tmp_path).tuning.tensor("layers.0.up.weight"))
+    torch.testing.assert_close(changes[1], changes[0] / 2)
 
 
 def test_minutes_are_the_length_of_the_schedule(data, tiny_space, tmp_path, monkeypatch):
