@@ -5,11 +5,7 @@ Torch loads in a thread of its own, so that a page can draw first.
 
 import importlib
 import os
-import sys
 import threading
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import streamlit as st
@@ -45,7 +41,7 @@ class Engine:
         self.finished = False
         self.error: str | None = None
         self.done, self.total = 0, 0
-        threading.Thread(target=self._start, name="stealth-engine", daemon=False).start()
+        threading.Thread(target=self._run, name="stealth-engine", daemon=False).start()
 
     @property
     def index(self) -> "Index":
@@ -61,34 +57,34 @@ class Engine:
     def is_builtin(self) -> bool:
         return self.source in BUILTIN_CORPORA
 
-    def _start(self) -> None:
-        """A new thread builds the rest, because torch's own take their priority from it."""
-        with self._reporting_errors():
+    @wording(in_app_terms)  # a new thread does not inherit the page's
+    def _run(self) -> None:
+        try:
             self._load()
             self.done = self.total = 0
-            threading.Thread(target=self._finish, name="stealth-indexing", daemon=False).start()
-        self.imported.set()
-        self.ready.set()
-
-    def _finish(self) -> None:
-        if sys.platform == "linux":  # only there is a priority the thread's own
-            os.nice(19)  # indexing fills every core for minutes, and would starve the browser
-        with self._reporting_errors():
-            for staged in self._stages:
-                staged.finish(self._report)
-        self.finished = True
-
-    @contextmanager
-    def _reporting_errors(self) -> Iterator[None]:
-        try:
-            with wording(in_app_terms):  # a new thread does not inherit the page's
-                yield
+            self.ready.set()
+            self._finish()
         except StealthError as error:
-            self.error, self.finished = str(error), True
+            self.error = str(error)
         except Exception:
             self.error = "The model or the index could not be loaded. Run `stealth doctor`."
+            raise
+        finally:
             self.finished = True
-            traceback.print_exc()
+            self.imported.set()
+            self.ready.set()
+
+    def _finish(self) -> None:
+        """This takes minutes, so it leaves a core to the pages and the visitor's browser."""
+        import torch
+
+        threads = torch.get_num_threads()
+        torch.set_num_threads(max(1, threads - 1))
+        try:
+            for staged in self._stages:
+                staged.finish(self._report)
+        finally:
+            torch.set_num_threads(threads)
 
     def _load(self) -> None:
         from pages.common.staged_index import StagedIndex
