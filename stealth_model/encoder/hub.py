@@ -18,11 +18,12 @@ REVISIONS = {
     DEFAULT_CROSS_ENCODER: "233902d25c440f23af6f7d6e94d2946bac0bee0a",
 }
 WEIGHTS = "model.safetensors"
+TUNING_FILE = "tuning.safetensors.gz"
 
 _SHIPPED = ("clinical", "fast", "byte", "paper")
 _SETTINGS = ["*.json", "vocab.txt"]
 # No pickled weights, and none of the ONNX or OpenVINO copies that many repositories carry.
-_WANTED = [*_SETTINGS, WEIGHTS, f"*/{WEIGHTS}", "projection.*", "tuning.*"]
+_WANTED = [*_SETTINGS, WEIGHTS, f"*/{WEIGHTS}", "projection.*", TUNING_FILE]
 _BARE_MODEL = ["config.json", WEIGHTS, "tokenizer.json", "tokenizer_config.json"]
 _SENTENCE_FILES = ["modules.json", "sentence_bert_config.json", "1_Pooling/config.json"]
 
@@ -76,12 +77,13 @@ def _cached(name: str, revision: str | None) -> Path | None:
     from huggingface_hub.errors import HFValidationError
 
     try:
-        config = try_to_load_from_cache(name, "config.json", revision=revision)
+        files = ("config.json", "space.json")  # a model tuned on labels has only the second
+        found = [try_to_load_from_cache(name, file, revision=revision) for file in files]
     except HFValidationError:
         raise StealthError(
             f"{name} is neither a folder nor a hub id. Give a model's folder, or owner/name."
         ) from None
-    return Path(config).parent if isinstance(config, str) else None
+    return next((Path(path).parent for path in found if isinstance(path, str)), None)
 
 
 def _is_whole(name: str, folder: Path) -> bool:
@@ -95,7 +97,8 @@ def _is_whole(name: str, folder: Path) -> bool:
         return False
     needed = _BARE_MODEL + ([] if name == DEFAULT_CROSS_ENCODER else _SENTENCE_FILES)
     if (folder / "space.json").is_file():  # one of this package's own trained models
-        needed = [WEIGHTS, "projection.safetensors"]
+        weights = WEIGHTS if (folder / "config.json").is_file() else TUNING_FILE
+        needed = [weights, "projection.safetensors"]
     return all((folder / file).is_file() for file in needed)
 
 

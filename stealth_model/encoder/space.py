@@ -25,7 +25,7 @@ from stealth_model._io import (
 )
 from stealth_model.encoder.backbone import Backbone, Pooled, chunks
 from stealth_model.encoder.config import preset_config
-from stealth_model.encoder.hub import DEFAULT_REFERENCE, read_tensors, trained_folder
+from stealth_model.encoder.hub import DEFAULT_REFERENCE, TUNING_FILE, read_tensors, trained_folder
 from stealth_model.encoder.legibility import Legibility
 from stealth_model.encoder.levels import STRAY_TEXTS, Levels
 from stealth_model.encoder.prompts import Prompts
@@ -42,7 +42,6 @@ Part = TypeVar("Part", Prompts, Levels)
 DIM = 256
 _FORMAT, _VERSION = "stealth-space", 2  # only tuning, prompts and levels need version 2
 _SETTINGS, _PROJECTION = "space.json", "projection.safetensors"
-TUNING_FILE = "tuning.safetensors.gz"
 _LEVEL_ROWS = 64
 # The default space's fingerprint leaves out `Reference.settings`, so they are pinned here.
 _DEFAULT_SETTINGS = "583c2ee40e35dc8948277d77db902aa30f50f3b724778a35dd6c1ce699eb4108"

@@ -99,6 +99,16 @@ def test_an_index_carries_its_model_and_only_labelled_ones_get_its_confidence(
     assert (result.status, result.confidence, alone.encoder.name) == ("match", None, "organs")
 
 
+def test_a_tuned_model_in_the_hub_cache_needs_no_download(tuned, tmp_path, monkeypatch):
+    repository, commit = tmp_path / "models--someone--organs", "0" * 40
+    Space.load(tuned[0]).save(repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("stealth_model.encoder.hub._download", None)
+    assert load_encoder("someone/organs").name == "organs"
+
+
 def test_a_tuned_model_is_refused_by_an_untuned_index(tuned, tiny_space):
     with pytest.raises(StealthError, match="another embedding space"):
         Reconstructor(Index.build(["fever"], space=tiny_space), tuned[0])
