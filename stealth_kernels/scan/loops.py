@@ -6,7 +6,7 @@ only ever pass through arithmetic and masks. A mask in memory is one byte, 0 or 
 
 from collections.abc import Iterator
 
-from stealth_kernels.scan.ir import Code, Value
+from stealth_kernels.ir import Code, Value
 
 LANES = 4
 _VECTOR = 8 * LANES

@@ -1,18 +1,16 @@
 """The scan on a CPU, through compiled loops. They are built on first use, with no C compiler."""
 
 import functools
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from stealth_kernels import compiled
 from stealth_kernels.scan import networks
 from stealth_kernels.scan.networks import Stages, bitonic_sort, butterfly, power_of_two
 
-if TYPE_CHECKING:
-    from stealth_kernels.scan.ir import Library
-
+LOOPS = "stealth_kernels.scan.loops"
 _ROW_BYTES = 64  # rows wider than one word are a multiple of this
 _FETCH_IDS = 4096  # fewer read the table more often, and more make the sort too deep
 _FETCH_BLOCKS = 8  # so a table of more blocks than this takes more ids at a time
@@ -20,35 +18,12 @@ _ACTIVE = 1 << 55  # a request is `_ACTIVE | cargo << _PLACE_BITS | destination`
 _PLACE_BITS = 16
 
 
-@functools.cache
-def library() -> "Library | str":
-    """The compiled loops, or why there are none."""
-    try:
-        from stealth_kernels.scan.ir import Library
-        from stealth_kernels.scan.loops import LOOPS
-
-        return Library(LOOPS)
-    except ImportError:
-        return "llvmlite is not installed"
-    except OSError:
-        return "this system does not let a process compile code for itself"
-    except RuntimeError:
-        return "LLVM cannot compile for this processor"
-
-
 def obstacle(device: torch.device) -> str | None:
-    """Why the compiled loops cannot run on `device`, or None if they can."""
-    if device.type != "cpu":
-        return f"the tensors are on {device}, not on the CPU"
-    compiled = library()
-    return compiled if isinstance(compiled, str) else None
+    return compiled.obstacle(LOOPS, device)
 
 
 def call(name: str, *arguments: Tensor | int) -> None:
-    """Run a loop. It trusts its sizes, so only this module may call it."""
-    compiled = library()
-    assert not isinstance(compiled, str), compiled
-    compiled.functions[name](*(a.data_ptr() if isinstance(a, Tensor) else a for a in arguments))
+    compiled.call(LOOPS, name, *arguments)
 
 
 def sum_steps(keys: Tensor, steps: Tensor, queries: Tensor) -> Tensor:

@@ -7,8 +7,7 @@ import sys
 import pytest
 import torch
 
-from stealth_kernels import BackendUnavailableError, scan
-from stealth_kernels.scan import native as scan_native
+from stealth_kernels import BackendUnavailableError, compiled, scan
 from tests.kernels.offline import assert_fit_for, compile_launches
 
 
@@ -131,8 +130,8 @@ def test_compact():
 def test_without_llvmlite_auto_falls_back_and_native_says_why(native, monkeypatch):
     ids = torch.tensor([1])
     assert scan.choose_backend("auto", ids) == "native"
-    monkeypatch.setitem(sys.modules, "stealth_kernels.scan.ir", None)
-    monkeypatch.setattr(scan_native, "library", scan_native.library.__wrapped__)
+    monkeypatch.setitem(sys.modules, "stealth_kernels.ir", None)
+    monkeypatch.setattr(compiled, "library", compiled.library.__wrapped__)
     assert scan.choose_backend("auto", ids) == "torch"
     with pytest.raises(BackendUnavailableError, match="llvmlite is not installed"):
         scan.fetch(torch.eye(2), ids, "native")

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stealth_kernels.scan import native as scan_native
+from stealth_kernels import compiled
 from tests.lexicon.wordpiece import ALONE, LETTERS, ODDITIES, assert_agrees
 
 CORNERS = [
@@ -65,7 +65,7 @@ def test_texts_of_64_kib_among_short_ones(uncased, lookup):
 
 
 def test_the_scan_needs_no_compiled_code(uncased, monkeypatch):
-    monkeypatch.setattr(scan_native, "library", lambda: "llvmlite is not installed")
+    monkeypatch.setattr(compiled, "library", lambda _: "llvmlite is not installed")
     assert_agrees(uncased, CORNERS + awkward_texts(100, seed=2), "scan")
 
 

@@ -4,7 +4,7 @@ import json
 import random
 import unicodedata
 
-from stealth_kernels.scan import native as scan_native
+from stealth_kernels import compiled
 from tests.lexicon.unigram import CHANGED, COMPOSED, LETTERS
 from tests.lexicon.wordpiece import ODDITIES, as_lists, assert_agrees, expected_pieces, read
 
@@ -70,7 +70,7 @@ def test_a_word_of_8_kib_among_short_texts(tiny_unigram, lookup):
 
 
 def test_the_scan_needs_no_compiled_code(tiny_unigram, monkeypatch):
-    monkeypatch.setattr(scan_native, "library", lambda: "llvmlite is not installed")
+    monkeypatch.setattr(compiled, "library", lambda _: "llvmlite is not installed")
     assert_agrees(tiny_unigram, [*CORNERS, *arbitrary_texts(50, seed=1)], "scan")
 
 

@@ -6,66 +6,18 @@ the library runs, with every buffer but the list of network stages declared unde
 all texts of these sizes, where two equal traces would cover two. It also checks every bound.
 """
 
-import platform
-import shutil
-import subprocess
-from pathlib import Path
-
 import pytest
 import torch
 
+from stealth_kernels import compiled
+from stealth_kernels.ir import Library
 from stealth_kernels.scan import native as scan_native
-from stealth_kernels.scan.ir import Library
 from stealth_kernels.scan.loops import LOOPS
 from stealth_model.encoder.lexicon import Lexicon, PieceTable
 from tests.lexicon import unigram, wordpiece
+from tests.privacy.memcheck import memcheck, needs_valgrind
 
-pytestmark = pytest.mark.skipif(
-    platform.system() != "Linux"
-    or not (shutil.which("valgrind") and shutil.which("cc"))
-    or not Path("/usr/include/valgrind/memcheck.h").exists(),
-    reason="needs Linux, valgrind with its headers, and a C compiler to link the harness",
-)
-
-HARNESS = """
-#include <stdio.h>
-#include <stdlib.h>
-#include <valgrind/memcheck.h>
-static long next_buffer(long size, int secret) {
-    void *buffer = malloc(size);
-    if (fread(buffer, 1, size, stdin) != size) exit(3);
-    if (secret) VALGRIND_MAKE_MEM_UNDEFINED(buffer, size);
-    return (long) buffer;
-}
-"""
-
-
-def memcheck(library, calls, folder):
-    """Replay `(name, arguments, public tensors)` calls, and return what valgrind reports."""
-    declarations, body, contents = set(), [], b""
-    for name, arguments, public in calls:
-        buffers, values = {}, []
-        for argument in arguments:
-            if not isinstance(argument, torch.Tensor):
-                values.append(str(argument))
-                continue
-            storage = argument.untyped_storage()
-            if storage.data_ptr() not in buffers:
-                variable = buffers[storage.data_ptr()] = f"buffer{len(body)}"
-                secret = not any(argument is tensor for tensor in public)
-                body.append(f"long {variable} = next_buffer({storage.nbytes()}, {secret:d});")
-                contents += torch.empty(0, dtype=torch.uint8).set_(storage).numpy().tobytes()
-            offset = argument.data_ptr() - storage.data_ptr()
-            values.append(f"{buffers[storage.data_ptr()]} + {offset}")
-        declarations.add(f"void {name}({', '.join(['long'] * len(values))});")
-        body.append(f"{name}({', '.join(values)});")
-    source = [HARNESS, *declarations, "int main(void) {", *body, "}"]
-    (folder / "main.c").write_text("\n".join(source))
-    (folder / "scan.o").write_bytes(library.object_code)
-    subprocess.run(["cc", "-no-pie", "main.c", "scan.o", "-o", "replay"], cwd=folder, check=True)
-    command = ["valgrind", "--quiet", "--read-inline-info=no", "./replay"]
-    done = subprocess.run(command, cwd=folder, input=contents, capture_output=True, check=True)
-    return done.stderr.decode()
+pytestmark = needs_valgrind
 
 
 @pytest.mark.parametrize(("kind", "unused"), [(wordpiece, {"viterbi"}), (unigram, set())])
@@ -90,7 +42,7 @@ def test_no_branch_or_address_depends_on_the_text(tmp_path, monkeypatch, kind, u
     PieceTable(torch.ones(tokenizer.get_vocab_size(), 48))(pieces.ids, "scan")
 
     assert {name for name, _, _ in calls} == {loop.__name__ for loop in LOOPS} - unused
-    assert memcheck(scan_native.library(), calls, tmp_path) == ""
+    assert memcheck(compiled.library(scan_native.LOOPS), calls, tmp_path) == ""
 
 
 def indexes_with_the_id(code, table, ids, out):

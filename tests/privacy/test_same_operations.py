@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from stealth_kernels.scan import native as scan_native
+from stealth_kernels import compiled
 from stealth_model.crypto import encrypt, unlock
 from stealth_model.crypto.plaintext import decrypt
 from stealth_model.encoder import Encoder, load_encoder, preset_config
@@ -67,7 +67,7 @@ def test_scan_shows_only_sizes(tiny_encoder, key, pair):
 
 
 def test_so_does_the_scan_in_plain_torch(tiny_encoder, key, monkeypatch):
-    monkeypatch.setattr(scan_native, "library", lambda: "llvmlite is not installed")
+    monkeypatch.setattr(compiled, "library", lambda _: "llvmlite is not installed")
     pair = PAIRS["padded, unequal within a bucket"]
     assert leaks(*trace_encoder(tiny_encoder, "scan", key, *pair)) == set()
 
@@ -80,7 +80,7 @@ def test_so_does_a_unigram_tokenizer(unigram_encoder, key, pair):
 
 
 def test_so_does_a_unigram_tokenizer_in_plain_torch(unigram_encoder, key, monkeypatch):
-    monkeypatch.setattr(scan_native, "library", lambda: "llvmlite is not installed")
+    monkeypatch.setattr(compiled, "library", lambda _: "llvmlite is not installed")
     assert leaks(*trace_encoder(unigram_encoder, "scan", key, *UNIGRAM_PAIRS["short"])) == set()
 
 

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from stealth_kernels.scan import native as scan_native
+from stealth_kernels import compiled
 
 # Besides views and pointwise operations, these touch the same memory whatever their operands hold.
 DENSE = {
@@ -92,15 +92,15 @@ def traced(model):
     """Compiled loops are recorded as single operations. test_machine_code.py looks inside them."""
     trace = Trace()
     operations = _Operations(trace, model)
-    call = scan_native.call
+    call = compiled.call
 
-    def call_compiled(name, *arguments):
+    def call_compiled(loops, name, *arguments):
         with torch._C.DisableTorchFunction():
             trace.operations.append((name, tree_map(_outline, arguments)))
             operations.mark(arguments, secret=True)
-            call(name, *arguments)
+            call(loops, name, *arguments)
 
-    with mock.patch.object(scan_native, "call", call_compiled), operations, _Exits(operations):
+    with mock.patch.object(compiled, "call", call_compiled), operations, _Exits(operations):
         yield trace
 
 

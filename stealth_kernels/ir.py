@@ -1,4 +1,4 @@
-"""Just enough of a language to write loops over integers and have LLVM compile them.
+"""Just enough of a language to write loops over numbers and have LLVM compile them.
 
 The optimiser is never run. It is what turns a mask into a branch on the secret, and leaving it
 out also makes compiling so quick that nothing needs caching.
@@ -8,36 +8,70 @@ import ctypes
 import inspect
 import platform
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal, cast
 
 from llvmlite import binding, ir
 
-_WORD = ir.IntType(64)
+Kind = Literal["i8", "i16", "i32", "i64", "f32", "f64"]
+_KINDS = {f"i{bits}": ir.IntType(bits) for bits in (8, 16, 32, 64)}
+_KINDS |= {"f32": ir.FloatType(), "f64": ir.DoubleType()}
+_WORD = _KINDS["i64"]
 
 
-def _operator(instruction: str) -> Callable[["Value", "Value | int"], "Value"]:
+def _operator(on_ints: str, on_floats: str = "") -> Callable[["Value", "Value | int"], "Value"]:
     def apply(left: "Value", right: "Value | int") -> "Value":
-        return Value(left.code, getattr(left.code.builder, instruction)(left.raw, left.like(right)))
+        instruction = getattr(left.code.builder, on_floats if left.is_float else on_ints)
+        return Value(left.code, instruction(left.raw, left.like(right)))
 
     return apply
 
 
 class Value:
-    """An int64, or a vector of them. Addresses are plain integers."""
+    """A number, or a vector of them. Arguments are int64, and addresses are plain integers."""
 
     def __init__(self, code: "Code", raw: Any) -> None:
         self.code, self.raw = code, raw
+        self.lanes: int = getattr(raw.type, "count", 1)
+        element = getattr(raw.type, "element", raw.type)
+        self.kind = cast(Kind, next(name for name, known in _KINDS.items() if known == element))
+        self.is_float = self.kind.startswith("f")
 
-    __add__ = _operator("add")
-    __sub__ = _operator("sub")
-    __mul__ = _operator("mul")
+    __add__ = _operator("add", "fadd")
+    __sub__ = _operator("sub", "fsub")
+    __mul__ = _operator("mul", "fmul")
     __and__ = _operator("and_")
     __or__ = _operator("or_")
     __xor__ = _operator("xor")
+    __lshift__ = _operator("shl")
     __rshift__ = _operator("ashr")
 
     def like(self, other: "Value | int") -> Any:
         return other.raw if isinstance(other, Value) else ir.Constant(self.raw.type, other)
+
+    def intrinsic(self, name: str, *others: "Value | int") -> "Value":
+        """One of LLVM's that takes and gives this type, such as `smax` or `fmuladd`."""
+        arguments, builder = [self.raw, *map(self.like, others)], self.code.builder
+        full = f"llvm.{name}.{f'v{self.lanes}' * (self.lanes > 1)}{self.kind}"
+        signature = ir.FunctionType(self.raw.type, [self.raw.type] * len(arguments))
+        function = builder.module.globals.get(full) or ir.Function(builder.module, signature, full)
+        return Value(self.code, builder.call(function, arguments))
+
+    def mask(self, comparison: str, other: "Value | int") -> "Value":
+        """All ones in each lane of a vector of integers for which the comparison holds."""
+        assert self.lanes > 1, "a compiler may branch on a scalar comparison; use `sign`"
+        holds = self.code.builder.icmp_signed(comparison, self.raw, self.like(other))
+        return Value(self.code, self.code.builder.sext(holds, self.raw.type))
+
+    def to(self, instruction: str, kind: Kind) -> "Value":
+        """Convert each lane, as by `sext`, `trunc`, `fptosi` or `bitcast`."""
+        convert = getattr(self.code.builder, instruction)
+        return Value(self.code, convert(self.raw, _type(kind, self.lanes)))
+
+    def shuffle(self, lanes: Sequence[int], other: "Value | None" = None) -> "Value":
+        """These lanes of this vector and `other`, which are numbered end to end."""
+        order = ir.Constant(ir.VectorType(_KINDS["i32"], len(lanes)), list(lanes))
+        second = (other or self).raw
+        return Value(self.code, self.code.builder.shuffle_vector(self.raw, second, order))
 
     def sign(self) -> "Value":
         """All ones if negative, else 0, made so that the compiler cannot tell that it is a mask."""
@@ -49,27 +83,30 @@ class Value:
 
     def add_as_floats(self, other: "Value") -> "Value":
         """The bits of the sum of the two float64 numbers that have these bits."""
-        builder = self.code.builder
-        left, right = (builder.bitcast(value.raw, ir.DoubleType()) for value in (self, other))
-        return Value(self.code, builder.bitcast(builder.fadd(left, right), _WORD))
+        return (self.to("bitcast", "f64") + other.to("bitcast", "f64")).to("bitcast", "i64")
 
     def spread(self, lanes: int) -> "Value":
         if lanes == 1:
             return self
-        builder, zeros = self.code.builder, ir.Constant(_type(64, lanes), None)
-        first = builder.insert_element(zeros, self.raw, _WORD(0))
-        return Value(self.code, builder.shuffle_vector(first, zeros, _type(32, lanes)(None)))
+        zeros = _type(self.kind, lanes)(None)
+        first = Value(self.code, self.code.builder.insert_element(zeros, self.raw, _WORD(0)))
+        return first.shuffle([0] * lanes)
+
+    def read(self, kind: Kind, lanes: int = 1) -> "Value":
+        """What lies at this address."""
+        pointer = self.code.builder.inttoptr(self.raw, ir.PointerType())
+        return Value(self.code, self.code.builder.load(pointer, typ=_type(kind, lanes), align=1))
+
+    def write(self, value: "Value") -> None:
+        pointer = self.code.builder.inttoptr(self.raw, ir.PointerType())
+        self.code.builder.store(value.raw, pointer, align=1)
 
     def load(self, lanes: int = 1, bits: int = 64) -> "Value":
-        """What lies at this address, sign-extended."""
-        builder, kind = self.code.builder, _type(bits, lanes)
-        raw = builder.load(builder.inttoptr(self.raw, ir.PointerType()), typ=kind, align=1)
-        return Value(self.code, builder.sext(raw, _type(64, lanes)))
+        """The integers at this address, sign-extended to int64."""
+        return self.read(cast(Kind, f"i{bits}"), lanes).to("sext", "i64")
 
     def store(self, value: "Value", bits: int = 64) -> None:
-        builder, kind = self.code.builder, _type(bits, getattr(value.raw.type, "count", 1))
-        pointer = builder.inttoptr(self.raw, ir.PointerType())
-        builder.store(builder.trunc(value.raw, kind), pointer, align=1)
+        self.write(value.to("trunc", cast(Kind, f"i{bits}")))
 
 
 class Code:
@@ -78,8 +115,8 @@ class Code:
     def __init__(self, function: Any) -> None:
         self.builder = ir.IRBuilder(function.append_basic_block())
 
-    def constant(self, number: int) -> Value:
-        return Value(self, _WORD(number))
+    def constant(self, number: float | list[int], kind: Kind = "i64", lanes: int = 1) -> Value:
+        return Value(self, _type(kind, lanes)(number))
 
     def range(self, stop: Value, step: Value | int = 1) -> Iterator[Value]:
         """`for i in code.range(n):` emits its body once, as a loop."""
@@ -114,8 +151,8 @@ class Code:
                     yield holds
 
 
-def _type(bits: int, lanes: int) -> Any:
-    return ir.IntType(bits) if lanes == 1 else ir.VectorType(ir.IntType(bits), lanes)
+def _type(kind: Kind, lanes: int) -> Any:
+    return _KINDS[kind] if lanes == 1 else ir.VectorType(_KINDS[kind], lanes)
 
 
 class Library:
@@ -152,4 +189,5 @@ class Library:
 def _features() -> str:
     """AVX2 at most, since valgrind cannot run AVX-512, and what runs should be what is checked."""
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    return "+avx2" if is_x86 and binding.get_host_cpu_features().get("avx2") else ""
+    host = binding.get_host_cpu_features() if is_x86 else {}
+    return ",".join(f"+{name}" for name in ("avx2", "fma") if host.get(name))

@@ -1,0 +1,56 @@
+"""Replays calls of compiled loops under valgrind, with their secrets declared undefined."""
+
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+
+needs_valgrind = pytest.mark.skipif(
+    platform.system() != "Linux"
+    or not (shutil.which("valgrind") and shutil.which("cc"))
+    or not Path("/usr/include/valgrind/memcheck.h").exists(),
+    reason="needs Linux, valgrind with its headers, and a C compiler to link the harness",
+)
+
+HARNESS = """
+#include <stdio.h>
+#include <stdlib.h>
+#include <valgrind/memcheck.h>
+static long next_buffer(long size, int secret) {
+    void *buffer = malloc(size);
+    if (fread(buffer, 1, size, stdin) != size) exit(3);
+    if (secret) VALGRIND_MAKE_MEM_UNDEFINED(buffer, size);
+    return (long) buffer;
+}
+"""
+
+
+def memcheck(library, calls, folder):
+    """Replay `(name, arguments, public tensors)` calls, and return what valgrind reports."""
+    declarations, body, contents = set(), [], b""
+    for name, arguments, public in calls:
+        buffers, values = {}, []
+        for argument in arguments:
+            if not isinstance(argument, torch.Tensor):
+                values.append(str(argument))
+                continue
+            storage = argument.untyped_storage()
+            if storage.data_ptr() not in buffers:
+                variable = buffers[storage.data_ptr()] = f"buffer{len(body)}"
+                secret = not any(argument is tensor for tensor in public)
+                body.append(f"long {variable} = next_buffer({storage.nbytes()}, {secret:d});")
+                contents += torch.empty(0, dtype=torch.uint8).set_(storage).numpy().tobytes()
+            offset = argument.data_ptr() - storage.data_ptr()
+            values.append(f"{buffers[storage.data_ptr()]} + {offset}")
+        declarations.add(f"void {name}({', '.join(['long'] * len(values))});")
+        body.append(f"{name}({', '.join(values)});")
+    source = [HARNESS, *declarations, "int main(void) {", *body, "}"]
+    (folder / "main.c").write_text("\n".join(source))
+    (folder / "scan.o").write_bytes(library.object_code)
+    subprocess.run(["cc", "-no-pie", "main.c", "scan.o", "-o", "replay"], cwd=folder, check=True)
+    command = ["valgrind", "--quiet", "--read-inline-info=no", "./replay"]
+    done = subprocess.run(command, cwd=folder, input=contents, capture_output=True, check=True)
+    return done.stderr.decode()
