@@ -36,6 +36,8 @@ class Pooled:
     """`[sequences, width]`, zero for one with no tokens."""
     states: Tensor | None
     """`[tokens, width]` the last layer's output for each token, if it was asked for."""
+    inputs: Tensor
+    """`[tokens, width]` the row that each token was read as."""
 
 
 class Backbone(nn.Module):
@@ -81,7 +83,7 @@ class Backbone(nn.Module):
         Each window begins with the query prompt if `as_messages`, or else the document prompt.
         """
         pieces = tokens.pieces
-        rows = self.reader.fetch(pieces.ids, lookup)
+        rows = inputs = self.reader.fetch(pieces.ids, lookup)
         keys = None if self.key_encoder is None else self.key_encoder(tokens.key_bits)
         on_cpu = rows.device.type == "cpu"
         totals = rows.new_zeros(len(pieces.slots), self.output_width, dtype=torch.float32)
@@ -111,7 +113,7 @@ class Backbone(nn.Module):
                 outputs = hidden.index_select(0, held)
                 outputs = outputs if self.head is None else self.head(outputs).float()
                 states.index_copy_(0, batch.sources[held], outputs)
-        return Pooled(totals / pieces.counts.clamp(min=1)[:, None], states)
+        return Pooled(totals / pieces.counts.clamp(min=1)[:, None], states, inputs)
 
 
 class Transformer(nn.Module):
@@ -183,6 +185,9 @@ class Layer(nn.Module):
             layout.split_rows(projected.float() if widen else projected),
             layout.split_windows(terms.float() if widen and terms is not None else terms),
             layout.split_windows(layout.lengths),
+            [None] * len(layout.groups)
+            if layout.parts is None
+            else layout.split_rows(layout.parts),
             strict=True,
         )
         backend: Backend = "torch" if layout.secret else "auto"
@@ -234,11 +239,19 @@ def chunks(sizes: Sequence[int]) -> Iterator[slice]:
 
 
 def _attend_group(
-    qkv: Tensor, terms: Tensor | None, lengths: Tensor | None, bias: Tensor | None, backend: Backend
+    qkv: Tensor,
+    terms: Tensor | None,
+    lengths: Tensor | None,
+    parts: Tensor | None,
+    bias: Tensor | None,
+    backend: Backend,
 ) -> Tensor:
     """qkv `[windows, size, 3, heads, head size]` -> `[windows * size, width]`."""
     q, k, v = (part.transpose(1, 2) for part in qkv.unbind(2))
-    if bias is None:
+    if parts is not None:
+        together = parts[:, None, :, None] == parts[:, None, None, :]
+        heads = F.scaled_dot_product_attention(q, k, v, attn_mask=together)
+    elif bias is None:
         key_k, key_v = (None, None) if terms is None else terms.unbind(1)
         heads = key_attention(q, k, v, key_k, key_v, lengths, backend)
     else:

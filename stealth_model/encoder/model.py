@@ -1,7 +1,7 @@
 """The encoder `f`: backbone, multi-key aggregation (Eq. 5) and projection (Eq. 6)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Self, cast, get_args
@@ -24,6 +24,7 @@ from stealth_model.errors import StealthError, UsageError
 
 AGGREGATION_WIDTH = 256
 NOTHING_TO_READ = "The text is empty or has nothing that the model reads. Send a text with words."
+NOT_FINITE = "The model's output is not finite. Use `dtype=float32`."
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,19 @@ class Encoded:
     """`[sequences, dim]` each variant on its own."""
     states: Tensor | None
     """`[tokens, width]` the last layer's output, not normalised, if it was asked for."""
+    inputs: Tensor
+    """`[tokens, width]` the row that each token was read as."""
+
+
+@dataclass(frozen=True, repr=False)
+class Chunk:
+    """A run of messages that went through the network together."""
+
+    span: slice
+    tokens: Tokens
+    encoded: Encoded
+    errors: dict[int, str]
+    """By place in the run. What is wrong with a message is no secret."""
 
 
 @dataclass(frozen=True)
@@ -109,9 +123,34 @@ class Encoder(nn.Module):
             messages = variants = self._project(pooled.sequences)
             if self.aggregation is not None:
                 messages = self._project(self.aggregation(pooled.sequences, tokens.per_message))
-        return Encoded(messages, variants, pooled.states)
+        return Encoded(messages, variants, pooled.states, pooled.inputs)
 
     @torch.no_grad()
+    def encode(
+        self,
+        messages: Sequence[Unlocked],
+        lookup: Lookup,
+        *,
+        keep_states: bool = False,
+        as_messages: bool = True,
+    ) -> Iterator[Chunk]:
+        """Like `embed`, but a run at a time, and everything secret stays in tensors."""
+        if lookup not in get_args(Lookup):
+            raise UsageError(f"Unknown lookup {lookup!r}. Use scan or table.")
+        for span in chunks([sum(len(v.wire) for v in m.variants) for m in messages]):
+            tokens = self.read(messages[span], lookup)
+            encoded = self(tokens, lookup, keep_states=keep_states, as_messages=as_messages)
+            errors: dict[int, str] = {}
+            starts = accumulate(tokens.per_message[:-1], initial=0)
+            for place, (message, start) in enumerate(zip(messages[span], starts, strict=True)):
+                first, *others = message.variants
+                agree = all(_same_text(first, other) for other in others)
+                if not (agree and tokens.pieces.valid[start]):
+                    errors[place] = DAMAGED
+                elif not tokens.pieces.slots[start]:
+                    errors[place] = NOTHING_TO_READ
+            yield Chunk(span, tokens, encoded, errors)
+
     def embed(
         self, messages: Sequence[Unlocked], lookup: Lookup = "scan", *, as_messages: bool = True
     ) -> Embeddings:
@@ -119,25 +158,15 @@ class Encoder(nn.Module):
 
         Without `as_messages` they get the document prompt, as corpus rows do.
         """
-        if lookup not in get_args(Lookup):
-            raise UsageError(f"Unknown lookup {lookup!r}. Use scan or table.")
         vectors = np.full((len(messages), self.space.dim), np.nan, np.float32)
         errors: dict[int, str] = {}
         pieces = []
-        for chunk in chunks([sum(len(v.wire) for v in m.variants) for m in messages]):
-            tokens = self.read(messages[chunk], lookup)
-            pieces.append(tokens.pieces)
-            vectors[chunk] = self(tokens, lookup, as_messages=as_messages).messages.cpu().numpy()
-            starts = accumulate(tokens.per_message[:-1], initial=0)
-            for index, start in enumerate(starts, chunk.start):
-                first, *others = messages[index].variants
-                agree = all(_same_text(first, other) for other in others)
-                if not (agree and tokens.pieces.valid[start]):
-                    errors[index] = DAMAGED
-                elif not tokens.pieces.slots[start]:
-                    errors[index] = NOTHING_TO_READ
+        for chunk in self.encode(messages, lookup, as_messages=as_messages):
+            pieces.append(chunk.tokens.pieces)
+            vectors[chunk.span] = chunk.encoded.messages.cpu().numpy()
+            errors |= {chunk.span.start + place: cause for place, cause in chunk.errors.items()}
         if np.isnan(np.delete(vectors, [*errors], 0)).any():
-            raise StealthError("The model's output is not finite. Use `dtype=float32`.")
+            raise StealthError(NOT_FINITE)
         vectors[[*errors]] = np.nan
         return Embeddings(vectors, errors, _join(pieces) if self.aggregation is None else None)
 

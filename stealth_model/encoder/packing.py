@@ -35,6 +35,11 @@ class Layout:
     """`[windows]` rows in use, or None where all are."""
     secret: bool = False
     """Whether `lengths` must not show, which rules out kernels that skip padding."""
+    parts: Tensor | None = None
+    """`[rows]`, secret. A row attends only to the rows of its window that have the same number.
+
+    It takes the place of `lengths`, key terms and any bias of distance.
+    """
 
     @property
     def rows(self) -> int:
