@@ -50,7 +50,8 @@ _HOMES = {
     "crypto": ("Envelope", "Key", "encrypt", "load_key", "read_envelopes", "write_envelopes"),
     "data": ("Record",),
     "errors": ("StealthError",),
-    "pipeline": ("Candidate", "Reconstructor", "Result"),
+    "answers.results": ("Candidate", "Result"),
+    "pipeline": ("Reconstructor",),
     "retrieval": ("Index",),
 }
 

@@ -52,7 +52,7 @@ def cells(result: "Result") -> list[object]:
 
 def file_maker(name: str, results: list["Result"], columns: list[str]) -> Callable[[], bytes]:
     """What `stealth reconstruct --out NAME` would write. No CSV cell can run as a formula."""
-    from stealth_model.pipeline.formats import format_for
+    from stealth_model.answers.formats import format_for
 
     writer = format_for(Path(name))(columns)
     return lambda: writer.header() + b"".join(map(writer.line, results))

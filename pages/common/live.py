@@ -11,6 +11,7 @@ from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score
 
+from stealth_model.answers.results import SCORE_DIGITS
 from stealth_model.crypto import DEFAULT_SCHEME, Key, encrypt
 from stealth_model.data import Record
 from stealth_model.encoder import Encoder
@@ -21,7 +22,6 @@ from stealth_model.evaluation.metrics.text import words
 from stealth_model.evaluation.samples import Sample
 from stealth_model.pipeline import embed_envelopes
 from stealth_model.retrieval import Index
-from stealth_model.retrieval.grading import SCORE_DIGITS
 from stealth_model.training.splits import part_of
 
 OUTCOMES = ("exact", "related", "wrong", "no match")

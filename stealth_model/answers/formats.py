@@ -7,14 +7,18 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from stealth_model.answers.results import Candidate, NoteFinding, Result, codes_key
 from stealth_model.data import spreadsheet_safe
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.pipeline.results import Result, codes_key
 
 
 class JsonLines:
     def __init__(
-        self, columns: Sequence[str], codes_only: str | None = None, calibrated: bool = False
+        self,
+        columns: Sequence[str],
+        codes_only: str | None = None,
+        calibrated: bool = False,
+        findings: bool = False,
     ) -> None:
         """`columns` are the corpus's; `codes_only` names the one of them to keep."""
         if codes_only is not None and codes_only not in ("id", *columns):
@@ -25,6 +29,7 @@ class JsonLines:
         self.columns = columns
         self.codes_only = codes_only
         self.calibrated = calibrated
+        self.findings = findings
 
     def header(self) -> bytes:
         return b""
@@ -38,38 +43,48 @@ class JsonLines:
 
 
 class Csv(JsonLines):
-    """A row an envelope. The answer's corpus row is spread over the `entry` columns."""
+    """A row an envelope, or else a finding. A corpus row is spread over the `entry` columns."""
 
     def header(self) -> bytes:
         # Without the byte-order mark, Excel reads UTF-8 as the local code page.
-        return "\ufeff".encode() + _csv_line(self._names())
+        return "\ufeff".encode() + csv_line(self.names())
 
     def line(self, result: Result) -> bytes:
-        row = self._row(result)
+        return b"".join(csv_line(map(row.get, self.names())) for row in self.rows(result))
+
+    def names(self) -> list[str]:
+        if self.codes_only is None:
+            answer = ["text", "score", "entry", *(f"entry_{column}" for column in self.columns)]
+        else:
+            answer = [codes_key(self.codes_only, self.findings)]
+        if self.findings:
+            rest = ["confidence", "more_findings", "error"]
+            return ["id", "finding", "assertion", "status", *answer, *rest]
+        if self.codes_only is None:
+            return ["id", "status", *answer, "error", "candidates", "tied", "confidence"]
+        return ["id", "status", *answer, "error", "tied", *["confidence"] * self.calibrated]
+
+    def rows(self, result: Result) -> list[dict[str, Any]]:
+        """Cells by the names above. A note with no finding keeps one row, so that none is lost."""
+        if self.findings and result.status != "error":
+            note = {"id": result.id, "more_findings": "true" if result.more_findings else None}
+            numbered = enumerate(result.findings or (), 1)
+            rows = [note | {"finding": number} | self._cells(one) for number, one in numbered]
+            return rows or [note | {"status": "no_match"}]
+        row = self._row(result) | self._spread(result.entry)
         for name in row.keys() & {"candidates", "tied"}:
             # Escaped, a semicolon needs no apostrophe, so the list keeps its values.
             row[name] = json.dumps(row[name], ensure_ascii=False).replace(";", r"\u003b")
-        if self.codes_only is None and (entry := result.entry):
-            row["entry"] = entry.id
-            row |= {f"entry_{column}": value for column, value in entry.fields.items()}
-        return _csv_line(row.get(name) for name in self._names())
+        return [row]
 
-    def _names(self) -> list[str]:
-        if self.codes_only is not None:
-            sureness = ["confidence"] if self.calibrated else []
-            return ["id", "status", codes_key(self.codes_only), "error", "tied", *sureness]
-        entry = ["entry", *(f"entry_{column}" for column in self.columns)]
-        return [
-            "id",
-            "status",
-            "text",
-            "score",
-            *entry,
-            "error",
-            "candidates",
-            "tied",
-            "confidence",
-        ]
+    def _cells(self, finding: NoteFinding) -> dict[str, Any]:
+        return finding.to_dict(self.codes_only) | self._spread(finding.entry)
+
+    def _spread(self, entry: Candidate | None) -> dict[str, Any]:
+        if self.codes_only is not None or entry is None:
+            return {}
+        fields = {f"entry_{column}": value for column, value in entry.fields.items()}
+        return {"text": entry.text, "score": entry.score, "entry": entry.id, **fields}
 
 
 def format_for(path: Path) -> type[JsonLines]:
@@ -79,7 +94,7 @@ def format_for(path: Path) -> type[JsonLines]:
     return formats[path.suffix.lower()]
 
 
-def _csv_line(cells: Iterable[object]) -> bytes:
+def csv_line(cells: Iterable[object]) -> bytes:
     line = io.StringIO()
     csv.writer(line).writerow(spreadsheet_safe(c) if isinstance(c, str) else c for c in cells)
     return line.getvalue().encode(errors="backslashreplace")

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score, roc_curve
 
+from stealth_model.answers.results import SCORE_DIGITS
 from stealth_model.attacks.decoder import reseed
 from stealth_model.attacks.findings import AttackFinding, judge
 from stealth_model.attacks.probe import unit
@@ -15,7 +16,6 @@ from stealth_model.crypto import DEFAULT_SCHEME, Keyed, Unlocked
 from stealth_model.crypto.ciphers import xor
 from stealth_model.encoder import Encoder, EncoderConfig
 from stealth_model.evaluation.metrics.uncertainty import resampled_interval
-from stealth_model.retrieval.grading import SCORE_DIGITS
 
 Statistic = Callable[[np.ndarray, np.ndarray], float]
 

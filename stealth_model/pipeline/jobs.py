@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from stealth_model._io import StrPath, atomic_write, refuse_key_file, resumable, write_versioned
+from stealth_model.answers.formats import format_for
+from stealth_model.answers.results import Tally
 from stealth_model.crypto import AnyKey, BadEnvelope, Envelope
 from stealth_model.errors import StealthError
 from stealth_model.pipeline.embedding import Embedded, Envelopes, batches
-from stealth_model.pipeline.formats import format_for
 from stealth_model.pipeline.reconstructor import DEFAULT_TOP_K, Reconstructor
-from stealth_model.pipeline.results import Tally
 from stealth_model.progress import Progress
 from stealth_model.retrieval.storage import versions
 

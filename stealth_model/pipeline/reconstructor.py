@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from stealth_model._io import StrPath
+from stealth_model.answers.results import Candidate, Result
 from stealth_model.crypto import MAX_TEXT_BYTES, AnyKey, BadEnvelope, Envelope, Key, encrypt_records
 from stealth_model.data import load_records
 from stealth_model.data.icd10 import CATEGORY_LENGTH
@@ -25,7 +26,6 @@ from stealth_model.pipeline.embedding import (
     embed_batch,
     embed_envelopes,
 )
-from stealth_model.pipeline.results import Candidate, Result
 from stealth_model.progress import Progress
 from stealth_model.retrieval import Hit, Index, grade, open_index
 from stealth_model.retrieval.builtin import with_terms

@@ -1,7 +1,8 @@
 """Indexes of public corpora, and grading and reranking of what they find."""
 
+from stealth_model.answers.results import Status
 from stealth_model.retrieval.builtin import builtin_index
-from stealth_model.retrieval.grading import Status, grade
+from stealth_model.retrieval.grading import grade
 from stealth_model.retrieval.index import Hit, Index
 from stealth_model.retrieval.resolve import open_index
 

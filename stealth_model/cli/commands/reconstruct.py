@@ -52,10 +52,10 @@ def reconstruct(
     live = str(envelopes) == "-" and out is None
     secret, stream = load_key(*key), iter(()) if live else messages.open_envelopes(envelopes)
 
+    from stealth_model.answers.formats import JsonLines, format_for
+    from stealth_model.answers.results import Tally
     from stealth_model.pipeline import Reconstructor, write_results
-    from stealth_model.pipeline.formats import JsonLines, format_for
     from stealth_model.pipeline.reconstructor import check_settings
-    from stealth_model.pipeline.results import Tally
 
     check_settings(top_k, threshold, min_confidence)
     if out:

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from stealth_model.answers.results import SCORE_DIGITS
 from stealth_model.errors import UsageError
 from stealth_model.evaluation.metrics.labels import agreement
 from stealth_model.evaluation.metrics.uncertainty import least_proportion
-from stealth_model.retrieval.grading import SCORE_DIGITS
 
 COVERAGES = (1.0, 0.5, 0.2, 0.1, 0.05, 0.0)
 THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99)
