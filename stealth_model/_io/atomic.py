@@ -11,7 +11,7 @@ from stealth_model.errors import StealthError
 
 StrPath = str | os.PathLike[str]
 
-KEY_FILE_KINDS = ("stealth-key", "stealth-raw-key", "stealth-keyring")
+KEY_FILE_KINDS = ("stealth-key", "stealth-raw-key", "stealth-keyring", "stealth-server-key")
 
 
 @contextmanager

@@ -2,11 +2,11 @@
 
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from Crypto.Cipher import DES3
 from cryptography.hazmat.primitives.hashes import SHA256
@@ -19,7 +19,10 @@ from stealth_model.errors import StealthError
 
 MASTER_KEY_BYTES = 32
 MAX_KEY_FILE_BYTES = 16 * 2**20
+SERVER_KEY = "stealth-server-key"
+SERVER_PUBLIC_KEY = "stealth-server-public-key"
 
+_Parsed = TypeVar("_Parsed")
 _MASTER = "master"  # in a keyring's file, in place of a scheme
 _NOT_A_KEY = (
     "This is not a key file, or it is damaged. Give the file that `stealth keygen` wrote "
@@ -27,7 +30,7 @@ _NOT_A_KEY = (
 )
 
 
-class _KeyFile(ABC):
+class KeyFile(ABC):
     @abstractmethod
     def to_json(self) -> str:
         """The content of the key file, secret included."""
@@ -42,7 +45,7 @@ class _KeyFile(ABC):
 
 
 @dataclass(frozen=True)
-class Key(_KeyFile):
+class Key(KeyFile):
     """A 256-bit master key. It encrypts nothing itself: every message key is derived from it."""
 
     secret: bytes = field(repr=False)
@@ -64,7 +67,7 @@ class Key(_KeyFile):
 
 
 @dataclass(frozen=True)
-class RawKey(_KeyFile):
+class RawKey(KeyFile):
     """The key of another tool's ciphertext. It opens one scheme, and never encrypts."""
 
     scheme: str
@@ -85,7 +88,7 @@ class RawKey(_KeyFile):
 
 
 @dataclass(frozen=True)
-class Keyring(_KeyFile):
+class Keyring(KeyFile):
     """Several senders' keys.
 
     An envelope from `encrypt` finds its master key by its check value. An imported one takes the
@@ -143,6 +146,11 @@ def parse_key(content: bytes | str) -> AnyKey:
         raise StealthError("A key file has at most 16 MiB. Check the path, or split the keyring.")
     document = _documents.parse(content)
     kind = document.get("format") if document else None
+    if kind in (SERVER_KEY, SERVER_PUBLIC_KEY):
+        raise StealthError(
+            "This is a server's key, which only `stealth serve` and `stealth send` take. "
+            "Give a master key from `stealth keygen`."
+        )
     if document is None or kind not in KEY_FILE_KINDS:
         raise StealthError(_NOT_A_KEY)
     check_version(document.get("version"), _documents.VERSION, "The key file")
@@ -161,9 +169,13 @@ def load_key(path: StrPath, *more: StrPath) -> AnyKey:
     """Read a key file. Several make one keyring, which opens each sender's envelopes."""
     if more:
         return Keyring.of(*map(load_key, (path, *more)))
+    return read_key_file(path, parse_key)
+
+
+def read_key_file(path: StrPath, parse: Callable[[bytes], _Parsed]) -> _Parsed:
     try:
         with Path(path).open("rb") as file:
-            return parse_key(file.read(MAX_KEY_FILE_BYTES + 1))
+            return parse(file.read(MAX_KEY_FILE_BYTES + 1))
     except OSError as error:
         # The name is left out: a key given in place of its file's name must not reach a log.
         raise StealthError(

@@ -11,6 +11,7 @@ import typer
 from stealth_model.cli.console import note
 from stealth_model.cli.envelope_output import note_caution, warn
 from stealth_model.crypto import Key, Keyring, RawKey, load_key, read_keyring, read_raw_key
+from stealth_model.crypto.server_keys import ServerKey
 from stealth_model.errors import UsageError
 
 
@@ -40,11 +41,22 @@ def keygen(
         list[Path] | None,
         typer.Option(help="A key file to put into one keyring. Repeat it for each sender's."),
     ] = None,
+    server: Annotated[
+        bool,
+        typer.Option("--server", help="Make a key for `stealth serve`, and OUT.pub for senders."),
+    ] = False,
 ) -> None:
-    """Make a random master key, convert another tool's key, or combine key files."""
+    """Make a random master key or a server's key, convert another tool's, or combine key files."""
     if str(out) == "-":
         raise UsageError("A key is never printed. Give --out the name of a file.")
-    if combine:
+    if server:
+        if combine or source or scheme or keyring or encoding != "auto":
+            raise UsageError("A server's key is always made afresh. Give only --server and --out.")
+        pair = ServerKey.generate()
+        pair.save(out)
+        note(f"Wrote a server key to {out}. Give senders {out}.pub, and keep {out} secret.")
+        note(f"Its fingerprint is {pair.public.fingerprint}.")
+    elif combine:
         if source or scheme or encoding != "auto":
             raise UsageError("Key files are combined as they are. Give only --combine and --out.")
         _save_keyring(Keyring.of(*map(load_key, combine)), out)

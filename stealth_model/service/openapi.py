@@ -1,0 +1,49 @@
+"""The HTTP interface as an OpenAPI document."""
+
+from typing import Any
+
+from stealth_model import __version__
+from stealth_model.service.protocol import MEDIA_TYPE, PATH
+from stealth_model.service.refusals import REFUSALS
+
+
+def document(summaries: dict[str, str]) -> dict[str, Any]:
+    """`summaries` has the paths that are only read."""
+    paths: dict[str, Any] = {PATH: {"post": _answers()}}
+    for path, summary in summaries.items():
+        media_type = "text/plain" if path == "/metrics" else "application/json"
+        responses = {"200": {"description": summary, "content": {media_type: {}}}}
+        if path in ("/readyz", "/v1/info"):
+            responses["503"] = _refused(["not_ready"])
+        paths[path] = {"get": {"summary": summary, "responses": responses}}
+    about = "Bodies are sealed as docs/protocol.md says. A sender's token is sealed in with them."
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "STEALTH", "version": __version__, "description": about},
+        "paths": paths,
+    }
+
+
+def _answers() -> dict[str, Any]:
+    responses = {"200": {"description": "The sealed reply.", "content": {MEDIA_TYPE: {}}}}
+    for status in sorted({status for status, _ in REFUSALS.values()}):
+        names = [name for name, (its, _) in REFUSALS.items() if its == status]
+        responses[str(status)] = _refused(names)
+    return {
+        "summary": "Answer a sealed request.",
+        "requestBody": {"required": True, "content": {MEDIA_TYPE: {}}},
+        "responses": responses,
+    }
+
+
+def _refused(names: list[str]) -> dict[str, Any]:
+    properties = {"error": {"enum": names}, "message": {"type": "string"}}
+    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    response: dict[str, Any] = {
+        "description": "\n\n".join(f"`{name}`: {REFUSALS[name][1]}" for name in names),
+        "content": {"application/json": {"schema": schema}},
+    }
+    if REFUSALS[names[0]][0] in (429, 503):
+        wait = {"description": "The seconds to wait.", "schema": {"type": "integer"}}
+        response["headers"] = {"Retry-After": wait}
+    return response

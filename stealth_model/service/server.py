@@ -1,0 +1,167 @@
+"""A server: HTTP on a thread of its own, and the model on the thread that loaded it."""
+
+import ctypes
+import ipaddress
+import os
+import socket
+import sys
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
+
+import uvicorn
+
+from stealth_model._io import StrPath
+from stealth_model.crypto.server_keys import ServerKey
+from stealth_model.errors import StealthError, UsageError
+from stealth_model.service.endpoints import Endpoints
+from stealth_model.service.protocol import Description, Limits, Request
+from stealth_model.service.tokens import Tokens
+
+if TYPE_CHECKING:
+    from stealth_model.pipeline import Reconstructor
+
+_DRAIN_SECONDS = 120
+_IDLE_SECONDS = 75  # longer than nginx keeps an idle connection, so that nginx closes it first
+_PR_SET_DUMPABLE = 4
+
+
+class Server:
+    """It listens inside its `with` block, and says that it is not ready until `load`.
+
+    with Server([key]) as server:
+        server.load(Reconstructor("icd10"))
+        server.run()
+    """
+
+    def __init__(
+        self,
+        keys: Sequence[ServerKey],
+        *,
+        host: str = "127.0.0.1",
+        port: int = 8700,
+        tokens: StrPath | None = None,
+        limits: Limits = Limits(),  # noqa: B008
+        tls_cert: StrPath | None = None,
+        tls_key: StrPath | None = None,
+    ) -> None:
+        """With port 0, the system chooses one, which `url` then has."""
+        admitted = None if tokens is None else Tokens(tokens)
+        if admitted:
+            admitted.senders()  # refuses a mistyped folder
+        family, address = listening_address(host, port, has_tokens=admitted is not None)
+        self._limits, self._endpoints = limits, Endpoints(keys, admitted, limits)
+        self._http = uvicorn.Server(_config(self._endpoints, tls_cert, tls_key))
+        try:
+            self._socket = socket.create_server(address, family=family)
+        except OSError as error:
+            raise StealthError(
+                f"Cannot listen on {host}, port {port}: {os.strerror(error.errno or 0)}. "
+                "Choose another `port` or `host`."
+            ) from None
+        # asyncio would leave this off here, and a reply's body would wait 40 ms behind its head.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        name, port = self._socket.getsockname()[:2]
+        name = f"[{name}]" if family == socket.AF_INET6 else name
+        self.url = f"{'https' if tls_cert else 'http'}://{name}:{port}"
+        self._thread = threading.Thread(target=self._listen, name="http", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._http.should_exit = self._http.force_exit = True
+        self._thread.join()
+
+    def load(self, reconstructor: "Reconstructor") -> Description:
+        """Check and warm the model, and become ready."""
+        if reconstructor.exposure is not None:
+            raise StealthError(f"A server takes only the hidden path. {reconstructor.exposure}")
+        trial = Request.of(["ready"])  # the first pass compiles kernels, and lays out the index
+        for findings in {False, reconstructor.has_findings}:
+            reconstructor.records(trial.envelopes, [trial.key], top_k=1, findings=findings)
+        self._reconstructor = reconstructor
+        self._endpoints.description = description = describe(reconstructor, self._limits)
+        return description
+
+    def run(self) -> None:
+        """Answer requests until `drain` has been called, and the last of them is answered."""
+        self._endpoints.batcher.run(self._reconstructor)
+
+    def drain(self) -> None:
+        """Take no new request, and finish the others. Any thread or signal handler may call it."""
+        self._endpoints.description = None
+        self._http.should_exit = True
+
+    def _listen(self) -> None:
+        try:
+            self._http.run([self._socket])
+        finally:
+            self._endpoints.batcher.close()
+
+
+def describe(reconstructor: "Reconstructor", limits: Limits) -> Description:
+    encoder, index = reconstructor.encoder, reconstructor.index
+    return Description(
+        model=encoder.name,
+        model_fingerprint=encoder.weights_digest(),
+        index_fingerprint=index.fingerprint,
+        dtype=str(encoder.runtime.dtype).removeprefix("torch."),
+        columns=list(index.columns),
+        calibrated=reconstructor.calibration is not None,
+        findings=reconstructor.has_findings,
+        limits=limits,
+    )
+
+
+def listening_address(
+    host: str, port: int, *, has_tokens: bool
+) -> tuple[socket.AddressFamily, tuple[str, int]]:
+    """A name could resolve to anything, so the only one that is taken is localhost."""
+    try:
+        address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)
+    except ValueError:
+        raise UsageError("`host` is not an IP address. Give one such as 127.0.0.1.") from None
+    if not (address.is_loopback or has_tokens):
+        raise UsageError(
+            f"Other machines can reach {host}, so senders need tokens. "
+            "Make them with `stealth token add`, and give their folder as `tokens`."
+        )
+    return socket.AF_INET6 if address.version == 6 else socket.AF_INET, (str(address), port)
+
+
+def forbid_core_dumps() -> None:
+    """A dump of this process would hold its keys, and the texts that it was reading."""
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.platform == "linux":  # where dumps go to a pipe, as under systemd, the limit is ignored
+        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, ctypes.c_ulong(0))
+
+
+def _config(endpoints: Endpoints, cert: StrPath | None, key: StrPath | None) -> uvicorn.Config:
+    if key and not cert:
+        raise UsageError("`tls_key` needs its certificate. Give `tls_cert` too.")
+    config = uvicorn.Config(
+        endpoints.app,
+        http="h11",  # unlike httptools, it limits the size of headers
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=_IDLE_SECONDS,
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+        ssl_certfile=cert,
+        ssl_keyfile=key,
+    )
+    try:
+        config.load()
+    except OSError:
+        raise StealthError(
+            "Cannot load the TLS certificate. Give `tls_cert` and `tls_key` as matching PEM files."
+        ) from None
+    return config
