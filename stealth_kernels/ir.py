@@ -5,6 +5,7 @@ out also makes compiling so quick that nothing needs caching.
 """
 
 import ctypes
+import functools
 import inspect
 import platform
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,7 @@ from llvmlite import binding, ir
 Kind = Literal["i8", "i16", "i32", "i64", "f32", "f64"]
 _KINDS = {f"i{bits}": ir.IntType(bits) for bits in (8, 16, 32, 64)}
 _KINDS |= {"f32": ir.FloatType(), "f64": ir.DoubleType()}
+_NAMES = {str(known): name for name, known in _KINDS.items()}
 _WORD = _KINDS["i64"]
 
 
@@ -32,8 +34,7 @@ class Value:
     def __init__(self, code: "Code", raw: Any) -> None:
         self.code, self.raw = code, raw
         self.lanes: int = getattr(raw.type, "count", 1)
-        element = getattr(raw.type, "element", raw.type)
-        self.kind = cast(Kind, next(name for name, known in _KINDS.items() if known == element))
+        self.kind = cast(Kind, _NAMES[str(getattr(raw.type, "element", raw.type))])
         self.is_float = self.kind.startswith("f")
 
     __add__ = _operator("add", "fadd")
@@ -50,11 +51,15 @@ class Value:
 
     def intrinsic(self, name: str, *others: "Value | int") -> "Value":
         """One of LLVM's that takes and gives this type, such as `smax` or `fmuladd`."""
-        arguments, builder = [self.raw, *map(self.like, others)], self.code.builder
-        full = f"llvm.{name}.{f'v{self.lanes}' * (self.lanes > 1)}{self.kind}"
-        signature = ir.FunctionType(self.raw.type, [self.raw.type] * len(arguments))
-        function = builder.module.globals.get(full) or ir.Function(builder.module, signature, full)
-        return Value(self.code, builder.call(function, arguments))
+        suffix = "" if "x86" in name else f".{f'v{self.lanes}' * (self.lanes > 1)}{self.kind}"
+        arguments = [self.raw, *map(self.like, others)]
+        return Value(self.code, self._call(f"llvm.{name}{suffix}", self.raw.type, arguments))
+
+    def _call(self, name: str, result: Any, arguments: list[Any]) -> Any:
+        builder = self.code.builder
+        signature = ir.FunctionType(result, [argument.type for argument in arguments])
+        function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
+        return builder.call(function, arguments)
 
     def mask(self, comparison: str, other: "Value | int") -> "Value":
         """All ones in each lane of a vector of integers for which the comparison holds."""
@@ -69,8 +74,7 @@ class Value:
 
     def shuffle(self, lanes: Sequence[int], other: "Value | None" = None) -> "Value":
         """These lanes of this vector and `other`, which are numbered end to end."""
-        order = ir.Constant(ir.VectorType(_KINDS["i32"], len(lanes)), list(lanes))
-        second = (other or self).raw
+        second, order = (other or self).raw, _order(tuple(lanes))
         return Value(self.code, self.code.builder.shuffle_vector(self.raw, second, order))
 
     def sign(self) -> "Value":
@@ -100,6 +104,12 @@ class Value:
     def write(self, value: "Value") -> None:
         pointer = self.code.builder.inttoptr(self.raw, ir.PointerType())
         self.code.builder.store(value.raw, pointer, align=1)
+
+    def prefetch(self) -> None:
+        """Ask for the cache line at this address, which need not be a valid one."""
+        pointer = self.code.builder.inttoptr(self.raw, ir.PointerType())
+        for_reading_data = map(_KINDS["i32"], (0, 2, 1))
+        self._call("llvm.prefetch.p0", ir.VoidType(), [pointer, *for_reading_data])
 
     def load(self, lanes: int = 1, bits: int = 64) -> "Value":
         """The integers at this address, sign-extended to int64."""
@@ -155,6 +165,11 @@ def _type(kind: Kind, lanes: int) -> Any:
     return _KINDS[kind] if lanes == 1 else ir.VectorType(_KINDS[kind], lanes)
 
 
+@functools.cache
+def _order(lanes: tuple[int, ...]) -> Any:
+    return ir.Constant(ir.VectorType(_KINDS["i32"], len(lanes)), list(lanes))
+
+
 class Library:
     """Compiles `loop(code, *arguments)` functions for this machine, and calls them by name."""
 
@@ -173,7 +188,7 @@ class Library:
             code.builder.ret_void()
 
         target = binding.Target.from_triple(module.triple)
-        machine = target.create_target_machine(features=_features(), jit=True)
+        machine = target.create_target_machine(features=features(), jit=True)
         self._engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), machine)
         self.object_code = b""  # the very instructions that run, for inspection
         self._engine.set_object_cache(lambda _, image: setattr(self, "object_code", image))
@@ -186,7 +201,7 @@ class Library:
         }
 
 
-def _features() -> str:
+def features() -> str:
     """AVX2 at most, since valgrind cannot run AVX-512, and what runs should be what is checked."""
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
     host = binding.get_host_cpu_features() if is_x86 else {}

@@ -96,13 +96,14 @@ def viterbi(starts: Tensor, costs: Tensor, longest: int, backend: ScanBackend = 
 
 
 def fetch(table: Tensor, ids: Tensor, backend: ScanBackend = "auto") -> Tensor:
-    """`table[ids]`, by reading every row.
+    """`table[ids]`, bit for bit, by reading every row. An id outside the table gives zeros.
 
     Args:
-        table: `[size, width]`, finite floats.
+        table: `[size, width]`, of any dtype.
         ids: `[count]`, secret.
     """
-    return _implementation(backend, table).fetch(table, ids)
+    octets = table.contiguous().view(torch.uint8)
+    return _implementation(backend, table).fetch(octets, ids).view(table.dtype)
 
 
 def shifted(values: Tensor, by: int) -> Tensor:

@@ -5,9 +5,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from stealth_kernels.scan import networks
-from stealth_kernels.scan.networks import Stages
-
-_ONE_HOT_CELLS = 256 * 30522  # 31 MB: 256 rows for BERT's vocabulary
+from stealth_kernels.scan.networks import Route, Stages, bitonic_sort, butterfly
 
 
 def sum_steps(keys: Tensor, steps: Tensor, queries: Tensor) -> Tensor:
@@ -43,10 +41,7 @@ def viterbi(starts: Tensor, costs: Tensor, longest: int) -> Tensor:
 
 
 def fetch(table: Tensor, ids: Tensor) -> Tensor:
-    rows = torch.arange(len(table), device=table.device)
-    with torch.autocast(table.device.type, enabled=False):
-        blocks = ids[:, None].split(max(1, _ONE_HOT_CELLS // len(table)))
-        return torch.cat([(block == rows).to(table.dtype) @ table for block in blocks])
+    return networks.fetch(table, ids, _exchange, _carry)
 
 
 def precedes(left: Tensor, right: Tensor) -> Tensor:
@@ -67,6 +62,20 @@ def _exchange(items: Tensor, stages: Stages) -> Tensor:
         _swap(low, high, swap)
         swaps.append(swap.flatten())
     return torch.stack(swaps)
+
+
+def _carry(table: Tensor, route: Route) -> Tensor:
+    stages = butterfly(route.size)
+    blocks = pad(table, (0, 0, 0, route.keep.numel() - len(table)))
+    _undo(blocks, stages, route.fanned)
+    rows = (blocks.unflatten(0, route.keep.shape) * route.keep[..., None]).sum(0, dtype=table.dtype)
+    _undo(rows, stages[::-1], route.closed)
+    repeats = route.repeats[:, None]
+    for span, _ in reversed(stages):
+        rows |= pad(rows, (0, 0, span, -span)) * repeats
+        repeats = repeats & pad(repeats, (0, 0, span, -span))
+    _undo(rows, bitonic_sort(route.size), route.sorting)
+    return rows
 
 
 def _undo(rows: Tensor, stages: Stages, swaps: Tensor) -> None:

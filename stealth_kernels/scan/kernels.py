@@ -102,7 +102,8 @@ def fetch_kernel(
     tiles = (width + BYTES - 1) // BYTES
     asked = (tl.program_id(0) // tiles).to(tl.int64) * IDS + tl.arange(0, IDS)
     columns = (tl.program_id(0) % tiles * BYTES + tl.arange(0, BYTES))[None, :]
-    wanted = tl.load(ids + asked, asked < count, 0).to(tl.int32)
+    wanted = tl.load(ids + asked, asked < count, 0)
+    wanted = tl.minimum(tl.maximum(wanted, -1), size).to(tl.int32)
     total = tl.full([IDS, BYTES], 0, tl.int32)
     for start in range(0, size, ROWS):
         rows = start + tl.arange(0, ROWS)

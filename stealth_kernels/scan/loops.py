@@ -55,6 +55,7 @@ def collect(
     code: Code,
     table: Value,
     length: Value,
+    stride: Value,
     width: Value,
     size: Value,
     stages: Value,
@@ -70,7 +71,7 @@ def collect(
         for row in code.range(size):
             for in_table in code.cases(start + row, length):
                 if in_table:
-                    source, target = table + (start + row) * width, block + row * width
+                    source, target = table + (start + row) * stride, block + row * width
                     for offset in _columns(code, width):
                         (target + offset).store((source + offset).load(LANES))
         own = swaps + (start >> 1)

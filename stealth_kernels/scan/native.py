@@ -8,14 +8,14 @@ from torch.nn.functional import pad
 
 from stealth_kernels import compiled
 from stealth_kernels.scan import networks
-from stealth_kernels.scan.networks import Stages, bitonic_sort, butterfly, power_of_two
+from stealth_kernels.scan.networks import Route, Stages, bitonic_sort, butterfly
 
 LOOPS = "stealth_kernels.scan.loops"
-_ROW_BYTES = 64  # rows wider than one word are a multiple of this
-_FETCH_IDS = 4096  # fewer read the table more often, and more make the sort too deep
-_FETCH_BLOCKS = 8  # so a table of more blocks than this takes more ids at a time
-_ACTIVE = 1 << 55  # a request is `_ACTIVE | cargo << _PLACE_BITS | destination`, or 0
-_PLACE_BITS = 16
+PICKING = "stealth_kernels.scan.picking"
+_LINE = 64  # bytes; routed rows are a multiple of this
+_STRIP = 128  # bytes of each row that are routed at a time, so that a block stays in the cache
+_PICKED_IDS = 1024  # more than these are quicker to route
+_GROUP, _PANEL, _TILE = 16, 128, 32  # as in `picking`
 
 
 def obstacle(device: torch.device) -> str | None:
@@ -46,55 +46,39 @@ def viterbi(starts: Tensor, costs: Tensor, longest: int) -> Tensor:
 
 
 def fetch(table: Tensor, ids: Tensor) -> Tensor:
-    """`table[ids]`, bit for bit, by networks. In eager torch, each stage would copy the table."""
-    octets = table.contiguous().view(torch.uint8)
-    width = octets.shape[1]
-    spare = -width % _ROW_BYTES
-    words = (pad(octets, (0, spare)) if spare else octets).view(torch.long)
-    rows = words.new_empty(len(ids), words.shape[1])
-    some = min(max(_FETCH_IDS, power_of_two(len(table) // _FETCH_BLOCKS)), 1 << _PLACE_BITS)
-    for start in range(0, len(ids), some):
-        rows[start : start + some] = _fetch_some(words, ids[start : start + some])
-    return rows.view(torch.uint8)[:, :width].view(table.dtype)
+    size, width = table.shape
+    if size < _PANEL or width < _LINE:
+        large_enough = pad(table, (0, max(_LINE - width, 0), 0, max(_PANEL - size, 0)))
+        return fetch(large_enough, ids)[:, :width].contiguous()
+    if len(ids) <= _PICKED_IDS and not compiled.obstacle(PICKING, table.device):
+        return _pick(table, _checked(ids.contiguous()))
+    return networks.fetch(table, ids, _exchange, _carry)
 
 
-def _fetch_some(table: Tensor, ids: Tensor) -> Tensor:
-    """Send each distinct id to its row, then bring the rows back along the same paths.
-
-    Requests that keep their order never collide in a butterfly network, whether they close ranks
-    (short spans first) or fan out from adjacent places (long spans first). So the ids are sorted,
-    the distinct ones close ranks, and they fan out over each block of the table in turn.
-    """
-    size = power_of_two(len(ids))
-    ordered = pad(ids, (0, size - len(ids)))[None].contiguous()
-    sorting = _exchange(ordered, bitonic_sort(size))
-    distinct = ordered[0] != pad(ordered[0], (1, -1), value=-1)
-    requests = (_ACTIVE | (ordered[0] << _PLACE_BITS) | (distinct.cumsum(0) - 1)) * distinct
-    closing = butterfly(size)[::-1]
-    requests, closed = _route(requests, closing)
-
-    wanted = (requests & (_ACTIVE - 1)) >> _PLACE_BITS
-    blocks = torch.arange(-(-len(table) // size))[:, None]
-    in_block = ((wanted >> (size.bit_length() - 1)) == blocks) & (requests != 0)
-    _, fanned = _route(((_ACTIVE | (wanted & (size - 1))) * in_block).flatten(), butterfly(size))
-
-    rows = _collect(table, in_block, butterfly(size), fanned)
-    _undo(rows, closing, closed)
-    _repeat_previous(rows, ~distinct)
-    _undo(rows, bitonic_sort(size), sorting)
-    return rows[: len(ids)]
+def _pick(table: Tensor, ids: Tensor) -> Tensor:
+    (size, width), count = table.shape, ids.shape[0]
+    places = count + -count % _GROUP
+    scratch = table.new_empty(_PANEL * _TILE + places * (16 + width + -width % _TILE))
+    rows = table.new_empty(places, width)
+    compiled.call(PICKING, "pick", table, size, width, ids, count, scratch, rows)
+    return rows[:count]
 
 
-def _route(requests: Tensor, stages: Stages) -> tuple[Tensor, Tensor]:
-    """At each stage, move every request to the side of its pair that its destination is on."""
-    swaps = []
-    for stage in stages:
-        upper = (requests >> (stage[0].bit_length() - 1)) & 1
-        ranks = 2 * upper + (requests == 0)  # an empty place gives way to both sides
-        items = (requests + ranks * (2 * _ACTIVE))[None]
-        swaps.append(_exchange(items, (stage,)))
-        requests = items[0] & (2 * _ACTIVE - 1)
-    return requests, torch.cat(swaps)
+def _carry(table: Tensor, route: Route) -> Tensor:
+    size, (length, width) = route.size, table.shape
+    stages, whole = butterfly(size), width - width % _LINE
+    fanning = (size, _packed(stages), len(stages), route.fanned, route.fanned.stride(0))
+    keep, repeats = _masks(route.keep), _masks(route.repeats[1:])
+    strips = [(start, min(_STRIP, whole - start)) for start in range(0, whole, _STRIP)]
+    rows = table.new_empty(size, width)
+    for start, part in strips + [(width - _LINE, _LINE)] * (whole < width):
+        block, out = table.new_zeros(2, size, part).view(torch.long)
+        call("collect", table[:, start:], length, width, part, *fanning, keep, block, out)
+        _undo(out, stages[::-1], route.closed)
+        call("blend", out[1:], out, part, size - 1, repeats)  # from the top down
+        _undo(out, bitonic_sort(size), route.sorting)
+        rows[:, start : start + part] = out.view(table.dtype)
+    return rows
 
 
 def _exchange(items: Tensor, stages: Stages) -> Tensor:
@@ -109,24 +93,6 @@ def _undo(rows: Tensor, stages: Stages, swaps: Tensor) -> None:
     """Run `rows` [size, width] backwards through recorded swaps, in place."""
     size, width = _checked(rows).shape
     call("undo", rows, width * 8, size, _packed(stages), len(stages), swaps)
-
-
-def _collect(table: Tensor, keep: Tensor, stages: Stages, swaps: Tensor) -> Tensor:
-    """Undo `swaps` on each block of `table`, and overlay the rows that `keep` [blocks, size] marks.
-
-    Returns `[size, width]`.
-    """
-    size, (length, width) = keep.shape[1], _checked(table).shape
-    block, out = table.new_zeros(2, size, width)
-    network = (size, _packed(stages), len(stages), swaps, swaps.stride(0))
-    call("collect", table, length, width * 8, *network, _masks(keep), block, out)
-    return out
-
-
-def _repeat_previous(rows: Tensor, repeats: Tensor) -> None:
-    """From the top down, copy the row above into each zero row that `repeats` [size] marks."""
-    size, width = _checked(rows).shape
-    call("blend", rows[1:], rows, width * 8, size - 1, _masks(repeats[1:]))
 
 
 def _checked(words: Tensor) -> Tensor:

@@ -8,20 +8,27 @@ first, carries an answer back to the place that its question came from.
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 Stages = tuple[tuple[int, int], ...]
+Exchange = Callable[[Tensor, Stages], Tensor]
 
 _BEYOND = 3 << 61  # pads a sequence; above every key
+_FETCH_IDS = 4096  # fewer read the table more often, and more make the sort too deep
+_FETCH_BLOCKS = 8  # so a table of more blocks than this takes more ids at a time
+_ACTIVE = 1 << 55  # a request is `_ACTIVE | cargo << _PLACE_BITS | destination`, or 0
+_PLACE_BITS = 16
 
 
 def sum_steps(
     keys: Tensor,
     steps: Tensor,
     queries: Tensor,
-    exchange: Callable[[Tensor, Stages], Tensor],
+    exchange: Exchange,
     undo: Callable[[Tensor, Stages, Tensor], None],
 ) -> Tensor:
     """For each of `queries` [words, count], the sum of the `steps` of the `keys` not above it.
@@ -47,6 +54,64 @@ def sum_steps(
     sums = sums[-asked:].flip(0)
     undo(sums, bitonic_sort(asked), sorting)
     return sums[:count, 0]
+
+
+@dataclass(frozen=True, repr=False)
+class Route:
+    """The way back from a table, in blocks of `size` rows, to `size` ids. Take it in this order."""
+
+    size: int
+    fanned: Tensor  # the swaps of `butterfly(size)` over all the blocks, end to end
+    keep: Tensor  # [blocks, size] the rows that were asked for, to be overlaid in one block
+    closed: Tensor  # the swaps of `butterfly(size)` in reverse
+    repeats: Tensor  # [size] the rows, now zero, that are to copy the one above
+    sorting: Tensor  # the swaps of `bitonic_sort(size)`
+
+
+def fetch(
+    table: Tensor, ids: Tensor, exchange: Exchange, carry: Callable[[Tensor, Route], Tensor]
+) -> Tensor:
+    """Send each distinct id to its row, then `carry` the rows back along the same paths."""
+    most = min(max(_FETCH_IDS, power_of_two(len(table) // _FETCH_BLOCKS)), 1 << _PLACE_BITS)
+    rows = table.new_empty(len(ids), table.shape[1])
+    for start in range(0, len(ids), most):
+        some = ids[start : start + most]
+        rows[start : start + most] = carry(table, _route(some, len(table), exchange))[: len(some)]
+    return rows
+
+
+def _route(ids: Tensor, length: int, exchange: Exchange) -> Route:
+    """Sort the ids, let the distinct ones close ranks, and fan them out over each block.
+
+    Requests that keep their order never collide in a butterfly network, whether they close ranks
+    (short spans first) or fan out from adjacent places (long spans first).
+    """
+    size = power_of_two(len(ids))
+    blocks = torch.arange(-(-length // size), device=ids.device)[:, None]
+    ids = torch.where((ids >= 0) & (ids < length), ids, len(blocks) * size)
+    ordered = pad(ids, (0, size - len(ids)))[None].contiguous()
+    sorting = exchange(ordered, bitonic_sort(size))
+    distinct = ordered[0] != pad(ordered[0], (1, -1), value=-1)
+    requests = (_ACTIVE | (ordered[0] << _PLACE_BITS) | (distinct.cumsum(0) - 1)) * distinct
+    requests, closed = _steer(requests, butterfly(size)[::-1], exchange)
+
+    wanted = (requests & (_ACTIVE - 1)) >> _PLACE_BITS
+    keep = ((wanted >> (size.bit_length() - 1)) == blocks) & (requests != 0)
+    requests = ((_ACTIVE | (wanted & (size - 1))) * keep).flatten()
+    _, fanned = _steer(requests, butterfly(size), exchange)
+    return Route(size, fanned, keep, closed, ~distinct, sorting)
+
+
+def _steer(requests: Tensor, stages: Stages, exchange: Exchange) -> tuple[Tensor, Tensor]:
+    """At each stage, move every request to the side of its pair that its destination is on."""
+    swaps = []
+    for stage in stages:
+        upper = (requests >> (stage[0].bit_length() - 1)) & 1
+        ranks = 2 * upper + (requests == 0)  # an empty place gives way to both sides
+        items = (requests + ranks * (2 * _ACTIVE))[None]
+        swaps.append(exchange(items, (stage,)))
+        requests = items[0] & (2 * _ACTIVE - 1)
+    return requests, torch.cat(swaps)
 
 
 def power_of_two(least: int) -> int:

@@ -44,7 +44,7 @@ def viterbi(starts: Tensor, costs: Tensor, longest: int) -> Tensor:
 
 
 def fetch(table: Tensor, ids: Tensor) -> Tensor:
-    octets = table.contiguous().view(torch.int8)
+    octets = table.view(torch.int8)
     size, width = octets.shape
     out = octets.new_empty(len(ids), width)
     tiles = runtime.ceil_div(width, _FETCH_TILE["BYTES"])

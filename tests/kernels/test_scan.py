@@ -100,6 +100,20 @@ def test_fetch(backend, on, size, width, count, dtype):
     assert torch.equal(scan.fetch(table, ids, backend), table[ids])
 
 
+@pytest.mark.parametrize(("size", "width", "count"), [(5, 3, 12), (130, 25, 40), (300, 49, 1100)])
+def test_fetch_keeps_every_bit_and_gives_zeros_outside_the_table(backend, on, size, width, count):
+    generator = torch.Generator().manual_seed(size)
+    octets = torch.randint(256, (size, 4 * width), generator=generator, dtype=torch.uint8)
+    octets[0], octets[1] = 255, torch.tensor([0, 0, 0, 128] * width)  # NaN and -0.0
+    outside = [-1, size, size + 1, 1 << 32, 1 - (1 << 32), -1 << 63, (1 << 63) - 1]
+    count = min(count, 40) if backend == "triton" else count
+    inside = [0, 1, size - 1, *torch.randint(size, (count,), generator=generator).tolist()]
+    expected = torch.cat([octets.new_zeros(len(outside), 4 * width), octets[inside]])
+    for dtype in torch.float32, torch.int8:
+        rows = scan.fetch(on(octets).view(dtype), on(outside + inside), backend)
+        assert rows.dtype == dtype and torch.equal(rows.cpu().view(torch.uint8), expected)
+
+
 @pytest.mark.parametrize("spread", [1, 40, 4096, 9001])
 def test_routed_requests_never_collide(native, spread):
     """From all ids equal to all distinct, over several passes and blocks."""

@@ -6,6 +6,8 @@ the library runs, with every buffer but the list of network stages declared unde
 all texts of these sizes, where two equal traces would cover two. It also checks every bound.
 """
 
+from collections import defaultdict
+
 import pytest
 import torch
 
@@ -25,24 +27,29 @@ def test_no_branch_or_address_depends_on_the_text(tmp_path, monkeypatch, kind, u
     tokenizer = kind.tokenizer()
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     lexicon = Lexicon.from_tokenizer(tmp_path / "tokenizer.json")
-    calls, stages = [], []
-    call, packed = scan_native.call, scan_native._packed
+    calls, stages = defaultdict(list), []
+    call, packed = compiled.call, scan_native._packed
 
     def record_stages(network):
         stages.append(packed(network))
         return stages[-1]
 
-    def record_call(name, *arguments):
-        calls.append((name, arguments, stages))
-        call(name, *arguments)
+    def record_call(loops, name, *arguments):
+        calls[loops].append((name, arguments, stages))
+        call(loops, name, *arguments)
 
     monkeypatch.setattr(scan_native, "_packed", record_stages)
-    monkeypatch.setattr(scan_native, "call", record_call)
-    pieces = wordpiece.read(lexicon, ["Abc é, 각中 aab.", b"cab\xff\xff"], "scan", [False, True])
-    PieceTable(torch.ones(tokenizer.get_vocab_size(), 48))(pieces.ids, "scan")
+    monkeypatch.setattr(compiled, "call", record_call)
+    for picked in 1024, 0:
+        monkeypatch.setattr(scan_native, "_PICKED_IDS", picked)
+        texts = ["Abc é, 각中 aab.", b"cab\xff\xff"]
+        pieces = wordpiece.read(lexicon, texts, "scan", [False, True])
+        PieceTable(torch.ones(tokenizer.get_vocab_size(), 49))(pieces.ids, "scan")
 
-    assert {name for name, _, _ in calls} == {loop.__name__ for loop in LOOPS} - unused
-    assert memcheck(compiled.library(scan_native.LOOPS), calls, tmp_path) == ""
+    names = {name for name, _, _ in calls[scan_native.LOOPS]}
+    assert names == {loop.__name__ for loop in LOOPS} - unused
+    for loops, some in calls.items():
+        assert memcheck(compiled.library(loops), some, tmp_path) == ""
 
 
 def indexes_with_the_id(code, table, ids, out):

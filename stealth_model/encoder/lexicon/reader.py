@@ -118,14 +118,29 @@ class PieceTable(nn.Module):
     """A frozen embedding table whose rows can be fetched without showing which."""
 
     weight: Tensor
+    narrow: Tensor | None  # [size, width + 4] int8: each row, and then its float32 scale
 
     def __init__(self, weight: Tensor) -> None:
         super().__init__()
         self.register_buffer("weight", weight.detach().contiguous(), persistent=False)
+        self.register_buffer("narrow", None, persistent=False)
+
+    def use_int8(self, enabled: bool = True) -> None:
+        """Round the rows to int8, which leaves a quarter of the bytes for a scan to read."""
+        self.narrow = None
+        if enabled:
+            weight = self.weight.detach().float()
+            scales = weight.abs().amax(1, keepdim=True).clamp(min=1e-30) / 127
+            rows = (weight / scales).round_().to(torch.int8)
+            self.narrow = torch.cat([rows, scales.view(torch.int8)], 1)
 
     def forward(self, ids: Tensor, lookup: Lookup) -> Tensor:
         """`ids` [n] -> [n, width]"""
-        return steps_for(lookup).fetch(self.weight, ids)
+        fetch = steps_for(lookup).fetch
+        if self.narrow is None:
+            return fetch(self.weight, ids)
+        rows, scales = fetch(self.narrow, ids).split_with_sizes([self.weight.shape[1], 4], 1)
+        return rows * scales.clone(memory_format=torch.contiguous_format).view(torch.float32)
 
 
 def widen(buffers: Sequence[Buffer], separator: bytes, device: torch.device) -> Tensor:
