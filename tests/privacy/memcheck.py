@@ -3,10 +3,15 @@
 import platform
 import shutil
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
+
+from stealth_kernels import compiled
+from stealth_kernels.scan import native as scan_native
 
 needs_valgrind = pytest.mark.skipif(
     platform.system() != "Linux"
@@ -28,10 +33,33 @@ static long next_buffer(long size, int secret) {
 """
 
 
-def memcheck(library, calls, folder):
-    """Replay `(name, arguments, public tensors)` calls, and return what valgrind reports."""
+@contextmanager
+def recorded_calls():
+    """Yields a list that fills with calls for `memcheck`. Only a network's stages are public."""
+    calls, stages = [], []
+    call, packed = compiled.call, scan_native._packed
+
+    def record_stages(network):
+        stages.append(packed(network))
+        return stages[-1]
+
+    def record_call(loops, name, *arguments):
+        calls.append((compiled.library(loops), name, arguments, stages))
+        call(loops, name, *arguments)
+
+    with (
+        mock.patch.object(scan_native, "_packed", record_stages),
+        mock.patch.object(compiled, "call", record_call),
+    ):
+        yield calls
+
+
+def memcheck(calls, folder):
+    """Replay `(library, name, arguments, public tensors)`, and return what valgrind reports."""
     declarations, body, contents = set(), [], b""
-    for name, arguments, public in calls:
+    objects = {}
+    for library, name, arguments, public in calls:
+        objects.setdefault(library, f"loops{len(objects)}.o")
         buffers, values = {}, []
         for argument in arguments:
             if not isinstance(argument, torch.Tensor):
@@ -49,8 +77,10 @@ def memcheck(library, calls, folder):
         body.append(f"{name}({', '.join(values)});")
     source = [HARNESS, *declarations, "int main(void) {", *body, "}"]
     (folder / "main.c").write_text("\n".join(source))
-    (folder / "scan.o").write_bytes(library.object_code)
-    subprocess.run(["cc", "-no-pie", "main.c", "scan.o", "-o", "replay"], cwd=folder, check=True)
+    for library, file in objects.items():
+        (folder / file).write_bytes(library.object_code)
+    link = ["cc", "-no-pie", "main.c", *objects.values(), "-o", "replay"]
+    subprocess.run(link, cwd=folder, check=True)
     command = ["valgrind", "--quiet", "--read-inline-info=no", "./replay"]
     done = subprocess.run(command, cwd=folder, input=contents, capture_output=True, check=True)
     return done.stderr.decode()

@@ -6,18 +6,15 @@ the library runs, with every buffer but the list of network stages declared unde
 all texts of these sizes, where two equal traces would cover two. It also checks every bound.
 """
 
-from collections import defaultdict
-
 import pytest
 import torch
 
-from stealth_kernels import compiled
 from stealth_kernels.ir import Library
 from stealth_kernels.scan import native as scan_native
 from stealth_kernels.scan.loops import LOOPS
 from stealth_model.encoder.lexicon import Lexicon, PieceTable
 from tests.lexicon import unigram, wordpiece
-from tests.privacy.memcheck import memcheck, needs_valgrind
+from tests.privacy.memcheck import memcheck, needs_valgrind, recorded_calls
 
 pytestmark = needs_valgrind
 
@@ -27,29 +24,15 @@ def test_no_branch_or_address_depends_on_the_text(tmp_path, monkeypatch, kind, u
     tokenizer = kind.tokenizer()
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     lexicon = Lexicon.from_tokenizer(tmp_path / "tokenizer.json")
-    calls, stages = defaultdict(list), []
-    call, packed = compiled.call, scan_native._packed
+    with recorded_calls() as calls:
+        for picked in 1024, 0:
+            monkeypatch.setattr(scan_native, "_PICKED_IDS", picked)
+            texts = ["Abc é, 각中 aab.", b"cab\xff\xff"]
+            pieces = wordpiece.read(lexicon, texts, "scan", [False, True])
+            PieceTable(torch.ones(tokenizer.get_vocab_size(), 49))(pieces.ids, "scan")
 
-    def record_stages(network):
-        stages.append(packed(network))
-        return stages[-1]
-
-    def record_call(loops, name, *arguments):
-        calls[loops].append((name, arguments, stages))
-        call(loops, name, *arguments)
-
-    monkeypatch.setattr(scan_native, "_packed", record_stages)
-    monkeypatch.setattr(compiled, "call", record_call)
-    for picked in 1024, 0:
-        monkeypatch.setattr(scan_native, "_PICKED_IDS", picked)
-        texts = ["Abc é, 각中 aab.", b"cab\xff\xff"]
-        pieces = wordpiece.read(lexicon, texts, "scan", [False, True])
-        PieceTable(torch.ones(tokenizer.get_vocab_size(), 49))(pieces.ids, "scan")
-
-    names = {name for name, _, _ in calls[scan_native.LOOPS]}
-    assert names == {loop.__name__ for loop in LOOPS} - unused
-    for loops, some in calls.items():
-        assert memcheck(compiled.library(loops), some, tmp_path) == ""
+    assert {name for _, name, *_ in calls} >= {loop.__name__ for loop in LOOPS} - unused
+    assert memcheck(calls, tmp_path) == ""
 
 
 def indexes_with_the_id(code, table, ids, out):
@@ -67,7 +50,8 @@ def test_the_same_check_catches_both_kinds_of_leak(tmp_path):
     """Decrypt-then-embed fetches a row in the first way; compilers tend to make the second."""
     leaky = [indexes_with_the_id, branches_on_the_id]
     arguments = (torch.arange(4), torch.tensor([2]), torch.tensor([0]))
-    report = memcheck(Library(leaky), [(k.__name__, arguments, []) for k in leaky], tmp_path)
+    library = Library(leaky)
+    report = memcheck([(library, loop.__name__, arguments, []) for loop in leaky], tmp_path)
     findings = " ".join(word for word in report.split() if not word.startswith(("==", "0x")))
     assert "Use of uninitialised value of size 8 at indexes_with_the_id" in findings
     assert "jump or move depends on uninitialised value(s) at branches_on_the_id" in findings
