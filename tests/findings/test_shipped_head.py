@@ -1,0 +1,84 @@
+"""The shipped head on `clinical`. Each mention must get the vector that its words get alone."""
+
+import pytest
+import torch
+
+from stealth_model.encoder import Encoder, preset_config, resolve_runtime
+from stealth_model.findings import Finder
+from stealth_model.findings.tagger import Kind
+from stealth_model.locations import assets_dir
+from tests.findings.reading import alone, chunk_of, read
+
+NOTE = "Cough and fever for 3 days. No pneumonia. Likely acute bronchitis. Also has gout."
+FINDINGS = {
+    NOTE: "+cough +fever -pneumonia +acute_bronchitis +gout",
+    "no acute appendicitis": "-acute_appendicitis",
+    "denies chest pain, nausea or vomiting": "-chest_pain -nausea -vomiting",
+    "Pulmonary embolism was ruled out.": "-pulmonary_embolism",
+    "Fever: none": "-fever",
+    "no change in asthma": "+asthma",
+    "mother had breast cancer": "^breast_cancer",
+    "His mother says he has a rash.": "+rash",
+    "has headache no fever father had diabetes": "+headache -fever ^diabetes",
+    "No rash, but she does have joint pain.": "-rash +joint_pain",
+    "htn, dm, copd, chf, ckd, gerd": "+htn +dm +copd +chf +ckd +gerd",
+    "asthma\nhigh blood pressure\nkidney stones": "+asthma +high_blood_pressure +kidney_stones",
+    "Pneumonia cannot be excluded.": "+pneumonia",
+    "lungs clear": "",
+    "Abdomen soft and nontender. Normal sinus rhythm.": "",
+    "Return if fever develops.": "",
+    "Please move Thursday's budget meeting to noon": "",
+}
+ORDINARY = """no appetite|non-Hodgkin lymphoma|migraine without aura|high blood pressure|broken wrist
+|HTN|familial hypercholesterolemia|absence seizures|type 2 diabetes mellitus without complications
+|can't sleep|normal pressure hydrocephalus|I have had asthma for years|no change in asthma"""
+RULED_OUT = """no acute appendicitis|denies chest pain|no evidence of pneumonia|pneumonia was ruled out
+|fever: none|mother had breast cancer|father has type 2 diabetes|negative for covid|lungs clear"""
+
+
+def check(finder, text, least=0.9999):
+    wanted, found = FINDINGS[text].split(), read(finder, text)
+    assert [" +-^"[kind] for kind in found.assertions if kind] == [one[0] for one in wanted]
+    if wanted:
+        vectors = alone(finder.encoder, *(one[1:].replace("_", " ") for one in wanted))
+        assert torch.cosine_similarity(found.vectors[: len(wanted)], vectors).min() > least
+
+
+@pytest.mark.parametrize("text", FINDINGS)
+def test_a_note_s_findings(finder, text):
+    check(finder, text)
+
+
+@pytest.mark.parametrize(("texts", "factor"), [(ORDINARY, 1), (RULED_OUT, 0)], ids=["kept", "lost"])
+def test_only_what_is_not_the_patient_s_loses_its_confidence(finder, texts, factor):
+    texts = texts.replace("\n", "").split("|")
+    factors = finder.read(chunk_of(finder.encoder, texts)).affirmed.tolist()
+    assert dict(zip(texts, factors, strict=True)) == dict.fromkeys(texts, factor)
+
+
+def test_a_denial_reaches_across_the_encoder_s_windows(finder):
+    filler = "She was seen in the clinic today. " * 31
+    found = read(finder, f"{filler}She denies any chest pain, nausea, fever or cough.", pad=True)
+    assert (
+        len(chunk_of(finder.encoder, [filler]).tokens.pieces.ids) + 6
+        == finder.encoder.config.window
+    )
+    assert found.assertions[:5].tolist() == [*[Kind.ABSENT] * 4, Kind.NOTHING]
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16"])
+def test_it_works_in_lower_precision(finder, dtype):
+    space = finder.encoder.space
+    encoder = Encoder(finder.encoder.config, space).use(resolve_runtime("cpu", dtype))
+    check(Finder.of(encoder), NOTE, least=0.995)
+
+
+def test_it_reads_no_other_network_of_its_space(finder):
+    space = finder.encoder.space
+    assert Finder.of(Encoder(preset_config("byte", space.reference), space)) is None
+
+
+def test_it_is_small_and_says_that_its_data_is_synthetic():
+    folder = assets_dir() / "models" / "findings"
+    assert sum(file.stat().st_size for file in folder.iterdir()) < 2_000_000
+    assert "synthetic" in (folder / "README.md").read_text()
