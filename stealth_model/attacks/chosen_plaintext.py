@@ -47,8 +47,16 @@ def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
             attempts[weak, ONE_KEY][0], description=f"the same attack on {weak} with a reused key"
         )
         for (name, keys), (attacker, baseline) in attempts.items():
-            case, defence = f"{method.name}: {name}, {keys}", FRESH if keys == FRESH else None
-            yield compare(case, method.metric, truths, attacker, baseline, control, defence=defence)
+            yield compare(
+                f"{method.name}: {name}, {keys}",
+                method.metric,
+                truths,
+                attacker,
+                baseline,
+                control,
+                defence=FRESH if keys == FRESH else None,
+                defended_case=None if keys == FRESH else f"{method.name}: {name}, {FRESH}",
+            )
 
 
 def oracle(scheme: str, keys: str, rng: np.random.Generator) -> Oracle:

@@ -36,6 +36,8 @@ class AttackFinding:
     case: str
     metric: str
     defence: str | None = None
+    defended_case: str | None = None
+    """The `case` of the finding that repeats this one with the defence."""
     score: float
     low: float
     high: float
@@ -71,6 +73,7 @@ def compare(
     control: Attempt,
     *,
     defence: str | None = None,
+    defended_case: str | None = None,
     details: Mapping[str, Any] | None = None,
 ) -> AttackFinding:
     """The attacker and the baseline are paired by target. The control may have other targets."""
@@ -86,6 +89,7 @@ def compare(
         case=case,
         metric=metric,
         defence=defence,
+        defended_case=defended_case,
         score=attacker.mean,
         low=low,
         high=high,

@@ -40,9 +40,16 @@ def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
             if attacker is _decoder:
                 openings = [opening(text) for text in truths]
                 details["token_accuracy"] = token_accuracy(openings, attempt.guesses).mean()
-            case = f"{name}, {'sealed' if defence else 'unsealed'}"
             yield compare(
-                case, METRIC, truths, attempt, baseline, control, defence=defence, details=details
+                f"{name}, {'sealed' if defence else 'unsealed'}",
+                METRIC,
+                truths,
+                attempt,
+                baseline,
+                control,
+                defence=defence,
+                defended_case=None if defence else f"{name}, sealed",
+                details=details,
             )
 
 

@@ -47,15 +47,16 @@ def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
         blind = Attempt(np.full(len(texts) // size * size, 1 / size), description="a random text")
         for pad, (seen, expected) in views.items():
             for with_pieces in (False, True):
-                shown = "bytes and pieces" if with_pieces else "bytes"
+                case = f"{'bytes and pieces' if with_pieces else 'bytes'}, among {size:,}"
                 yield compare(
-                    f"{'padded ' * pad}{shown}, among {size:,}",
+                    f"padded {case}" if pad else case,
                     "texts identified",
                     texts,
                     _identify(texts, seen, expected, with_pieces, size),
                     blind,
                     control,
                     defence="padding" if pad else None,
+                    defended_case=None if pad else f"padded {case}",
                     details=cost if pad else None,
                 )
 

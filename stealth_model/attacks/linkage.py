@@ -25,14 +25,16 @@ def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
         held = order[: round(share * len(order))]
         covered = np.isin(targets, held)
         attacker = by_cosine(vectors, corpus[held], sample.texts[held], truths)
+        case = f"{share:.0%} of the corpus"
         return compare(
-            f"{'sealed, ' * bool(defence)}{share:.0%} of the corpus",
+            f"sealed, {case}" if defence else case,
             "texts identified",
             truths,
             attacker,
             Attempt(covered / len(held), description="a random text of the adversary's corpus"),
             control,
             defence=defence,
+            defended_case=None if defence else f"sealed, {case}",
             details={
                 "coverage": covered.mean(),
                 "words_recovered": words_recovered(truths, attacker.guesses).mean(),
@@ -40,4 +42,5 @@ def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
         )
 
     yield from (link(leaked, share) for share in SHARES)
-    yield link(sealed_vectors(leaked, sample.space.fingerprint), 1.0, "vault")
+    sealed = sealed_vectors(leaked, sample.space.fingerprint)
+    yield from (link(sealed, share, "vault") for share in SHARES)

@@ -25,6 +25,7 @@ Clues = list[tuple[str, float]]
 """The ids of corpus entries, each with its cosine to the secret embedding."""
 
 _SCORE_NOISE = 1e-8
+_CODES = "codes only"
 
 
 class Eavesdropper:
@@ -67,7 +68,8 @@ def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
     for top_k in dict.fromkeys([settings.top_k, 1]):
         printed[top_k], details = attack([_candidates(result, top_k) for result in results])
         case = f"{top_k} candidate{'s' * (top_k > 1)} with score{'s' * (top_k > 1)}"
-        yield compare(case, METRIC, truths, printed[top_k], baseline, control, details=details)
+        attempts = printed[top_k], baseline, control
+        yield compare(case, METRIC, truths, *attempts, defended_case=_CODES, details=details)
 
     levels = {
         "match": (config.match_threshold + 1) / 2,
@@ -76,8 +78,8 @@ def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
     attempt, details = attack([_code(result, levels) for result in results])
     if (leak := printed[settings.top_k].mean - baseline.mean) > 0:
         details["leak_removed"] = 1 - (attempt.mean - baseline.mean) / leak
-    case = "codes only"
-    yield compare(case, METRIC, truths, attempt, baseline, control, defence=case, details=details)
+    attempts = attempt, baseline, control
+    yield compare(_CODES, METRIC, truths, *attempts, defence=_CODES, details=details)
 
 
 def _candidates(result: Result, top_k: int) -> Clues:

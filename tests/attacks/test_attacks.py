@@ -107,10 +107,18 @@ def test_membership_shows_in_an_overfitted_model_and_not_in_full(full_audit):
 
 
 def test_linkage_equals_coverage_until_the_embeddings_are_sealed(full_audit):
-    *shares, sealed = full_audit.by_attack()["linkage"]
+    found = cases(full_audit, "linkage")
+    shares = [finding for finding in found.values() if finding.defence is None]
     assert [f.score for f in shares] == [f.details["coverage"] for f in shares]
     assert shares[0].score == 1 > shares[1].score > shares[-1].score
-    assert sealed.defence == "vault" and sealed.score < 0.06
+    assert all(found[finding.defended_case].score < 0.06 for finding in shares)
+
+
+def test_each_case_of_an_attack_with_a_defence_is_repeated_with_it(full_audit):
+    for name, findings in full_audit.by_attack().items():
+        defended = {(f.case, f.metric) for f in findings if f.defence == ATTACKS[name].defence}
+        twins = {(f.defended_case, f.metric) for f in findings if f.defence is None}
+        assert twins == defended or ATTACKS[name].defence is None, name
 
 
 def test_inversion_works_only_on_unsealed_embeddings(full_audit):
