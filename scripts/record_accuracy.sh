@@ -10,6 +10,7 @@ work=runs/accuracy
 mkdir -p $work
 
 for part in ${@:-clinical banking77-13 banking77-all}; do
+  export STEALTH_COMMAND="scripts/record_accuracy.sh \$DATA $part"  # stored with the figures
   if [ "$part" = clinical ]; then
     # The other rows of `conditions` are search keywords, and many are loosely labelled.
     grep -E '"kind": "(name|consumer)"' "$data/eval/conditions.jsonl" > $work/conditions.jsonl

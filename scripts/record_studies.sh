@@ -1,16 +1,34 @@
 #!/usr/bin/env bash
 # Run the studies behind docs/replication.md: scripts/record_studies.sh $DATA [STUDY...]
+# It also takes `attacks` and `attacks-membership`, the audits behind docs/security.md.
 # Figures go to runs/studies, from which a repeat resumes, and are copied to assets/results.
 set -euo pipefail
 data=$(realpath "$1")
+export DATA=$data  # so that the command stored with the figures says $DATA
 shift
 cd "$(dirname "$0")/.."
+mkdir -p runs/studies
 
 domains=("$data"/eval/{general,ecommerce,medical,technical,content,reading,corporate,finance,legal}.jsonl)
 clinical=(--data icd10-short --held-out)
 
+audit() {
+  stealth attack "$@" --json > "runs/studies/$study.json"
+  cp "runs/studies/$study.json" assets/results/
+}
+
 for study in ${@:-downstream benchmark coverage thresholds clustering alignment keys losses architecture}; do
   case $study in
+    attacks)
+      python -c "from stealth_model.data import load_records
+print(*(row.text for row in load_records('icd10-short') if '#' not in row.id), sep='\n')" \
+        > runs/studies/icd10-descriptions.txt
+      STEALTH_COMMAND='scripts/record_studies.sh $DATA attacks' \
+        audit --data runs/studies/icd10-descriptions.txt
+      continue ;;
+    attacks-membership)
+      audit membership --data icd10-short --model byte --limit 3000
+      continue ;;
     downstream)
       options=(--data "$data"/eval/{stsb_pairs,finance,disease_names}.jsonl --train "$data/train/banking77.jsonl"
         --index icd10-short) ;;

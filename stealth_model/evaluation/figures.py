@@ -5,6 +5,8 @@ import math
 import os
 import platform
 import re
+import shlex
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields
@@ -18,7 +20,7 @@ import torch
 from stealth_model import __version__
 from stealth_model._io import StrPath, read_versioned, write_text
 from stealth_model.errors import StealthError
-from stealth_model.locations import assets_dir
+from stealth_model.locations import assets_dir, bundle_dir
 
 _FORMAT, _VERSION = "stealth-figures", 1
 _PACKAGES = """torch numpy scipy scikit-learn pycryptodome transformers sentence-transformers
@@ -33,13 +35,15 @@ class Figures:
     versions: dict[str, str]
     hardware: dict[str, Any]
     rows: pd.DataFrame
+    command: str | None = None
+    """What measured them, if that was a command or one of the project's scripts."""
 
     @classmethod
     def of(
         cls, name: str, rows: pd.DataFrame, settings: Mapping[str, Any], seed: int | None
     ) -> Self:
-        """Stamp `rows` with this machine's versions and hardware."""
-        return cls(name, dict(settings), seed, _versions(), hardware(), rows)
+        """Stamp `rows` with this machine's versions and hardware, and the running command."""
+        return cls(name, dict(settings), seed, _versions(), hardware(), rows, running_command())
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
@@ -48,6 +52,7 @@ class Figures:
             rows = pd.DataFrame(content["rows"])
             empty = rows.columns[rows.isna().all()]
             content["rows"] = rows.astype(dict.fromkeys(empty, float))
+            content.setdefault("command", None)
             return cls(**{field.name: content[field.name] for field in fields(cls)})
         except (KeyError, TypeError, ValueError):
             raise StealthError(f"{path} is damaged. Run its command again.") from None
@@ -60,6 +65,8 @@ class Figures:
     def to_json(self) -> str:
         """One object, with a line for each row. A missing figure is null."""
         head: dict[str, Any] = {"format": _FORMAT, "version": _VERSION} | vars(self)
+        if self.command is None:
+            del head["command"]
         rows = [json.dumps(_plain(row)) for row in head.pop("rows").to_dict("records")]
         lines = [f"{json.dumps(name)}: {json.dumps(_plain(v))}," for name, v in head.items()]
         return "\n".join(["{", *lines, '"rows": [', ",\n".join(rows), "]}", ""])
@@ -70,6 +77,32 @@ class Figures:
 
 def shipped_folder() -> Path:
     return assets_dir() / "results"
+
+
+def running_command() -> str | None:
+    """This process's command line, or `STEALTH_COMMAND` where a script made its inputs.
+
+    Another program's arguments may be secret, so they are not kept.
+    """
+    program = Path(sys.argv[0]).absolute()
+    if program.stem == "stealth" or program.match("stealth_model/__main__.py"):
+        start = ["stealth"]
+    elif program.parent.resolve() == bundle_dir() / "scripts":
+        start = ["python", f"scripts/{program.name}"]
+    else:
+        return None
+    return os.environ.get("STEALTH_COMMAND") or " ".join([*start, *map(_portable, sys.argv[1:])])
+
+
+def _portable(argument: str) -> str:
+    """Figures are shared, so an absolute path loses the folders that belong to this machine."""
+    flag, equals, value = argument.rpartition("=")
+    if not (path := Path(value)).is_absolute():
+        return shlex.quote(argument)
+    for shown, folder in (("$DATA/", os.environ.get("DATA")), ("", ".")):
+        if folder and path.is_relative_to(root := Path(folder).absolute()):
+            return f"{flag}{equals}{shown}{shlex.quote(path.relative_to(root).as_posix())}"
+    return f"{flag}{equals}{shlex.quote(path.name)}"
 
 
 def _plain(value: Any) -> Any:

@@ -21,6 +21,13 @@ Measure = Callable[[pd.DataFrame], pd.Series]
 """From a study's rows to one figure for each model."""
 
 _LEAST_CHANGED_FIRST = ("paper", "byte", "full", "fast")
+_CANCELS = "The model is given the keystream, and cancels it"
+_CHANGES = {
+    "byte": f"{_CANCELS}.",
+    **dict.fromkeys(
+        ("full", "fast"), f"{_CANCELS}, then reads word pieces into a pretrained encoder."
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,8 @@ class Claim:
     measure: Measure
     least: float = -math.inf
     most: float = math.inf
+    change: str | None = None
+    """What reaching it took, where that is not only the model's own change."""
 
 
 def _mean(column: str, **where: Any) -> Measure:
@@ -134,7 +143,14 @@ CLAIMS = {
     ],
     "losses": [
         Claim("Eq. 13 aligns the embeddings (cosine)", "Table 17", 1.0, _eq13, 0.98),
-        Claim("SIE beats its rivals (lead in BLEU-4)", "Table 17", 0.014, _lead_over_rivals, 0.007),
+        Claim(
+            "SIE beats its rivals (lead in BLEU-4)",
+            "Table 17",
+            0.014,
+            _lead_over_rivals,
+            0.007,
+            change=f"{_CANCELS}. The loss has A.7.1's terms and an anchor of ours.",
+        ),
     ],
     "keys": [
         Claim(
@@ -169,24 +185,28 @@ def judge_claims(folder: StrPath | None = None) -> pd.DataFrame:
 
     `ours` is from the least changed `model` that reaches the claim, or failing that the nearest.
     `as_published` is from the `paper` preset, the only one that can simply replicate a claim.
+    `change` is the stated change, where the verdict has one.
     """
     judged = []
     for study, claims in CLAIMS.items():
         path = Path(folder or shipped_folder(), f"{study}.json")
-        rows = Figures.load(path).rows if path.is_file() else None
-        judged += [_judge(c, rows) | {"command": f"stealth evaluate {study}"} for c in claims]
+        figures = Figures.load(path) if path.is_file() else None
+        command = (figures and figures.command) or f"stealth evaluate {study}"
+        rows = figures.rows if figures else None
+        judged += [judge(claim, rows) | {"command": command} for claim in claims]
     return pd.DataFrame(judged)
 
 
-def _judge(claim: Claim, rows: pd.DataFrame | None) -> dict[str, Any]:
+def judge(claim: Claim, rows: pd.DataFrame | None) -> dict[str, Any]:
     figures = _figures(claim, rows)
     model, verdict = None, NOT_TRIED
     if reaching := figures.index[figures.between(claim.least, claim.most)].tolist():
         model = reaching[0]
         verdict = REPLICATES if model == "paper" else WITH_CHANGE
     elif len(figures):
-        model, verdict = (figures - claim.paper).abs().idxmin(), FAILS
-    needs = f"at most {claim.most:g}" if claim.most < math.inf else f"at least {claim.least:g}"
+        model, verdict = (figures - figures.clip(claim.least, claim.most)).abs().idxmin(), FAILS
+    bounds = {"at most": claim.most, "at least": claim.least}
+    needs = next((f"{side} {at:g}" for side, at in bounds.items() if math.isfinite(at)), "")
     return {
         "claim": claim.claim,
         "source": claim.source,
@@ -196,6 +216,7 @@ def _judge(claim: Claim, rows: pd.DataFrame | None) -> dict[str, Any]:
         "ours": figures.get(model, math.nan),
         "model": model,
         "verdict": verdict,
+        "change": claim.change or _CHANGES[model] if model and verdict == WITH_CHANGE else None,
     }
 
 
