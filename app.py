@@ -45,7 +45,10 @@ def example() -> None:
     from stealth_model.pipeline import Reconstructor
 
     envelope = encrypt(EXAMPLE, key)
-    [result] = Reconstructor(shared.best_index, shared.best_encoder).reconstruct([envelope], key)
+    model = shared.default_model
+    [result] = Reconstructor(engine.index(model), shared.encoder(model)).reconstruct(
+        [envelope], key
+    )
     ciphertext = envelope.variants[0].ciphertext.hex(" ")
     markup.show(
         "cards",
@@ -55,7 +58,7 @@ def example() -> None:
             div("label", f"Sent as {envelope.scheme}"),
             div("entry", div("bytes", ciphertext)),
         ),
-        answers.card(result),
+        answers.card(result, "code"),
     )
 
 

@@ -17,9 +17,8 @@ TEXTS, CLUSTERS = 120, 6
 def measure() -> "EmbeddedRows":
     with st.container(horizontal=True, gap="medium"):
         model = state.choose("Model", list(engine.MODELS), "aligned_model")
-        st.session_state.setdefault("aligned_scheme", st.session_state.scheme)
         scheme = st.selectbox("Scheme", list(SCHEMES), width=200, **state.kept("aligned_scheme"))
-    encoder, index = engine.encoder(model), engine.ready().index
+    encoder, index = engine.encoder(model), engine.index()
     engine.import_studies()
     from pages.common import live
 
@@ -70,10 +69,18 @@ def clusters() -> None:
     from pages.common.live import cluster_map
 
     count = len(embedded.vectors)
-    points, rand_index = cluster_map(
+    points, agreement, ceiling = cluster_map(
         embedded.vectors, embedded.targets[:count], min(CLUSTERS, count)
     )
-    diagnostics.clusters(points, [record.text for record in embedded.records], rand_index)
+    markup.figures(
+        figure("Model with reference", f"{agreement:.2f}", "adjusted Rand index; 0 is chance"),
+        figure("Reference with itself", f"{ceiling:.2f}", "the same, from k-means' seed alone"),
+    )
+    st.caption(
+        "k-means finds other clusters on each run, even in the same embeddings. A model whose "
+        "figure is near the reference's own is as good as this measure can tell."
+    )
+    diagnostics.clusters(points, [record.text for record in embedded.records])
 
 
 VIEWS = {

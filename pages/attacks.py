@@ -1,24 +1,14 @@
 """What each kind of adversary learns, beside a baseline and a control."""
 
-import time
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
-
 import altair as alt
 import pandas as pd
 import streamlit as st
 
-from pages.common import charts, corpus, engine, layout, markup, recorded, shredding, state
+from pages.common import attack_runs, charts, layout, markup, shredding, state
+from pages.common.attack_runs import Case, Row
 from pages.common.markup import Tone, figure
-from stealth_model.attacks import ATTACKS, Attack, Settings
-from stealth_model.errors import StealthError
+from stealth_model.attacks import ATTACKS, Attack
 
-if TYPE_CHECKING:
-    from stealth_model.attacks import AuditSample
-
-Row = dict[str, Any]
-
-LIVE_TEXTS, DECODER_TEXTS = 1000, 520
 VERDICTS: dict[str, Tone] = {"leaks": "bad", "no gain": "good", "inconclusive": "warn"}
 MARKS = {"attack": charts.RED, "baseline": charts.GREY, "control": charts.INDIGO}
 EXAMPLES = {
@@ -29,44 +19,13 @@ EXAMPLES = {
 }
 
 
-def targets() -> "AuditSample":
-    index, encoder = engine.ready().index, engine.encoder("full")
-    engine.import_studies()
-    from stealth_model.attacks import AuditSample
-
-    def draw() -> AuditSample:
-        texts = [record.text for record in index]
-        return AuditSample(texts, encoder, vectors=index.vectors(), limit=LIVE_TEXTS)
-
-    return corpus.derived("audit", index, None, draw)
-
-
-def rerun(attack: Attack) -> tuple[list[Row], str]:
-    """The rows of a small attack on the public corpus, and how they were made."""
-    sample = targets()
-    from stealth_model.attacks import run_attacks
-
-    started = time.perf_counter()
-    with st.spinner("Attacking", show_time=True):
-        report = run_attacks(sample, [attack.name], Settings.quick(decoder_texts=DECODER_TEXTS))
-    took = time.perf_counter() - started
-    how = f"A smaller attacker than the recorded one, on {len(sample.texts):,} texts: {took:.1f} s."
-    return report.to_dict(examples=True)["rows"], how
-
-
-def findings(attack: Attack, again: bool) -> list[Row]:
-    runs = st.session_state.setdefault("attack_runs", {})
-    if again:
-        runs[attack.name] = rerun(attack)
-    if attack.name in runs:
-        rows, how = runs[attack.name]
-        recorded.live(how)
-        return rows
-    if (study := recorded.load("attacks", "stealth attack")) is None:
-        return []
-    settings = study.content["settings"]
-    study.credit(f"On {settings['texts']:,} texts of `{settings['data']}`.")
-    return [row for row in study.content["rows"] if row["attack"] == attack.name]
+def pick(attack: Attack, cases: dict[str, Case]) -> str:
+    """It opens on the first case that leaks, and stays on the visitor's choice."""
+    names, key = list(cases), f"case_{attack.name}"
+    if st.session_state.get(key) not in cases:
+        leaking = (name for name, case in cases.items() if case.exposed["verdict"] == "leaks")
+        st.session_state[key] = next(leaking, names[0])
+    return st.selectbox("Case", names, **state.kept(key))
 
 
 def headline(row: Row) -> None:
@@ -79,25 +38,43 @@ def headline(row: Row) -> None:
     )
 
 
-def every_case(rows: list[Row]) -> None:
-    cases = pd.DataFrame(rows).rename(columns={"score": "attack"})
-    scores = cases.melt(["case", "metric", "verdict"], list(MARKS), "who")
+def effect(before: Row, after: Row) -> None:
+    change = f"the score goes from {before['score']:.2f} to {after['score']:.2f}"
+    still = ", and it still leaks" if after["verdict"] == "leaks" else ""
+    text = f"The same case with the defence is “{after['case']}”: {change}{still}."
+    markup.notice(text, "warn" if still else "accent")
+
+
+def examples(row: Row) -> None:
+    if shown := row.get("examples"):
+        st.subheader("What was recovered")
+        columns = [name for name in EXAMPLES if any(one[name] for one in shown)]
+        markup.table([EXAMPLES[n] for n in columns], ([one[n] for n in columns] for one in shown))
+
+
+def every_case(rows: dict[str, Row], chosen: str) -> None:
+    cases = pd.DataFrame(rows.values())
+    names = [f"{name}, defended" if row["defence"] else name for name, row in rows.items()]
+    cases = cases.assign(attack=cases.score, case=names)
+    cases["strength"] = [1 if name == chosen else 0.45 for name in rows]
+    scores = cases.melt(["case", "metric", "verdict", "strength"], list(MARKS), "who")
     base = alt.Chart(scores).encode(
         x=alt.X("value:Q", title="Attacker's score", stack=None)
         .scale(domain=[0, 1])
         .axis(tickCount=5),
-        y=charts.category("case", "Case"),
+        y=charts.captioned("case"),
         color=charts.colour("who", MARKS),
         tooltip=["case", "who", "metric", charts.number("value"), "verdict"],
     )
     attacker = alt.datum.who == "attack"
-    bars = base.mark_bar(cornerRadiusEnd=3, height={"band": 0.55}).transform_filter(attacker)
-    ticks = base.mark_tick(thickness=3, opacity=1).transform_filter(~attacker)
+    bars = base.mark_bar(cornerRadiusEnd=3, size=charts.BAR).transform_filter(attacker)
+    bars = bars.encode(opacity=alt.Opacity("strength:Q", scale=None))
+    ticks = base.mark_tick(thickness=3, size=charts.BAR + 4, opacity=1).transform_filter(~attacker)
     reading = (
         "An attack leaks by as much as its bar passes the baseline, and the control shows that the "
-        "same attacker succeeds when there is something to find."
+        "same attacker succeeds when there is something to find. The strong bar is the case above."
     )
-    charts.show(bars + ticks, reading, 105 + 28 * len(rows))
+    charts.show(bars + ticks, reading, 105 + charts.CAPTIONED_ROW * len(rows))
 
 
 def adversaries() -> None:
@@ -111,7 +88,10 @@ def adversaries() -> None:
             f"Defend with: **{attack.defence}**", **state.kept(f"defence_{attack.defence}")
         )
         st.caption(attack.remedy)
-        again = st.button("Rerun live", type="primary", icon=":material/play_arrow:")
+        icon = ":material/play_arrow:"
+        st.button(
+            "Rerun live", type="primary", icon=icon, on_click=attack_runs.rerun, args=[attack]
+        )
         st.caption("A live run also shows the texts that were recovered.")
     with right:
         about = (
@@ -119,25 +99,27 @@ def adversaries() -> None:
             markup.card("The method", attack.method),
         )
         markup.show("cards", *about)
-        rows = [row for row in findings(attack, again) if bool(row["defence"]) == bool(defended)]
-        if not rows:
+        with st.container():
+            cases = attack_runs.cases(attack)
+        if not cases:
+            markup.empty_state("No recorded result", "Rerun this attack live.")
             return
-        row = rows[0]
-        if len(rows) > 1:
-            cases = {row["case"]: row for row in rows}
-            leaking = next((n for n, row in enumerate(rows) if row["verdict"] == "leaks"), 0)
-            row = cases[st.selectbox("Case", cases, index=leaking if attack.defence else 0)]
-        headline(row)
-        if shown := row.get("examples"):
-            st.subheader("What was recovered")
-            columns = [name for name in EXAMPLES if any(one[name] for one in shown)]
-            markup.table(
-                [EXAMPLES[n] for n in columns], ([one[n] for n in columns] for one in shown)
-            )
-        every_case(rows)
-    if engine.started().ready.is_set():
-        with suppress(StealthError):  # a live run reports it
-            targets()  # while the visitor reads, so that a live run starts at once
+        case = cases[name := pick(attack, cases)]
+        case.credit()
+        if not case.can_rerun:
+            st.caption(f"A live run shows only in the cases of `{attack_runs.LIVE_MODEL}`.")
+        rows = {
+            label: (defended and one.defended) or one.exposed
+            for label, one in cases.items()
+            if one.defended or not defended or label == name
+        }
+        headline(rows[name])
+        if defended and case.defended:
+            effect(case.exposed, case.defended)
+        elif defended:
+            markup.notice("This case was not measured with the defence.", "warn")
+        examples(rows[name])
+        every_case(rows, name)
 
 
 layout.show_page(

@@ -1,5 +1,8 @@
 """The recorded studies, and how they stand against the paper."""
 
+from collections import Counter
+from typing import Any
+
 import altair as alt
 import streamlit as st
 
@@ -28,41 +31,41 @@ TASKS = {
 def claims() -> None:
     engine.import_studies()
     from stealth_model.evaluation.paper.claims import judge_claims
+    from stealth_model.evaluation.paper.security import judge_security_and_scale
 
-    rows = judge_claims().fillna({"model": ""})
-    counts = rows.verdict.value_counts()
+    parts = {"Quality": judge_claims(), "Security and scale": judge_security_and_scale()}
+    counts = Counter(verdict for rows in parts.values() for verdict in rows.verdict)
     markup.figures(
-        *(markup.figure(name, str(counts.get(name, 0)), tone=t) for name, t in VERDICTS.items())
+        *(markup.figure(name, str(counts[name]), tone=t) for name, t in VERDICTS.items())
     )
     recorded.label(
-        "by the command under each claim. The paper's figures are its own, on its own data. "
-        "“As published” is its network, unchanged but small. “Ours” is the least changed of our "
-        "models that reaches the claim, or else the nearest.",
+        "by the command under each claim, where `$DATA` is the folder of docs/data.md. The paper's "
+        "figures are its own, on its own data. A score passes within about 0.02 of the paper's, a "
+        "lead at half of the paper's, and an attack if it gains at most 0.01 on its baseline. “As "
+        "published” is the paper's network, unchanged but small. “Ours” is the least changed of "
+        "our models that passes, or else the nearest."
     )
-    markup.table(
-        ["Claim and verdict", "Paper", "As published", "Ours"],
-        (
-            [
-                div(
-                    "claim",
-                    div(
-                        "tags",
-                        row.claim,
-                        markup.tag(row.verdict.capitalize(), VERDICTS[row.verdict]),
-                    ),
-                    div("note", f"{row.source} · {row.command}"),
-                ),
-                *map(recorded.number, (row.paper, row.as_published)),
-                markup.join([recorded.number(row.ours), div("note", row.model)]),
-            ]
-            for row in rows.itertuples()
-        ),
-        "claims",
-    )
+    for title, rows in parts.items():
+        st.subheader(title)
+        columns = ["Claim and verdict", "Paper", "Pass mark", "As published", "Ours"]
+        words = dict.fromkeys(("model", "change", "command"), "")
+        markup.table(columns, map(claim_row, rows.fillna(words).itertuples()), "claims")
+
+
+def claim_row(row: Any) -> list[object]:
+    verdict = markup.tag(row.verdict.capitalize(), VERDICTS[row.verdict])
+    about = [div("tags", f"{row.claim} · {row.source}", verdict)]
+    if row.change:
+        about.append(div("note", markup.bold("The change: "), row.change))
+    if row.command:
+        about.append(markup.folded("Command", markup.with_code(f"`{row.command}`")))
+    paper, as_published, ours = map(recorded.number, (row.paper, row.as_published, row.ours))
+    ours = markup.join([ours, div("note", row.model)])
+    return [div("claim", *about), paper, row.needs, as_published, ours]
 
 
 def codes() -> None:
-    if (study := recorded.load("accuracy", "stealth evaluate accuracy")) is None:
+    if (study := recorded.load("accuracy")) is None:
         return
     study.credit("Diagnoses from other sources than the training data, searched for in `icd10`.")
     rows = study.rows.query("data == 'all' and texts == 'all'")
@@ -85,7 +88,7 @@ def codes() -> None:
 
 
 def tasks() -> None:
-    if (study := recorded.load("downstream", "stealth evaluate downstream")) is None:
+    if (study := recorded.load("downstream")) is None:
         return
     study.credit("Here the answer is not waiting in the corpus. Lines are 95% intervals.")
     groups = study.rows.groupby(["task", "data"])
@@ -108,7 +111,7 @@ def tasks() -> None:
 
 
 def domains() -> None:
-    if (study := recorded.load("benchmark", "stealth evaluate benchmark")) is None:
+    if (study := recorded.load("benchmark")) is None:
         return
     rows = study.rows
     with st.container(horizontal=True, gap="medium"):

@@ -38,7 +38,7 @@ def measure(index: "Index", column: str | None) -> pd.DataFrame:
     def embed() -> live.EmbeddedRows:
         positions = live.draw(index)
         count = min(MESSAGES, len(positions) * 4 // 5)
-        return live.embed_rows(index, positions, engine.encoder("full"), messages=count)
+        return live.embed_rows(index, positions, corpus.encoder("full", index), messages=count)
 
     embedded = corpus.derived("embedded", index, None, embed)
     levels = [percent / 100 for percent in range(0, 101, STEP)]
@@ -109,10 +109,11 @@ def coverage() -> None:
             column = label_column(index)
         answers = live.at_threshold(measure(index, column), threshold)
         shares, now = live.outcome_shares(answers), answers[answers.coverage == percent / 100]
+        percents = live.whole_percents([shares[name][percent / 100] for name in LOOKS])
         markup.figures(
             *(
-                markup.figure(name, f"{shares[name][percent / 100]:.0%}", note, tone)
-                for name, (tone, _, note) in LOOKS.items()
+                markup.figure(name, f"{share}%", note, tone)
+                for share, (name, (tone, _, note)) in zip(percents, LOOKS.items(), strict=True)
             )
         )
         curve(shares, percent / 100)

@@ -2,16 +2,15 @@
 
 import base64
 
-import altair as alt
-import pandas as pd
 import streamlit as st
 
-from pages.common import charts, layout, markup, messages, state, uploads
+from pages.common import byte_map, downloads, layout, markup, messages, state, tables, uploads
 from pages.common.byte_statistics import entropy, random_entropy, repeated_blocks
 from pages.common.markup import figure
 from stealth_model.crypto import MAX_VARIANTS, SCHEMES, BadEnvelope, Envelope, Key
+from stealth_model.data import Record
 
-SHOWN_BYTES, ROW_BYTES = 512, 16
+SHOWN_BYTES = 512
 
 
 def scheme_label(name: str) -> str:
@@ -20,11 +19,14 @@ def scheme_label(name: str) -> str:
     return f"{name} · {'broken' if scheme.broken else safe}"
 
 
-def settings() -> None:
+def source() -> None:
     if state.choose("Text", ["Type", "Upload"], "text_source") == "Type":
         messages.text_box()
     else:
-        uploads.table_uploader("File of messages", "texts", uploads.MESSAGES)
+        tables.uploader("File of messages", "texts", uploads.MESSAGES)
+
+
+def settings() -> None:
     name = st.selectbox("Scheme", list(SCHEMES), format_func=scheme_label, **state.kept("scheme"))
     if caution := SCHEMES[name].caution:
         markup.notice(caution, "bad" if SCHEMES[name].broken else "warn")
@@ -33,38 +35,9 @@ def settings() -> None:
     st.toggle("Pad to hide the exact length", **state.kept("pad"))
 
 
-def byte_map(data: bytes, groups: list[int | None], block: int) -> None:
-    cells = pd.DataFrame({"offset": range(len(data)), "value": list(data)})
-    cells["hex"] = data.hex(" ").split()
-    cells["column"], cells["row"] = cells.offset % ROW_BYTES, cells.offset // ROW_BYTES * ROW_BYTES
-    marks = [f"repeat {group}" if group else "unique" for group in groups] + ["unique"]
-    cells["block"] = [marks[offset // block] for offset in cells.offset]
-    repeats = [mark for mark in cells.block.unique() if mark != "unique"]
-    loud = [charts.RED, charts.AMBER, charts.GREEN, charts.BLUE]
-    colours = {"unique": charts.INDIGO} | {m: loud[n % len(loud)] for n, m in enumerate(repeats)}
-    grid = alt.Chart(cells).encode(
-        x=alt.X("column:O", title="Byte in the row", scale={"domain": list(range(ROW_BYTES))}).axis(
-            labelAngle=0
-        ),
-        y=alt.Y("row:O", title="Offset"),
-        tooltip=["offset", "hex", "block"],
-    )
-    squares = grid.mark_rect(cornerRadius=3).encode(
-        color=charts.colour("block", colours, legend=False),
-        opacity=alt.Opacity("value:Q", scale={"domain": [0, 255], "range": [0.15, 1]}, legend=None),
-    )
-    reading = (
-        "Blocks of one colour are identical, so an observer sees where the text repeats."
-        if repeats
-        else "Each square is a byte, stronger for a higher value, and no block repeats."
-    )
-    rows = cells.row.nunique()
-    charts.show(squares, reading, 70 + rows * (32 if rows < 8 else 17))
-
-
 def inspect(envelope: Envelope, text: str) -> None:
     data, plain = envelope.variants[0].ciphertext, text.encode()
-    block = SCHEMES[envelope.scheme].block_bytes or ROW_BYTES
+    block = SCHEMES[envelope.scheme].block_bytes or byte_map.ROW_BYTES
     groups = repeated_blocks(data, block)
     repeated = sum(group is not None for group in groups)
     compared = f"bits a byte; text {entropy(plain):.2f}, random {random_entropy(len(data)):.2f}"
@@ -76,36 +49,57 @@ def inspect(envelope: Envelope, text: str) -> None:
     shown = data[:SHOWN_BYTES]
     as_map, as_hex, as_base64 = st.tabs(["Byte map", "Hex", "Base64"])
     with as_map:
-        byte_map(shown, groups, block)
-    as_hex.code(shown.hex(" "), language=None, wrap_lines=True)
-    as_base64.code(base64.b64encode(shown).decode(), language=None, wrap_lines=True)
-    if len(data) > SHOWN_BYTES or len(envelope.variants) > 1:
-        st.caption(f"The first {len(shown)} bytes of the first copy. The download has everything.")
+        byte_map.show(data, groups, block)
+    for tab, written in ((as_hex, shown.hex(" ")), (as_base64, base64.b64encode(shown).decode())):
+        tab.code(written, language=None, wrap_lines=True)
+        if len(shown) < len(data):
+            tab.caption(f"The first {len(shown)} bytes. The download has everything.")
+    if len(envelope.variants) > 1:
+        st.caption(f"This is the first of {len(envelope.variants)} copies.")
 
 
-def downloads(envelopes: list[Envelope | BadEnvelope]) -> None:
+def actions(envelopes: list[Envelope | BadEnvelope]) -> None:
     key = st.session_state.master_key
     with st.container(horizontal=True):
-        layout.download(
-            "Envelopes", "envelopes.jsonl", lambda: "".join(f"{e.to_json()}\n" for e in envelopes)
-        )
-        layout.download("Key", "stealth.key", lambda: f"{key.to_json()}\n")
-        st.button("New key", on_click=lambda: state.update(master_key=Key.generate()))
+        downloads.offer("Envelopes", "envelopes.jsonl", lambda: as_lines(*envelopes))
+        downloads.offer("Key", "stealth.key", lambda: as_lines(key))
+        loss = "Envelopes that you have saved open only with the present key. Download it first."
+        layout.confirmed("New key", loss, lambda: state.update(master_key=Key.generate()))
         if st.button("Reconstruct", type="primary", icon=":material/arrow_forward:"):
             state.update(envelope_source="From Encrypt")
             st.switch_page("pages/reconstruct.py")
 
 
+def as_lines(*documents: Envelope | BadEnvelope | Key) -> bytes:
+    return "".join(f"{document.to_json()}\n" for document in documents).encode()
+
+
+def about_ids(rows: list[Record], place: int) -> None:
+    if all(row.id == str(number) for number, row in enumerate(rows, start=1)):
+        st.caption(f"Ids go out unencrypted. This envelope's is its row number, {place + 1}.")
+    else:
+        markup.show(
+            "notice warn",
+            "Ids go out unencrypted, so anyone can read ",
+            markup.bold(markup.shorten(rows[place].id, 60)),
+            " on this envelope. If yours identify people, set Ids to Row numbers.",
+        )
+
+
 def encrypt() -> None:
-    left, right = st.columns([2, 3], gap="large")
-    with left:
+    entry, outcome, choices = layout.workspace()
+    with entry:
+        source()
+    with choices:
         settings()
-    with right, layout.plain_errors():
+    with outcome, layout.plain_errors():
         if not (rows := messages.records()):
             markup.empty_state("Nothing to encrypt yet", "Type a message, or upload a file.")
             return
         envelopes = messages.envelopes(rows)
+        actions(envelopes)  # above whatever grows with the text, so that none moves under a click
         place = messages.pick(len(rows))
+        about_ids(rows, place)
         envelope = envelopes[place]
         if isinstance(envelope, BadEnvelope):
             markup.notice(envelope.error, "bad")
@@ -113,7 +107,6 @@ def encrypt() -> None:
             markup.empty_state("This row is empty", "Pick another message.")
         else:
             inspect(envelope, rows[place].text)
-        downloads(envelopes)
 
 
 layout.show_page("encrypt", "Seal a message, and see what someone without the key sees.", encrypt)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
 
-from playwright.sync_api import Browser, Page, expect, sync_playwright
+from playwright.sync_api import Browser, FilePayload, Page, expect, sync_playwright
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "chrome"])), None)
 PATIENCE_SECONDS = 300
@@ -30,11 +30,14 @@ class Server:
     def url(self) -> str:
         return f"http://localhost:{self.port}"
 
+    def get(self, path: str) -> str:
+        with closing(HTTPConnection("localhost", self.port)) as connection:
+            connection.request("GET", path)
+            return connection.getresponse().read().decode()
+
     def answers(self) -> bool:
         try:
-            with closing(HTTPConnection("localhost", self.port)) as connection:
-                connection.request("GET", "/_stcore/health")
-                return connection.getresponse().status == 200
+            return self.get("/_stcore/health") == "ok"
         except OSError:
             return False
 
@@ -86,6 +89,25 @@ def settle(page: Page) -> None:
 def open_page(page: Page, name: str) -> None:
     page.get_by_test_id("stSidebar").get_by_text(name, exact=True).click()
     expect(page.locator("h1")).to_have_text(name)
+    settle(page)
+
+
+def choose(page: Page, label: str, option: str) -> None:
+    page.get_by_role("combobox", name=label).click()
+    page.get_by_role("option", name=option, exact=True).click()
+
+
+def download(page: Page, label: str) -> bytes:
+    with page.expect_download() as saved:
+        page.get_by_role("button", name=label).first.click()
+    return saved.value.path().read_bytes()
+
+
+def upload(page: Page, name: str, content: bytes) -> None:
+    """Into the page's first empty uploader."""
+    file: FilePayload = {"name": name, "mimeType": "application/octet-stream", "buffer": content}
+    page.locator("input[type=file]").first.set_input_files(file)
+    expect(page.get_by_text(name, exact=True).and_(page.locator("b"))).to_be_visible()
     settle(page)
 
 

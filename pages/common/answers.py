@@ -1,16 +1,14 @@
 """How a result looks."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
 from pages.common import markup
 from pages.common.markup import Tone, div, tag
-
-if TYPE_CHECKING:
-    from stealth_model.pipeline import Candidate, Result
+from stealth_model.answers.formats import format_for
+from stealth_model.answers.results import Candidate, NoteFinding, Result
 
 GRADES: dict[str, tuple[str, Tone, str]] = {
     "match": ("Match", "good", "The corpus holds this message, or one that reads the same."),
@@ -18,7 +16,11 @@ GRADES: dict[str, tuple[str, Tone, str]] = {
     "no_match": ("No match", "plain", "Nothing in the corpus is close, so no entry is given."),
     "error": ("Refused", "bad", "Nothing was searched for."),
 }
-_SAID = {("billable", "true"): "billable", ("billable", "false"): "not billable"}
+ASSERTIONS: dict[str, tuple[str, Tone]] = {
+    "present": ("Present", "accent"),
+    "absent": ("Absent", "plain"),
+    "family": ("In the family", "warn"),
+}
 
 
 def grade(status: str) -> Markup:
@@ -26,33 +28,64 @@ def grade(status: str) -> Markup:
     return tag(name, tone)
 
 
-def card(result: "Result") -> Markup:
+def card(result: Result, column: str) -> Markup:
+    """The answer, with the whole of its row. `column` is the corpus's `key_column`."""
     _, tone, meaning = GRADES[result.status]
-    head = [grade(result.status)]
+    head, fields = [grade(result.status)], []
     if result.score is not None:
         head.append(tag(f"cosine {result.score:.3f}"))
-    if result.confidence is not None and result.entry:
-        head.append(tag(f"{result.confidence:.0%} sure"))
-    if result.entry:
-        head += [tag(markup.shorten(cell, 40)) for cell in details(result.entry)[:3]]
-    text = result.text or result.error or "No answer"
-    return div(f"answer {tone}", div("tags", *head), div("entry", text), div("note", meaning))
+    if entry := result.entry:
+        if result.confidence is not None:
+            head.append(tag(f"{result.confidence:.0%} sure"))
+        cells = ({"id": entry.id} if column == "id" else {}) | entry.fields
+        fields = [(name, cell) for name, cell in cells.items() if cell and cell != entry.text]
+    text = div("entry", result.text or result.error or "No answer")
+    return div(
+        f"answer {tone}", div("tags", *head), text, markup.pairs(fields), div("note", meaning)
+    )
 
 
-def details(candidate: "Candidate") -> list[str]:
-    """The row's other columns, such as its code."""
-    cells = (_SAID.get(pair, pair[1]) for pair in candidate.fields.items())
-    return [cell for cell in cells if cell and cell != candidate.text]
+def key_column(columns: Sequence[str]) -> str:
+    """The column that names an entry in a table: its code, or else the next best thing."""
+    named = (c for name in ("code", "label", "category") for c in columns if c.lower() == name)
+    return next(named, "id")
 
 
-def cells(result: "Result") -> list[object]:
-    """Grade, answer and cosine, for a table."""
-    return [grade(result.status), result.text or result.error, markup.meter(result.score)]
+def code(entry: Candidate | None, column: str) -> Markup:
+    return markup.unbroken(markup.shorten(entry.cell(column) or "", 30) if entry else "")
 
 
-def file_maker(name: str, results: list["Result"], columns: list[str]) -> Callable[[], bytes]:
+def headings(column: str) -> list[str]:
+    return ["Grade", "Answer", column, "Cosine"]
+
+
+def cells(result: Result, column: str) -> list[object]:
+    text = result.text or result.error
+    return [grade(result.status), text, code(result.entry, column), markup.meter(result.score)]
+
+
+def finding_headings(column: str) -> list[str]:
+    return ["Finding", column, "Assertion", "Confidence"]
+
+
+def finding_rows(result: Result, column: str) -> list[list[object]]:
+    """A row for each finding, or else one that says why there is none."""
+    if result.status == "error":
+        return [[result.error, "", grade("error"), ""]]
+    rows = [_finding(one, column) for one in result.findings or ()]
+    if result.more_findings:
+        rows.append(["The note has more findings than can be listed. Split it.", "", "", ""])
+    return rows or [["No finding", "", "", ""]]
+
+
+def _finding(finding: NoteFinding, column: str) -> list[object]:
+    entry, assertion = finding.entry, tag(*ASSERTIONS[finding.assertion])
+    if entry is None:
+        return ["Something that the corpus has no entry for", "", assertion, ""]
+    return [entry.text, code(entry, column), assertion, markup.meter(finding.confidence, ".0%")]
+
+
+def as_file(name: str, results: list[Result], columns: list[str], findings: bool) -> bytes:
     """What `stealth reconstruct --out NAME` would write. No CSV cell can run as a formula."""
-    from stealth_model.answers.formats import format_for
-
-    writer = format_for(Path(name))(columns)
-    return lambda: writer.header() + b"".join(map(writer.line, results))
+    writer = format_for(Path(name))(columns, findings=findings)
+    return writer.header() + b"".join(map(writer.line, results))

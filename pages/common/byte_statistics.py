@@ -23,3 +23,18 @@ def repeated_blocks(data: bytes, block_bytes: int) -> list[int | None]:
     repeated = (block for block, count in Counter(blocks).items() if count > 1)
     numbers = {block: number for number, block in enumerate(repeated, start=1)}
     return [numbers.get(block) for block in blocks]
+
+
+def telling_rows(groups: list[int | None], per_row: int, rows: int, most: int) -> list[int]:
+    """At most `most` of the `rows`, of `per_row` blocks each: those with repeats, then the first.
+
+    Every group gets two of its rows before any gets a third, so a repeat is seen with its copy.
+    """
+    copies: Counter[int] = Counter()
+    ranked = []
+    for place, group in enumerate(groups):
+        if group:
+            ranked.append((copies[group] > 1, group, place // per_row))
+            copies[group] += 1
+    wanted = dict.fromkeys([*(row for *_, row in sorted(ranked)), *range(min(rows, most))])
+    return sorted(list(wanted)[:most])

@@ -18,6 +18,7 @@ MODELS = {
     "chance": GREY,
 }
 
+BAR, CAPTIONED_ROW = 10, 36
 SLANT = {"expr": "width < 520 ? -60 : 0"}
 
 
@@ -34,8 +35,23 @@ def in_order(names: Iterable[str]) -> dict[str, str]:
 
 def category(field: str, title: str, sort: Any = None) -> alt.Y:
     """A vertical axis that drops none of its labels."""
-    axis = alt.Axis(labelOverlap=False, labelLimit=190)
+    axis = alt.Axis(labelOverlap=False, labelLimit=0)
     return alt.Y(f"{field}:N", title=title, sort=sort, axis=axis)
+
+
+def captioned(field: str) -> alt.Y:
+    """A vertical axis for long labels: each lies above its bar, where it has the chart's width."""
+    axis = alt.Axis(
+        labelAlign="left",
+        labelBaseline="bottom",
+        labelPadding=-4,
+        labelOffset=-BAR // 2 - 3,
+        labelLimit=0,
+        labelOverlap=False,
+        ticks=False,
+        maxExtent=0,
+    )
+    return alt.Y(f"{field}:N", title=None, sort=None, axis=axis)
 
 
 def share(field: str, title: str, channel: Any = alt.Y) -> Any:

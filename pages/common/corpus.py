@@ -1,17 +1,24 @@
 """The visitor's corpus: the shared index or their upload, and the sentences that they added."""
 
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import streamlit as st
 
-from pages.common import engine, markup, state, uploads
+from pages.common import engine, markup, state, tables, uploads
+from pages.common.jobs import Job, Report
 from stealth_model.data import Record
 
 if TYPE_CHECKING:
+    from stealth_model.encoder import Encoder, Space
+    from stealth_model.encoder.baseline import PlaintextEmbedder
+    from stealth_model.pipeline import Reconstructor
     from stealth_model.retrieval import Index
 
 T = TypeVar("T")
+
+_MULTILINGUAL = {"full": "A multilingual reference's own weights, behind a reader of ciphertext."}
 
 
 def picker() -> None:
@@ -20,52 +27,92 @@ def picker() -> None:
     options = ["Built in", "Upload"]
     chosen = state.choose("Corpus", options, "corpus_source", format_func=lambda o: names.get(o, o))
     if chosen == "Upload":
-        uploads.table_uploader("Corpus file", "corpus", uploads.CORPUS)
+        tables.uploader("Corpus file", "corpus", uploads.CORPUS)
+        help = "Multilingual reads other languages and scripts. It downloads 470 MB, once."
+        state.choose("Reference encoder", ["Default", "Multilingual"], "reference", help=help)
 
 
 def is_own() -> bool:
     return st.session_state.corpus_source == "Upload"
 
 
+def is_multilingual() -> bool:
+    return is_own() and st.session_state.reference == "Multilingual"
+
+
 def models() -> tuple[dict[str, str], str]:
     """The models that can search the chosen corpus, and the state that holds the visitor's pick."""
     if engine.started().is_builtin and not is_own():
         return engine.ICD_MODELS, "icd_model"
-    return engine.MODELS, "model"
+    return _MULTILINGUAL if is_multilingual() else engine.MODELS, "model"
 
 
 def chosen(model: str = "full") -> "Index | None":
     """The corpus as it was picked. Until its file is uploaded, this says so and returns None."""
     if not is_own():
-        return engine.ready().best_index if model == "clinical" else engine.ready().index
-    rows = uploads.records("corpus", uploads.CORPUS)
-    if rows is None:
+        return engine.index(model)
+    if (rows := tables.records("corpus", uploads.CORPUS)) is None:
         markup.empty_state(
             "No corpus yet", "Upload a file of the texts that answers may come from."
         )
         return None
-    return state.remember("corpus", rows, lambda: _build(rows))
+    shared = engine.ready()
+    space = None if is_multilingual() else shared.space("full")
+    start = partial(Job, "Indexing your corpus, in memory", partial(_build, rows, space))
+    return state.remember("index", (rows, space), start, _memory()).watch()
+
+
+def encoder(model: str, index: "Index") -> "Encoder":
+    """A multilingual space is fitted to the visitor's corpus, so its encoder is not shared."""
+    if not is_multilingual():
+        return engine.encoder(model)
+    from stealth_model.encoder import load_encoder
+
+    with st.spinner("Loading the model"):
+        load = partial(load_encoder, model, space=index.space)
+        return state.remember("encoder", index.space, load, _memory())
+
+
+def reconstructor(model: str, index: "Index") -> "Reconstructor":
+    loaded = encoder(model, index)
+    from stealth_model.pipeline import Reconstructor
+
+    return Reconstructor(index, loaded, lookup=st.session_state.lookup)
+
+
+def plaintext_embedder(index: "Index") -> "PlaintextEmbedder":
+    if not is_multilingual():
+        return engine.plaintext_embedder()
+    from stealth_model.encoder.baseline import PlaintextEmbedder
+
+    with st.spinner("Loading sentence-transformers"):
+        load = partial(PlaintextEmbedder, index.space)
+        return state.remember("embedder", index.space, load, _memory())
+
+
+def added() -> tuple[str, ...]:
+    return _memory().get("added", ())
+
+
+def set_added(texts: tuple[str, ...]) -> None:
+    _memory()["added"] = texts
 
 
 def with_additions(index: "Index") -> "Index":
-    added = st.session_state.added
-
     def extend() -> "Index":
         own = index.copy()
-        own.add([Record(f"yours-{number}", text) for number, text in enumerate(added, start=1)])
+        own.add([Record(f"yours-{n}", text) for n, text in enumerate(added(), start=1)])
         return own
 
-    return (
-        state.remember(f"additions {index.space.fingerprint}", (index, added), extend)
-        if added
-        else index
-    )
+    if not added():
+        return index
+    return state.remember(f"additions {index.space.fingerprint}", (index, added()), extend)
 
 
 def derived(name: str, index: "Index", settings: object, compute: Callable[[], T]) -> T:
     """Compute once: for everyone if `index` is the public one, and else for this visitor only."""
     with st.spinner("Measuring"):
-        if index is engine.ready().index:
+        if engine.started().holds(index):
             return _public(name, index.fingerprint, settings, compute)
         return state.remember(name, (index, settings), compute)
 
@@ -75,15 +122,21 @@ def _public(name: str, fingerprint: str, settings: object, _compute: Callable[[]
     return _compute()
 
 
-def _build(rows: list[Record]) -> "Index":
-    space = engine.ready().index.space
+def _memory() -> MutableMapping[Any, Any]:
+    """What belongs to the chosen corpus, and to no other."""
+    upload = uploads.held("corpus") if is_own() else None
+    return upload.memory if upload else st.session_state
+
+
+def _build(rows: list[Record], space: "Space | None", report: Report) -> "Index":
+    """With no `space`, a multilingual one is fitted to the rows."""
+    from stealth_model.encoder.legibility import MULTILINGUAL_REFERENCE
     from stealth_model.retrieval import Index
 
-    bar = st.progress(0, "Indexing your corpus, in memory")
+    def indexing(done: int, _: int | None) -> None:
+        report(f"Indexing your corpus: {done:,} of {len(rows):,}", done / len(rows))
 
-    def report(done: int, _: int | None) -> None:
-        bar.progress(min(done / len(rows), 1.0), f"Indexing your corpus: {done:,} of {len(rows):,}")
-
-    index = Index.build(rows, space=space, progress=report)
-    bar.empty()
-    return index
+    if space is None:
+        report("Loading the multilingual reference, and fitting it to your corpus", 0)
+    reference = None if space else MULTILINGUAL_REFERENCE
+    return Index.build(rows, space=space, reference=reference, progress=indexing)

@@ -12,8 +12,8 @@ _DIMENSIONS, _SCATTERED_TEXTS = 48, 4
 
 
 def dimensions(values: pd.DataFrame) -> None:
-    shown = values.head(_DIMENSIONS).melt("dimension", list(SIDES), "side")
-    chart = alt.Chart(shown).mark_line(strokeJoin="round")
+    shown = values.head(_DIMENSIONS)
+    chart = alt.Chart(shown.melt("dimension", list(SIDES), "side")).mark_line(strokeJoin="round")
     chart = chart.encode(
         x=alt.X("dimension:Q", title="Dimension").scale(nice=False),
         y=alt.Y("value:Q", title="Value"),
@@ -21,7 +21,7 @@ def dimensions(values: pd.DataFrame) -> None:
         size=alt.condition(alt.datum.side == "plaintext", alt.value(5), alt.value(2)),
         tooltip=["side", "dimension", charts.number("value")],
     )
-    gap = (values.encrypted - values.plaintext).abs().mean()
+    gap = (shown.encrypted - shown.plaintext).abs().mean()
     reading = (
         f"One text's first {_DIMENSIONS} values; the two lines lie {gap:.3f} apart on average."
     )
@@ -75,11 +75,10 @@ def histogram(bins: pd.DataFrame, mean: float) -> None:
     charts.show(chart, f"A cosine of 1 is perfect agreement; the mean here is {mean:.3f}.")
 
 
-def clusters(points: pd.DataFrame, texts: list[str], rand_index: float) -> None:
+def clusters(points: pd.DataFrame, texts: list[str]) -> None:
     readings = {
         "plaintext": "The plaintext embeddings, coloured by their k-means cluster.",
-        "encrypted": "The encrypted embeddings in the same colours; their own clusters agree with "
-        f"these at an adjusted Rand index of {rand_index:.2f} (1 is identical, 0 is chance).",
+        "encrypted": "The encrypted embeddings, each in the colour of its plaintext.",
     }
     for column, (side, reading) in zip(st.columns(2, gap="large"), readings.items(), strict=True):
         chart = _plane(points[points.space == side], texts).mark_circle(size=60, opacity=0.85)

@@ -6,18 +6,20 @@ Torch loads in a thread of its own, so that a page can draw first.
 import importlib
 import os
 import threading
+from functools import partial
 from typing import TYPE_CHECKING
 
 import streamlit as st
 
-from pages.common.terms import in_app_terms
+from pages.common.jobs import Job, Report
 from stealth_model.crypto import Key, encrypt
 from stealth_model.data import BUILTIN_CORPORA
-from stealth_model.errors import StealthError, wording
+from stealth_model.errors import StealthError
 from stealth_model.locations import assets_dir
 
 if TYPE_CHECKING:
-    from stealth_model.encoder import Encoder
+    from pages.common.staged_index import StagedIndex
+    from stealth_model.encoder import Encoder, Space
     from stealth_model.encoder.baseline import PlaintextEmbedder
     from stealth_model.retrieval import Index
 
@@ -27,85 +29,99 @@ MODELS = {
     "byte": "The paper's network, small and trained from scratch, with the keystream cancelled.",
     "paper": "The paper's network as written: ciphertext and key bits. It stays at chance.",
 }
-ICD_MODELS = {
-    "clinical": "The reference, tuned on diagnoses and their codes. The default."
-} | MODELS
+ICD_MODELS = {"clinical": "The reference, tuned on diagnoses and their codes."} | MODELS
 
+# Two threads that import one package at once can each get half of it.
 _IMPORTING = threading.Lock()
+_BUILDING = threading.Lock()
 
 
 class Engine:
+    """It starts on the default model. The others' index is made only if a page asks for it."""
+
     def __init__(self, source: str) -> None:
-        self.source = source
-        self.imported, self.ready = threading.Event(), threading.Event()
-        self.finished = False
-        self.error: str | None = None
-        self.done, self.total = 0, 0
-        threading.Thread(target=self._run, name="stealth-engine", daemon=False).start()
+        self.source, self.is_builtin = source, source in BUILTIN_CORPORA
+        self.default_model = "clinical" if self.is_builtin else "full"
+        self.jobs: list[Job] = []
+        self._openings: dict[str, Job[StagedIndex]] = {}
+        self._encoders: dict[str, Encoder] = {}
+        self._starting, self._loading = threading.Lock(), threading.Lock()
+        self.opening(self.default_model)
 
-    @property
-    def index(self) -> "Index":
-        """The server's index, or the built-in corpus in the space that `MODELS` share."""
-        return self._stages[-1].index
+    def opening(self, model: str) -> "Job[StagedIndex]":
+        """The job that opens the index for `model`. All of `MODELS` share one."""
+        model = "full" if model in MODELS else model
+        with self._starting:
+            if model not in self._openings:
+                job = self._openings[model] = Job("Loading PyTorch", partial(self._open, model))
+                self.jobs += [job, Job("Waiting to index ICD-10-CM", partial(_finish, job))]
+            return self._openings[model]
 
-    @property
-    def best_index(self) -> "Index":
-        """The same, but with the built-in corpus in the space of `clinical`."""
-        return self._stages[0].index
+    def holds(self, index: "Index") -> bool:
+        jobs = [job for job in list(self._openings.values()) if job.done and not job.failed]
+        return any(job.result().index is index for job in jobs)
 
-    @property
-    def is_builtin(self) -> bool:
-        return self.source in BUILTIN_CORPORA
+    def space(self, model: str) -> "Space":
+        from stealth_model.encoder import Space
 
-    @wording(in_app_terms)  # a new thread does not inherit the page's
-    def _run(self) -> None:
-        try:
-            self._load()
-            self.done = self.total = 0
-            self.ready.set()
-            self._finish()
-        except StealthError as error:
-            self.error = str(error)
-        except Exception:
-            self.error = "The model or the index could not be loaded. Run `stealth doctor`."
-            raise
-        finally:
-            self.finished = True
-            self.imported.set()
-            self.ready.set()
+        if not self.is_builtin:
+            return self.opening(model).result().index.space
+        return Space.of_model("full" if model in MODELS else model) or Space.default()
 
-    def _finish(self) -> None:
-        """This takes minutes, so it leaves a core to the pages and the visitor's browser."""
-        import torch
+    def encoder(self, model: str, space: "Space | None" = None) -> "Encoder":
+        from stealth_model.encoder import load_encoder
 
+        if model != "full" and not (assets_dir() / "models" / model).is_dir():
+            raise StealthError(f"The model {model} is missing from this installation.")
+        if model not in self._encoders:
+            space = space or self.space(model)
+            with self._loading:
+                if model not in self._encoders:
+                    self._encoders[model] = load_encoder(model, space=space)
+        return self._encoders[model]
+
+    def _open(self, model: str, report: Report) -> "StagedIndex":
+        load_library("stealth_model.pipeline")
+        from pages.common.staged_index import StagedIndex
+        from stealth_model.pipeline import Reconstructor
+
+        def indexing(done: int, total: int | None) -> None:
+            report("Indexing the categories, once", 0.4 + 0.4 * done / (total or done + 1))
+
+        report("Opening the index", 0.4)
+        space = self.space(model) if self.is_builtin else None
+        staged = StagedIndex(self.source, indexing, space=space)
+        report("Loading the model", 0.8)
+        encoder, key = self.encoder(model, staged.index.space), Key.generate()
+        # The first answer compiles loops and prepares tables, which no visitor should wait for.
+        list(Reconstructor(staged.index, encoder).reconstruct([encrypt("warm up", key)], key))
+        return staged
+
+
+def _finish(opening: "Job[StagedIndex]", report: Report) -> None:
+    """This takes minutes, so it leaves a core to the pages and the visitor's browser."""
+    if (staged := opening.result()).whole:
+        return
+    import torch
+
+    def indexing(done: int, total: int | None) -> None:
+        report(f"Indexing ICD-10-CM, once: {done:,} of {total:,} rows", done / (total or 1))
+
+    with _BUILDING:
         threads = torch.get_num_threads()
         torch.set_num_threads(max(1, threads - 1))
         try:
-            for staged in self._stages:
-                staged.finish(self._report)
+            staged.finish(indexing)
         finally:
             torch.set_num_threads(threads)
 
-    def _load(self) -> None:
-        from pages.common.staged_index import StagedIndex
-        from stealth_model.encoder import Space
-        from stealth_model.pipeline import Reconstructor
 
-        self.imported.set()
-        spaces = [Space.of_model("clinical"), None] if self.is_builtin else [None]
-        self._stages = [StagedIndex(self.source, self._report, space=space) for space in spaces]
-        reconstructor, key = Reconstructor(self.best_index), Key.generate()
-        # The first scan compiles its loops, which no visitor should wait for.
-        list(reconstructor.reconstruct([encrypt("warm up", key)], key))
-        self.best_encoder = reconstructor.encoder
-
-    def _report(self, done: int, total: int | None) -> None:
-        if not threading.main_thread().is_alive():
-            raise StealthError("The server is stopping. The build resumes at its next start.")
-        self.done, self.total = done, total or 0
+def load_library(module: str) -> None:
+    with _IMPORTING:
+        importlib.import_module(module)
 
 
-@st.cache_resource(show_spinner=False, validate=lambda engine: engine.error is None)
+@st.cache_resource(show_spinner=False, validate=lambda e: not any(job.failed for job in e.jobs))
 def _engine(source: str) -> Engine:
     return Engine(source)
 
@@ -114,49 +130,26 @@ def started() -> Engine:
     return _engine(os.environ.get("STEALTH_APP_INDEX") or "icd10")
 
 
-def import_studies() -> None:
-    """Threads take turns, since two that import one package at once can each get half of it."""
-    with st.spinner("Loading the library"), _IMPORTING:
-        started().imported.wait()
-        importlib.import_module("stealth_model.evaluation")
-
-
 def ready() -> Engine:
-    """Wait until there is a model and something to search."""
-    engine = started()
-    if not engine.ready.is_set():
-        bar = st.empty()
-        while not engine.ready.wait(0.25):
-            with bar:
-                show_progress(engine)
-        bar.empty()
-    if engine.error:
-        raise StealthError(engine.error)
-    return engine
+    """Wait until the library and the default model are loaded."""
+    shared = started()
+    shared.opening(shared.default_model).watch()
+    return shared
 
 
-def show_progress(engine: Engine) -> None:
-    if engine.total:
-        text = f"Indexing ICD-10-CM, once: {engine.done:,} of {engine.total:,} rows"
-        st.progress(min(engine.done / engine.total, 1.0), text)
-    else:
-        st.progress(0, "Indexing ICD-10-CM, once" if engine.ready.is_set() else "Loading the model")
+def import_studies() -> None:
+    with st.spinner("Loading the library"):
+        load_library("stealth_model.evaluation")
+
+
+def index(model: str = "full") -> "Index":
+    return started().opening(model).watch().index
 
 
 def encoder(model: str) -> "Encoder":
-    engine = ready()
-    if model == ("clinical" if engine.is_builtin else "full"):
-        return engine.best_encoder
-    if model != "full" and not (assets_dir() / "models" / model).is_dir():
-        raise StealthError(f"The model {model} is missing from this installation. Choose another.")
-    return _loaded(model, engine.source)
-
-
-@st.cache_resource(show_spinner="Loading the model")
-def _loaded(model: str, source: str) -> "Encoder":
-    from stealth_model.encoder import load_encoder
-
-    return load_encoder(model, space=_engine(source).index.space)
+    shared = ready()
+    with st.spinner("Loading the model"):
+        return shared.encoder(model)
 
 
 def plaintext_embedder() -> "PlaintextEmbedder":
@@ -167,4 +160,4 @@ def plaintext_embedder() -> "PlaintextEmbedder":
 def _plaintext_embedder(source: str) -> "PlaintextEmbedder":
     from stealth_model.encoder.baseline import PlaintextEmbedder
 
-    return PlaintextEmbedder(_engine(source).index.space)
+    return PlaintextEmbedder(_engine(source).space("full"))

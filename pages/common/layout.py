@@ -7,6 +7,7 @@ from pathlib import Path
 
 import streamlit as st
 from markupsafe import Markup
+from streamlit.delta_generator import DeltaGenerator
 
 from pages.common import engine, markup, state, tour, uploads
 from pages.common.terms import in_app_terms
@@ -38,7 +39,7 @@ def show_page(name: str, lead: str, body: Callable[[], None], title: str | None 
     with plain_errors():
         body()
     shared = engine.started()
-    if not shared.finished:
+    if not all(job.done for job in shared.jobs):
         with st.sidebar:
             _watch(shared)
 
@@ -62,10 +63,25 @@ def views(name: str, bodies: Mapping[str, Callable[[], None]]) -> None:
                 body()
 
 
-def download(label: str, name: str, make: Callable[[], str | bytes]) -> None:
-    """The file is made on the click. Made sooner, it would wait in a store that visitors share."""
-    kind, icon = "application/octet-stream", ":material/download:"
-    st.download_button(label, make, name, kind, on_click="ignore", icon=icon)
+def workspace() -> tuple[DeltaGenerator, DeltaGenerator, DeltaGenerator]:
+    """Input, outcome and settings. A phone shows them in that order, and a desk in two columns."""
+    with st.container(key="workspace"):
+        return st.container(), st.container(), st.container()
+
+
+def confirmed(label: str, loss: str, action: Callable[[], None], icon: str | None = None) -> None:
+    """A button for what cannot be undone. It says what would be lost, and asks first."""
+
+    @st.dialog(f"{label}?")
+    def ask() -> None:
+        st.markdown(loss)
+        with st.container(horizontal=True):
+            answers = st.button("Go ahead", type="primary", on_click=action), st.button("Cancel")
+        if any(answers):
+            st.rerun()
+
+    if st.button(label, icon=icon):
+        ask()
 
 
 def _navigation() -> None:
@@ -76,16 +92,23 @@ def _navigation() -> None:
             for name, icon in _PAGES.items():
                 st.page_link(f"pages/{name}.py", label=name.title(), icon=f":material/{icon}:")
         st.caption("Your texts, key and uploads stay in memory, for this visit only.")
-        st.button("Reset everything", icon=":material/restart_alt:", on_click=state.reset)
+        lost = "Your messages, uploads and key are forgotten. Envelopes need that key to open."
+        confirmed("Reset everything", lost, _reset, icon=":material/restart_alt:")
+
+
+def _reset() -> None:
+    uploads.release_streamlits_copies()
+    state.reset()
 
 
 @st.fragment(run_every=1)
 def _watch(shared: engine.Engine) -> None:
-    if shared.error:
-        markup.notice(shared.error, "bad")
-    elif shared.finished:
-        st.rerun()  # ends the polling, and answers again from the whole index
-    else:
-        engine.show_progress(shared)
-        if shared.ready.is_set():
+    if job := next((job for job in shared.jobs if job.failed), None):
+        with plain_errors():
+            job.result()
+    elif job := next((job for job in shared.jobs if not job.done), None):
+        job.show_progress()
+        if shared.opening(shared.default_model).done:
             st.caption("A model answers from the categories until its own index is whole.")
+    else:
+        st.rerun()  # ends the polling, and answers again from the whole index

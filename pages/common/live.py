@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, permutations
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,7 @@ MIN_TEXTS = 10
 
 _MOST_ROWS = 100_000
 _MOST_BYTES = 32 * 1024
+_SEEDS = 5
 
 
 @dataclass(frozen=True)
@@ -124,20 +125,39 @@ def outcome_shares(answers: pd.DataFrame) -> pd.DataFrame:
     return flags.groupby(answers.coverage).mean()
 
 
-def cluster_map(vectors: np.ndarray, targets: np.ndarray, k: int) -> tuple[pd.DataFrame, float]:
+def whole_percents(shares: Sequence[float]) -> list[int]:
+    """Rounded so that they sum to 100: those with the largest remainders go up."""
+    exact = (100 * np.array(shares)).round(6)
+    percents = np.floor(exact).astype(int)
+    percents[np.argsort(percents - exact, kind="stable")[: 100 - percents.sum()]] += 1
+    return percents.tolist()
+
+
+def cluster_map(
+    vectors: np.ndarray, targets: np.ndarray, k: int
+) -> tuple[pd.DataFrame, float, float]:
     """Each side on its own first two components, with the `cluster` of the text's plaintext.
 
-    Also the adjusted Rand index between k-means on one side and on the other.
+    Then the mean adjusted Rand index between runs of k-means with different seeds: of one side
+    with the other, and of the plaintext with itself.
     """
     sides = {"plaintext": targets, "encrypted": vectors}
-    found = {name: KMeans(k, n_init=3, random_state=0).fit_predict(v) for name, v in sides.items()}
+    plain, encrypted = (
+        [KMeans(k, n_init=3, random_state=seed).fit_predict(rows) for seed in range(_SEEDS)]
+        for rows in sides.values()
+    )
     frames = [
         pd.DataFrame(PCA(2, random_state=0).fit_transform(rows), columns=["x", "y"]).assign(
-            space=name, cluster=found["plaintext"] + 1, position=np.arange(len(rows))
+            space=name, cluster=plain[0] + 1, position=np.arange(len(rows))
         )
         for name, rows in sides.items()
     ]
-    return pd.concat(frames), float(adjusted_rand_score(*found.values()))
+
+    def with_plaintext(runs: list[np.ndarray]) -> float:
+        pairs = permutations(range(_SEEDS), 2)
+        return float(np.mean([adjusted_rand_score(plain[a], runs[b]) for a, b in pairs]))
+
+    return pd.concat(frames), with_plaintext(encrypted), with_plaintext(plain)
 
 
 def _share_words(one: str, other: str) -> bool:

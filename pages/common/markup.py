@@ -37,11 +37,27 @@ def with_code(text: str) -> Markup:
     return join(Markup("<code>{}</code>").format(part) if n % 2 else part for n, part in parts)
 
 
-def meter(score: float | None) -> Markup:
+def folded(summary: str, content: object) -> Markup:
+    return Markup('<details class="note"><summary>{}</summary>{}</details>').format(
+        summary, content
+    )
+
+
+def unbroken(text: str) -> Markup:
+    return Markup('<span class="unbroken">{}</span>').format(text)
+
+
+def pairs(fields: Iterable[tuple[str, str]]) -> Markup:
+    """Names and values, none of them cut short."""
+    items = join(Markup("<div><dt>{}</dt><dd>{}</dd></div>").format(*pair) for pair in fields)
+    return Markup("<dl>{}</dl>").format(items) if items else items
+
+
+def meter(score: float | None, digits: str = ".3f") -> Markup:
     if score is None:
         return Markup("")
-    bar = Markup('<span class="meter"><i style="--share:{:.0%}"></i>{:.3f}</span>')
-    return bar.format(max(score, 0), score)
+    bar = Markup('<span class="meter"><i style="--share:{:.0%}"></i>{}</span>')
+    return bar.format(max(score, 0), format(score, digits))
 
 
 def shorten(text: str, most: int = _CELL_CHARACTERS) -> str:
@@ -73,7 +89,7 @@ def empty_state(title: str, hint: str) -> None:
     show("empty", bold(title), div("note", with_code(hint)))
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[object]], classes: str = "") -> None:
+def table(columns: Sequence[object], rows: Iterable[Sequence[object]], classes: str = "") -> None:
     head = join(Markup('<th class="label">{}</th>').format(name) for name in columns)
     body = join(Markup("<tr>{}</tr>").format(join(map(_cell, row))) for row in rows)
     whole = Markup("<table><thead><tr>{}</tr></thead><tbody>{}</tbody></table>")

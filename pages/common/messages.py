@@ -2,32 +2,38 @@
 
 import streamlit as st
 
-from pages.common import state, uploads
+from pages.common import state, tables, uploads
 from stealth_model.crypto import BadEnvelope, Envelope, encrypt_records
 from stealth_model.data import Record
 
 
 def text_box() -> None:
     st.text_area("Messages, one a line", height=110, **state.kept("text"))
-    samples = list(state.SAMPLES)
+    samples = list(_samples())
     st.pills("Samples", samples, key="sample", on_change=_use_sample, size="small", wrap=True)
+
+
+def _samples() -> dict[str, str]:
+    own = st.session_state.get("own_text")
+    return state.SAMPLES | ({"Back to your text": own} if own else {})
 
 
 def _use_sample() -> None:
     if name := st.session_state.sample:
-        state.update(text=state.SAMPLES[name], sample=None)
+        state.replace_text(_samples()[name])
+        state.update(sample=None)
 
 
 def records() -> list[Record]:
     if st.session_state.text_source == "Upload":
-        return uploads.records("texts", uploads.MESSAGES) or []
+        return tables.records("texts", uploads.MESSAGES) or []
     lines = [line for line in st.session_state.text.split("\n") if line.strip()]
     uploads.MESSAGES.check("The text", (len(line.encode(errors="replace")) for line in lines))
     return [Record(str(number), line) for number, line in enumerate(lines, start=1)]
 
 
 def envelopes(rows: list[Record]) -> list[Envelope | BadEnvelope]:
-    """They change only with the text, the key or a setting, so a download matches the screen."""
+    """They change only with the text, the key or a setting, and not with every click."""
     key = st.session_state.master_key
     settings = {name: st.session_state[name] for name in ("scheme", "variants", "pad")}
     return state.remember(

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -14,7 +15,6 @@ from stealth_model.locations import assets_dir
 class Recorded:
     """Read without the library's own loader, which would make the page wait for torch."""
 
-    command: str
     content: dict[str, Any]
 
     @property
@@ -27,20 +27,37 @@ class Recorded:
         if machine and not hardware.get("gpu") and hardware.get("device_type") != "cuda":
             threads = hardware.get("threads")
             machine = f"{machine}, {threads} thread{'s' * (threads != 1)}, no GPU"
-        where = f" ({machine})" if machine else ""
-        label(f"by `{self.command}`{where}. {how}")
+        command = self.content.get("command")
+        parts = [f"by `{command}`" if command else "", f"({machine})" if machine else ""]
+        data = "`$DATA` is the folder of docs/data.md." if "$DATA" in (command or "") else ""
+        label(f"{' '.join(filter(None, parts))}. {how} {data}".strip())
 
 
-def load(name: str, command: str) -> Recorded | None:
+def load(name: str) -> Recorded | None:
     """If the figures are missing or damaged, this says so on the page and returns None."""
-    try:
-        content = json.loads((assets_dir() / "results" / f"{name}.json").read_bytes())
-        if content["rows"]:
-            return Recorded(command, content)
-    except (KeyError, OSError, TypeError, ValueError):
-        pass
-    markup.empty_state("No recorded result", f"This installation lacks the figures of `{command}`.")
+    if found := _read(assets_dir() / "results" / f"{name}.json"):
+        return found
+    missing(name)
     return None
+
+
+def load_all(name: str) -> list[Recorded]:
+    """`NAME.json` and then each `NAME-*.json`, less any that is damaged."""
+    folder = assets_dir() / "results"
+    paths = [folder / f"{name}.json", *sorted(folder.glob(f"{name}-*.json"))]
+    return list(filter(None, map(_read, paths)))
+
+
+def missing(name: str) -> None:
+    markup.empty_state("No recorded result", f"This installation lacks `results/{name}.json`.")
+
+
+def _read(path: Path) -> Recorded | None:
+    try:
+        content = json.loads(path.read_bytes())
+        return Recorded(content) if content["rows"] else None
+    except (KeyError, OSError, TypeError, ValueError):
+        return None
 
 
 def number(value: float | None) -> str:

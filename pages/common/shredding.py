@@ -20,12 +20,12 @@ NOTES = {
 
 def drill() -> None:
     st.markdown(
-        "A thief has last week's copy of three stored embeddings, and looks each one up in the "
-        "corpus. Erase a subject, and see what the copy still gives away."
+        "A thief has last week's copy of three stored embeddings, **and has stolen the vault's "
+        "keys as they are today**: the master key and the key store. They look each embedding up "
+        "in the corpus. Erase a subject, and see what the copy still gives away."
     )
-    st.session_state.setdefault("shredded", [])
     shredded = st.pills("Shred", list(NOTES), selection_mode="multi", **state.kept("shredded"))
-    index = engine.ready().index
+    index = engine.index()
     vectors = corpus.derived("notes", index, None, lambda: index.space.embed([*NOTES.values()]))
     entries = [Entry(name, "note", vector) for name, vector in zip(NOTES, vectors, strict=True)]
     opened = {entry.subject: entry for entry in opened_after_shredding(entries, shredded)}
@@ -37,7 +37,7 @@ def drill() -> None:
         return markup.join([markup.tag("Leaks", "bad"), " ", hit.record.text])
 
     markup.table(
-        ["Subject", "Plain embeddings, message key deleted", "The vault, with today's keys"],
+        ["Subject", "Plain embeddings, message key deleted", "The vault, with the stolen keys"],
         ([entry.subject, read(entry), read(opened.get(entry.subject))] for entry in entries),
     )
     recorded.live(

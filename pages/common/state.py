@@ -1,10 +1,11 @@
 """What belongs to one visitor. All of it lives in their session, in memory, and nowhere else."""
 
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from typing import Any, TypeVar
 
 import streamlit as st
 
+from stealth_model.attacks import ATTACKS
 from stealth_model.crypto import DEFAULT_SCHEME, Key
 
 T = TypeVar("T")
@@ -25,6 +26,7 @@ DEFAULTS: dict[str, Any] = {
     "pad": False,
     "envelope_source": "From Encrypt",
     "corpus_source": "Built in",
+    "reference": "Default",
     "added": (),
     "model": "full",
     "icd_model": "clinical",
@@ -33,9 +35,16 @@ DEFAULTS: dict[str, Any] = {
     "compare": False,
     "coverage": 50,
     "threshold": 0.8,
+    "attacks_view": "Adversaries",
     "attack": "inversion",
-    "tour_step": None,
+    **{f"defence_{attack.defence}": False for attack in ATTACKS.values() if attack.defence},
+    "shredded": [],
+    "alignment_view": "Diagnostics",
+    "aligned_model": "full",
+    "aligned_scheme": DEFAULT_SCHEME,
+    "benchmarks_view": "Claims",
 }
+"""Every choice that a step of the tour relies on."""
 
 
 def start(page: str) -> None:
@@ -64,18 +73,35 @@ def update(**values: Any) -> None:
     st.session_state.update(values)
 
 
+def replace_text(text: str) -> None:
+    """Fill the text box. What the visitor typed there is kept, as `own_text`."""
+    if (typed := st.session_state.text).strip() and typed not in SAMPLES.values():
+        update(own_text=typed)
+    update(text=text)
+
+
 def reset() -> None:
     """Forget the visitor's texts, key, uploads and settings."""
     st.session_state.clear()
     update(**DEFAULTS)
 
 
-def remember(name: str, inputs: object, compute: Callable[[], T]) -> T:
+def remember(
+    name: str,
+    inputs: object,
+    compute: Callable[[], T],
+    memory: MutableMapping[Any, Any] | None = None,
+) -> T:
     """The latest `compute()` of this name, unless `inputs` have changed since.
 
     It stands in for Streamlit's caches, which all visitors share.
     """
-    memory = st.session_state.setdefault("memory", {})
+    memory = st.session_state.setdefault("memory", {}) if memory is None else memory
     if name not in memory or memory[name][0] != inputs:
         memory[name] = inputs, compute()
     return memory[name][1]
+
+
+def forget() -> None:
+    """Drop what `remember` holds, any of which may come from a file that is gone."""
+    st.session_state.pop("memory", None)

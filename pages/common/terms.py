@@ -1,8 +1,14 @@
 """The library's arguments in words that a visitor can act on, for error messages."""
 
 _TERMS = {
-    "column": "a column headed “text”",
-    "id_column": "a column headed “id”",
+    "column": "“Text column”",
+    "id_column": "“Ids”",
+    "sheet": "“Sheet”",
+    "header_row": "“Header row”",
+    "file_format": "“Format”",
+    "text_encoding": "“Encoding”",
+    "separator": "“Separator”",
+    "quoting": "“Quoting”",
     "key_id_column": "a column of key ids",
     "read_raw_key": "`stealth keygen --from`",
     "read_keyring": "`stealth keygen --keyring`",
@@ -10,11 +16,6 @@ _TERMS = {
     "model": "the model",
     "reference": "the reference encoder",
     "scheme": "the scheme",
-    # The app has no control for these.
-    **{
-        name: f"the command line's {name.replace('_', ' ')} option"
-        for name in ("file_format", "text_encoding", "sheet", "header_row", "separator", "quoting")
-    },
     "max_bytes": "the limit on the command line",
     "device": "the command line with the device",
     "dtype": "the command line with the precision",

@@ -1,15 +1,22 @@
 """The recorded speed of the whole job, and of the kernels."""
 
 import altair as alt
+import pandas as pd
 import streamlit as st
 
 from pages.common import charts, markup, recorded, state
 
-KERNELS = {"attention": "Key attention", "sie": "SIE loss", "training step": "Training step"}
+KERNELS = {
+    "attention": ("Key attention", "{shape} shape, {size:,} tokens"),
+    "sie": ("SIE loss", "{shape}, {size:,} texts a batch"),
+    "training step": ("Training step", "{shape} shape, {size:,} tokens"),
+    "ciphertext to answer": ("Ciphertext to answer", "{shape}, {size:,} pieces a message"),
+}
+"""Each one's title, and how to say its shape and size."""
 
 
 def speed() -> None:
-    if (study := recorded.load("speed", "stealth evaluate speed")) is None:
+    if (study := recorded.load("speed")) is None:
         return
     rows = study.rows
     data = state.choose("Texts", list(rows.data.unique()), "speed_data")
@@ -48,34 +55,52 @@ def speed() -> None:
 
 
 def kernels() -> None:
-    if (study := recorded.load("kernels", "pytest tests/benchmarks")) is None:
+    studies = sorted(recorded.load_all("kernels"), key=lambda one: not _on_gpu(one))
+    if not (machines := {study.content["device"]: study for study in studies}):
+        recorded.missing("kernels")
         return
-    rows = study.rows.dropna(subset="ms")
+    study = machines[state.choose("Machine", list(machines), "kernel_machine")]
+    clock = "CPU time" if study.content.get("clock") == "cpu" else "wall time"
+    again = "make gpu-check" if _on_gpu(study) else "python -m tests.benchmarks --device cpu"
+    study.credit(f"Median {clock}. `{again}` measures it on your machine.")
+    if not _on_gpu(study):
+        markup.notice("These time the CPU paths, not the Triton kernels.", "warn")
+    if "ms" not in (rows := study.rows):
+        markup.empty_state("Nothing was timed", "This machine's run did not reach a kernel.")
+        return
+    rows = rows.dropna(subset="ms")
     with st.container(horizontal=True, gap="medium"):
         names = list(rows.kernel.unique())
-        kernel = state.choose("Kernel", names, "kernel", format_func=lambda k: KERNELS.get(k, k))
+        kernel = state.choose("Kernel", names, "kernel", format_func=lambda k: KERNELS[k][0])
         rows = rows[rows.kernel == kernel]
         for column, label in (("pass", "Pass"), ("dtype", "Precision")):
-            chosen = state.choose(label, list(rows[column].unique()), f"kernel_{column}")
+            fullest_first = list(rows[column].value_counts().index)
+            chosen = state.choose(label, fullest_first, f"kernel_{column}")
             rows = rows[rows[column] == chosen]
-    clock = "CPU time" if study.content.get("clock") == "cpu" else "wall time"
-    study.credit(f"Median {clock}.")
-    if study.content.get("device_type") != "cuda":
-        markup.notice(
-            "Not measured on a GPU. These time the CPU paths, not the Triton kernels.", "warn"
-        )
-    rows = rows.assign(case=rows["shape"].astype(str) + ", " + rows["size"].astype(str))
+    cases = [KERNELS[kernel][1].format(**row) for row in rows.to_dict("records")]
+    _race(rows.assign(case=cases))
+
+
+def _on_gpu(study: recorded.Recorded) -> bool:
+    return study.content.get("device_type") == "cuda"
+
+
+def _race(rows: pd.DataFrame) -> None:
     ours = rows[rows.implementation == "stealth"].set_index("case").ms
-    rows = rows.assign(relative=rows.ms / rows.case.map(ours))
+    rivals = rows[~rows.implementation.str.startswith("stealth")].groupby("case").ms.min()
+    raced = ours[ours.index.isin(rivals.index)]
+    wins, alone = (raced < rivals[raced.index]).sum(), len(ours) - len(raced)
+    reading = f"Ours is the quickest in {wins} of the {len(raced)} cases that have a rival."
+    if alone:
+        reading += f" No rival was timed in {alone} more, so those are no wins."
     order = sorted(rows.implementation.unique(), key="stealth".__ne__)
-    chart = alt.Chart(rows).mark_bar(cornerRadiusEnd=3)
-    chart = chart.encode(
-        x=alt.X("relative:Q", title="Time, as a multiple of ours (lower is quicker)"),
+    rows = rows.assign(relative=rows.ms / rows.case.map(ours)).dropna(subset="relative")
+    chart = alt.Chart(rows[["implementation", "case", "ms", "relative"]])
+    chart = chart.mark_bar(cornerRadiusEnd=3).encode(
+        x=alt.X("relative:Q", title="Time, as a multiple of ours").axis(tickCount=5),
         y=charts.category("case", "Shape and size"),
         yOffset=alt.YOffset("implementation:N", sort=order),
         color=charts.colour("implementation", charts.in_order(order)),
-        tooltip=["implementation", "case", "ms", "peak_mb", charts.number("relative", ".2f")],
+        tooltip=["implementation", "case", "ms", charts.number("relative", ".2f")],
     )
-    wins = (rows.groupby("case").relative.min() >= 1).sum()
-    reading = f"Ours is the quickest in {wins} of these {len(ours)} cases."
-    charts.show(chart, reading, 130 + 18 * len(rows))
+    charts.show(chart, reading, 130 + 18 * len(order) * len(ours))

@@ -72,18 +72,20 @@ STEPS = [
 
 
 def go(number: int) -> None:
-    step = STEPS[number]
-    state.update(**state.DEFAULTS | step.inputs | {"tour_step": number})
+    step, session = STEPS[number], st.session_state
+    session.setdefault("before_tour", {name: session[name] for name in state.DEFAULTS})
+    _fill_in(state.DEFAULTS | step.inputs)
+    state.update(tour_step=number)
     st.switch_page(f"pages/{step.page}.py")
 
 
 def banner(page: str) -> None:
-    if (number := st.session_state.tour_step) is None:
+    if (number := st.session_state.get("tour_step")) is None:
         return
     step = STEPS[number]
     with st.container(border=True, key="tour", gap="xsmall"):
         st.markdown(f"**Tour {number + 1} of {len(STEPS)}: {step.title}.** {step.task}")
-        with st.container(horizontal=True):
+        with st.container(horizontal=True, vertical_alignment="center"):
             if page != step.page and st.button("Return to this step", type="primary"):
                 go(number)
             if number and st.button("Back"):
@@ -92,7 +94,15 @@ def banner(page: str) -> None:
             if not last and st.button("Next", type="primary"):
                 go(number + 1)
             st.button("End the tour", type="primary" if last else "tertiary", on_click=_end)
+            st.caption("Your own messages and settings come back at the end.")
+
+
+def _fill_in(inputs: dict[str, Any]) -> None:
+    state.replace_text(inputs["text"])
+    state.update(**inputs)
 
 
 def _end() -> None:
+    if before := st.session_state.pop("before_tour", None):
+        _fill_in(before)
     state.update(tour_step=None)

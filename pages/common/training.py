@@ -9,6 +9,12 @@ from stealth_model.locations import assets_dir
 
 COSINE = "Mean cosine to the plaintext embedding"
 MEASURES = {"recall_at_1": "Finds its own text", "cosine": "Mean cosine"}
+TRAINED_BY = {
+    "fast": "the several runs of `stealth train` that docs/models.md lists",
+    "byte": "`stealth train --config configs/byte.toml --out runs/byte`",
+    "paper": "`stealth train --config configs/byte.toml --preset paper --dtype float32 "
+    "--out runs/paper`",
+}
 KINDS = {
     "sie": ("SIE, as shipped", charts.INDIGO),
     "ablation": ("SIE, cut down", charts.BLUE),
@@ -17,14 +23,14 @@ KINDS = {
 
 
 def curves() -> None:
-    files = {name: assets_dir() / "models" / name / "curves.jsonl" for name in engine.MODELS}
+    files = {name: assets_dir() / "models" / name / "curves.jsonl" for name in TRAINED_BY}
     files = {name: path for name, path in files.items() if path.is_file()}
     if not files:
         markup.empty_state("No training curves", "This installation has no trained model.")
         return
     model = state.choose("Model", list(files), "trained_model")
     points = pd.read_json(files[model], lines=True)
-    recorded.label(f"by `stealth train`. {engine.MODELS[model]}")
+    recorded.label(f"by {TRAINED_BY[model]}. {engine.MODELS[model]}")
     steps = alt.X("step:Q", title="Training step").axis(tickCount=5)
     left, right = st.columns(2, gap="large")
     with left:
@@ -51,7 +57,7 @@ def curves() -> None:
 
 
 def keys() -> None:
-    if (study := recorded.load("keys", "stealth evaluate keys")) is None:
+    if (study := recorded.load("keys")) is None:
         return
     study.credit("One small model is trained for each point, on an equal number of steps.")
     engine.import_studies()
@@ -74,7 +80,7 @@ def keys() -> None:
 
 
 def losses() -> None:
-    if (study := recorded.load("losses", "stealth evaluate losses")) is None:
+    if (study := recorded.load("losses")) is None:
         return
     study.credit("One small byte model is trained for each bar, on an equal number of steps.")
     measure = state.choose("Measure", list(MEASURES), "loss_measure", format_func=MEASURES.get)

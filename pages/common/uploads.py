@@ -4,14 +4,14 @@ import io
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import Any
 
 import streamlit as st
 from starlette.formparsers import MultiPartParser
+from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from pages.common import markup, state
 from stealth_model.crypto import BadEnvelope, Envelope, read_envelopes
-from stealth_model.data import Record, column_names, read_records
-from stealth_model.data.tables import TEXT_NAMES, fold
 from stealth_model.errors import StealthError
 
 
@@ -39,10 +39,12 @@ ENVELOPES = Limit(500, 320, "reconstruct")  # room for the padding of MESSAGES
 CORPUS = Limit(5000, 1024, "index")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Upload:
     name: str
     content: bytes = field(repr=False)
+    memory: dict[str, Any] = field(default_factory=dict, repr=False)
+    """What was made of this file or chosen for it, which goes when the file does."""
 
     def open(self) -> io.BytesIO:
         if not self.content.strip():
@@ -75,37 +77,28 @@ def uploader(label: str, slot: str, help: str) -> Upload | None:
     return None
 
 
+def release_streamlits_copies() -> None:
+    """Its upload manager would keep every file until the session ends."""
+    if context := get_script_run_ctx():
+        context.uploaded_file_mgr.remove_session_files(context.session_id)
+
+
 def _hold(slot: str, widget: str) -> None:
     if file := st.session_state[widget]:
         st.session_state[f"upload_{slot}"] = Upload(markup.shorten(file.name, 80), file.getvalue())
 
 
 def _drop(slot: str) -> None:
-    del st.session_state[f"upload_{slot}"]
-
-
-def table_uploader(label: str, slot: str, limit: Limit) -> None:
-    """An uploader and, if the file has several columns, the choice of its text column."""
-    help = f"TXT (a text a line), CSV, TSV, JSON Lines, Parquet or .xlsx, up to {limit}."
-    if upload := uploader(label, slot, help):
-        try:
-            columns = _columns(slot, upload)
-        except StealthError:
-            return  # whoever asks for the records shows the cause
-        if len(columns) > 1:
-            st.session_state[f"column_{slot}"] = _column(slot, columns)
-            st.selectbox("Text column", columns, **state.kept(f"column_{slot}"))
-
-
-def records(slot: str, limit: Limit) -> list[Record] | None:
-    """The rows of the file in `slot`, or None if there is no file."""
-    if (upload := held(slot)) is None:
-        return None
-    column = _column(slot, _columns(slot, upload))
-    return state.remember(f"records_{slot}", (upload, column), lambda: _read(upload, column, limit))
+    st.session_state.pop(f"upload_{slot}", None)
+    release_streamlits_copies()
+    state.forget()
 
 
 def envelopes(upload: Upload) -> list[Envelope | BadEnvelope]:
+    return state.remember("envelopes", None, lambda: _envelopes(upload), upload.memory)
+
+
+def _envelopes(upload: Upload) -> list[Envelope | BadEnvelope]:
     items = list(islice(read_envelopes(upload.open()), ENVELOPES.rows + 1))
     if not any(isinstance(item, Envelope) for item in items):
         raise StealthError(
@@ -115,33 +108,3 @@ def envelopes(upload: Upload) -> list[Envelope | BadEnvelope]:
     sizes = (len(i.variants[0].ciphertext) if isinstance(i, Envelope) else 0 for i in items)
     ENVELOPES.check(upload.name, sizes)
     return items
-
-
-def _columns(slot: str, upload: Upload) -> list[str]:
-    return state.remember(
-        f"columns_{slot}", upload, lambda: column_names(upload.open(), name=upload.name)
-    )
-
-
-def _column(slot: str, columns: list[str]) -> str | None:
-    if len(columns) < 2:
-        return None
-    if (chosen := st.session_state.get(f"column_{slot}")) in columns:
-        return chosen
-    return next((name for name in columns if fold(name) in TEXT_NAMES), columns[-1])
-
-
-def _read(upload: Upload, column: str | None, limit: Limit) -> list[Record]:
-    rows: list[Record] = []
-
-    def sizes() -> Iterable[int]:  # checked as they come, because a small file can unpack to a lot
-        for row in read_records(upload.open(), column=column, name=upload.name):
-            rows.append(row)
-            yield sum(
-                len(cell.encode(errors="replace")) for cell in (row.text, *row.fields.values())
-            )
-
-    limit.check(upload.name, sizes())
-    if not any(row.text.strip() for row in rows):
-        raise StealthError(f"{upload.name} has no text to read. Choose another column or file.")
-    return rows

@@ -1,3 +1,4 @@
+import base64
 import html
 import re
 from pathlib import Path
@@ -49,6 +50,14 @@ class Visitor:
         button.click()
         return self.run()
 
+    def confirm(self, label):
+        return self.click(label).click("Go ahead")
+
+    def download(self, label):
+        """The bytes that a click on this button sends to the browser."""
+        [content] = re.findall(r'atob\("(.*?)"', self.click(label).html)
+        return base64.b64decode(content)
+
     def upload(self, slot, name, content):
         return self.set(**{f"uploader_{slot}": (name, content, "application/octet-stream")})
 
@@ -86,13 +95,3 @@ def _plain(markup):
 def visit(small_index, monkeypatch):
     monkeypatch.setenv("STEALTH_APP_INDEX", str(small_index))
     return Visitor
-
-
-@pytest.fixture
-def downloads(monkeypatch):
-    """File name -> the function that its button calls."""
-    from pages.common import layout
-
-    offered = {}
-    monkeypatch.setattr(layout, "download", lambda _, name, make: offered.update({name: make}))
-    return offered

@@ -1,4 +1,8 @@
-"""`stealth demo`, from another folder, in real Chromium."""
+"""`stealth demo`, from another folder, in real Chromium. The tests share one server and one tab."""
+
+import csv
+import io
+import time
 
 import pytest
 
@@ -6,63 +10,140 @@ pytest.importorskip("playwright", reason="Playwright is not installed")
 
 from playwright.sync_api import expect
 
-from scripts.app_driver import CHROMIUM, chromium, new_visitor, open_page, send, serving, settle
+from scripts.app_driver import (
+    CHROMIUM,
+    choose,
+    chromium,
+    download,
+    new_visitor,
+    open_page,
+    serving,
+    settle,
+    upload,
+)
+from stealth_model.crypto import Envelope, parse_key
+from stealth_model.crypto.plaintext import decrypt
+
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH")
 
 SECRET = "<b>zebra</b> ![stripes](zebra.png) in my garden"
+STATS_SECONDS = 5.1  # Streamlit reuses its memory figures for this long
 
 
-@pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH")
-def test_encrypt_reconstruct_coverage_and_an_attack(small_index, tmp_path):
-    folder, requests = tmp_path / "elsewhere", []
-    folder.mkdir()
-    with serving(folder, STEALTH_APP_INDEX=str(small_index)) as server, chromium() as browser:
-        page = new_visitor(browser)
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(f"{server.url}/encrypt")
-        settle(page)
-        send(page, SECRET)
-        expect(page.locator(".figure").first).to_have_text(f"{len(SECRET)} bytes")
-        settle(page)
-        with page.expect_download() as download:
-            page.get_by_role("button", name="Envelopes").click()
-        download.value.save_as(envelopes := tmp_path / "envelopes.jsonl")
-
-        open_page(page, "Reconstruct")
-        expect(page.get_by_label("Messages, one a line")).to_have_value(SECRET)
-        expect(page.locator(".answer")).to_contain_text("No match")
-        page.get_by_role("button", name="Put this sentence in the corpus").click()
-        expect(page.locator(".answer .entry")).to_have_text(SECRET)
-
-        other = new_visitor(browser)
-        other.goto(f"{server.url}/reconstruct")
-        expect(other.locator(".answer")).to_be_visible()
-        assert "zebra" not in other.content()
-        other.close()
-
-        page.get_by_text("Upload", exact=True).first.click()
-        expect(page.get_by_text("No envelopes yet")).to_be_visible()
-        page.locator("input[type=file]").first.set_input_files(envelopes)
-        expect(page.locator(".answer .entry")).to_have_text(SECRET)
-
-        open_page(page, "Coverage")
-        expect(page.locator(".good .figure")).to_have_text("50%")
-        page.get_by_role("slider", name="Coverage").press("ArrowLeft")
-        expect(page.locator(".good .figure")).to_have_text("45%")
-        expect(page.locator(".vega-embed :is(svg, canvas)").first).to_be_visible()
-
-        open_page(page, "Attacks")
-        page.get_by_text("Linkage", exact=True).click()
-        settle(page)
-        page.get_by_role("button", name="Rerun live").click()
-        expect(page.get_by_text("What was recovered")).to_be_visible()
-        settle(page)
-        bar = page.locator(".vega-embed .mark-rect path").first.bounding_box()
-        assert bar["width"] > 100  # a stacked axis would leave the attacker's bar undrawn
-
-    assert [url for url in requests if not url.startswith((server.url, "data:", "blob:"))] == []
-    assert [url for url in requests if "zebra" in url] == []
+@pytest.fixture(scope="module")
+def server(small_index, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("elsewhere")
+    with serving(folder, STEALTH_APP_INDEX=str(small_index)) as server:
+        yield server
     log = (folder / "server.log").read_text()
     assert "zebra" not in log
     assert "Traceback" not in log
     assert "Network URL" not in log  # which Streamlit prints if it binds to more than localhost
     assert [path.name for path in folder.iterdir()] == ["server.log"]
+
+
+@pytest.fixture(scope="module")
+def tab(server):
+    requests = []
+    with chromium() as browser:
+        tab = new_visitor(browser)
+        tab.on("request", lambda request: requests.append(request.url))
+        tab.goto(server.url)
+        settle(tab)
+        yield tab
+    assert [url for url in requests if not url.startswith((server.url, "data:", "blob:"))] == []
+    assert [url for url in requests if "zebra" in url] == []
+
+
+@pytest.fixture
+def page(tab):
+    yield tab
+    reset(tab)
+
+
+def reset(page):
+    page.get_by_role("button", name="Reset everything").click()
+    page.get_by_role("button", name="Go ahead").click()
+    expect(page.get_by_role("dialog")).to_be_hidden()
+    settle(page)
+
+
+def opened(envelopes, key):
+    return [(e.id, decrypt(e, key)) for e in map(Envelope.from_json, envelopes.splitlines())]
+
+
+def streamlit_holds_a_file(server, wait=0):
+    time.sleep(wait)
+    return "UploadedFileManager" in server.get("/_stcore/metrics?families=cache_memory_bytes")
+
+
+def test_a_download_holds_text_that_the_click_itself_submits(page, server):
+    open_page(page, "Encrypt")
+    key, box = parse_key(download(page, "Key")), page.get_by_label("Messages, one a line")
+    for text in ("first", "Asthma\nMigraine", SECRET):
+        box.fill(text)
+        assert [text for _, text in opened(download(page, "Envelopes"), key)] == text.split("\n")
+    envelopes = download(page, "Envelopes")
+
+    open_page(page, "Reconstruct")
+    expect(box).to_have_value(SECRET)
+    page.get_by_role("button", name="Put this sentence in the corpus").click()
+    expect(page.locator(".answer .entry")).to_have_text(SECRET)
+    for text in ("Asthma", "Migraine"):
+        box.fill(text)
+        [row] = csv.DictReader(io.StringIO(download(page, "Results as CSV").decode("utf-8-sig")))
+        assert row["text"] == text
+        expect(page.locator(".answer .entry")).to_have_text(text)
+
+    other = new_visitor(page.context.browser, width=390, height=800)
+    other.goto(f"{server.url}/reconstruct")
+    expect(other.locator(".answer")).to_be_visible()
+    assert "zebra" not in other.content()
+    typed, answer = (other.locator(part).bounding_box() for part in ("textarea", ".answer"))
+    assert answer["y"] - typed["y"] < 400
+    other.close()
+
+    page.get_by_text("Upload", exact=True).first.click()
+    expect(page.get_by_text("No envelopes yet")).to_be_visible()
+    upload(page, "envelopes.jsonl", envelopes)
+    expect(page.locator(".answer .entry")).to_have_text(SECRET)
+
+
+def test_an_upload_is_previewed_read_as_picked_and_freed(page, server):
+    open_page(page, "Encrypt")
+    page.get_by_text("Upload", exact=True).click()
+    upload(page, "ward.csv", b"id,Messages,Date\nzebra,fever,2024-01-02")
+    expect(page.locator(".preview td")).to_have_text(["zebra", "fever", "2024-01-02"])
+    expect(page.locator(".notice.warn")).to_contain_text("Ids go out unencrypted")
+    choose(page, "Ids", "Row numbers")
+    expect(page.locator(".notice.warn")).to_be_hidden()
+    key = parse_key(download(page, "Key"))
+    assert opened(download(page, "Envelopes"), key) == [("1", "fever")]
+
+    assert streamlit_holds_a_file(server)
+    page.get_by_role("button", name="Remove").click()
+    expect(page.get_by_text("Nothing to encrypt yet")).to_be_visible()
+    assert not streamlit_holds_a_file(server, wait=STATS_SECONDS)
+    upload(page, "again.csv", b"id,text\nzebra,cough")
+    expect(page.locator(".notice.warn")).to_be_visible()
+    reset(page)
+    assert not streamlit_holds_a_file(server, wait=STATS_SECONDS)
+
+
+def test_coverage_and_a_live_attack_that_a_click_does_not_stop(page):
+    open_page(page, "Coverage")
+    expect(page.locator(".good .figure")).to_have_text("50%")
+    page.get_by_role("slider", name="Coverage").press("ArrowLeft")
+    expect(page.locator(".good .figure")).to_have_text("45%")
+    expect(page.locator(".vega-embed :is(svg, canvas)").first).to_be_visible()
+
+    open_page(page, "Attacks")
+    page.get_by_text("Linkage", exact=True).click()
+    expect(page.get_by_text("Takes the nearest entry")).to_be_visible()
+    settle(page)
+    bar = page.locator(".vega-embed .mark-rect path").first.bounding_box()
+    assert bar["width"] > 100  # a stacked axis would leave the attacker's bar undrawn
+    page.get_by_role("button", name="Rerun live").click()
+    page.get_by_text("Defend with").click()
+    expect(page.get_by_text("What was recovered")).to_be_visible()
+    expect(page.get_by_text("sealed, 100% of the corpus")).to_be_visible()

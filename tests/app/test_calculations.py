@@ -1,11 +1,14 @@
 """The app's own calculations, apart from any page."""
 
+import threading
+
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 from pages.common import live
-from pages.common.byte_statistics import entropy, random_entropy, repeated_blocks
+from pages.common.byte_statistics import entropy, random_entropy, repeated_blocks, telling_rows
+from pages.common.jobs import Job
 from pages.common.staged_index import StagedIndex
 from stealth_model.cli.main import app
 from stealth_model.data import Record, corpora
@@ -16,6 +19,7 @@ def test_byte_statistics():
     assert [entropy(data) for data in (b"", b"aaaa", b"aabb", bytes(range(256)))] == [0, 0, 1, 8]
     assert 3.8 < random_entropy(16) <= 4 < 7.9 < random_entropy(8192) < 8
     assert repeated_blocks(b"ab" b"cd" b"ab" b"ef" b"cd" b"a", 2) == [1, 2, 1, None, 2]  # fmt: skip
+    assert telling_rows([None, None, 1, 1, 1, 2, None, 2], 1, 8, 4) == [2, 3, 5, 7]
 
 
 def test_a_staged_index_answers_from_the_categories_and_is_built_once(
@@ -60,8 +64,35 @@ def test_outcomes_by_label_and_by_shared_words(column, outcomes):
 def test_clusters_agree_only_if_the_embeddings_do():
     noise = np.random.default_rng(0).normal(size=(60, 8))
     targets = np.repeat(10 * np.eye(8)[:3], 20, axis=0) + noise
-    assert live.cluster_map(targets, targets, 3)[1] == 1
+    assert live.cluster_map(targets, targets, 3)[1:] == (1, 1)
     assert abs(live.cluster_map(noise, targets, 3)[1]) < 0.1
+    _, agreement, ceiling = live.cluster_map(noise, noise, 6)
+    assert agreement == ceiling < 0.9
+
+
+def test_shares_sum_to_a_hundred():
+    assert live.whole_percents([1 / 3, 1 / 3, 1 / 3, 0]) == [34, 33, 33, 0]
+    for counts in np.random.default_rng(0).multinomial(300, [0.4, 0.3, 0.2, 0.1], 200):
+        percents = live.whole_percents(counts / 300)
+        assert sum(percents) == 100 and np.abs(percents - counts / 3).max() < 1
+
+
+def test_a_job_stops_once_nothing_holds_it():
+    dropped, ended, reached = threading.Event(), threading.Event(), []
+
+    def work(report):
+        try:
+            dropped.wait()
+            report("halfway", 0.5)
+            reached.append("the end")
+        finally:
+            ended.set()
+
+    Job("work", work)
+    dropped.set()
+    assert ended.wait(60) and not reached
+    held = Job("work", work)
+    assert (held.result(), held.label, reached) == (None, "halfway", ["the end"])
 
 
 def test_demo_refuses_an_index_that_is_not_there(tmp_path):

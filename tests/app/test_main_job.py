@@ -18,12 +18,12 @@ def test_home_runs_an_example_in_one_click(visit):
     assert "fracture" in text.lower()
 
 
-def test_the_downloads_hold_what_was_asked_for(visit, downloads):
+def test_the_downloads_hold_what_was_asked_for(visit):
     visitor = visit("encrypt").set(text="one\n\ntwo", scheme="chacha20", variants=3, pad=True)
     assert len(visitor.app.selectbox(key="scheme").options) == len(SCHEMES) == 17
     assert visitor.texts("notice warn") == [SCHEMES["chacha20"].caution]
-    key = parse_key(downloads["stealth.key"]())
-    envelopes = [*map(Envelope.from_json, downloads["envelopes.jsonl"]().splitlines())]
+    key = parse_key(visitor.download("Key"))
+    envelopes = [*map(Envelope.from_json, visitor.download("Envelopes").splitlines())]
     assert [decrypt(envelope, key) for envelope in envelopes] == ["one", "two"]
     assert {(e.scheme, len(e.variants), e.padded) for e in envelopes} == {("chacha20", 3, True)}
     assert visitor.app.code[0].value == envelopes[0].variants[0].ciphertext.hex(" ")
@@ -44,6 +44,43 @@ def test_a_sentence_is_found_only_while_it_is_in_the_corpus(visit):
     assert visitor.click("Take this sentence out of the corpus").answer[0] == "No match"
 
 
+def test_a_sentence_stays_in_the_corpus_that_it_was_added_to(visit):
+    visitor = visit("reconstruct").set(text=OFF_TOPIC).click("Put this sentence in the corpus")
+    visitor.set(corpus_source="Upload").upload("corpus", "fruit.txt", b"green pear\nred apple")
+    assert b"budget" not in visitor.download("JSON Lines")
+    assert visitor.click("Put this sentence in the corpus").answer[0] == "Match"
+    assert visitor.click("Remove").upload("corpus", "cars.txt", b"old car").answer[0] == "No match"
+    assert visitor.set(corpus_source="Built in").answer == ("Match", OFF_TOPIC)
+
+
+def test_a_new_key_waits_for_a_yes(visit):
+    visitor = visit("encrypt")
+    key = visitor.download("Key")
+    assert visitor.click("New key").click("Cancel").download("Key") == key
+    assert visitor.confirm("New key").download("Key") != key
+
+
+def test_a_sample_or_the_tour_never_loses_what_was_typed(visit):
+    visitor = visit("encrypt").set(text="my own", scheme="aes-siv").set(sample="Off topic")
+    assert visitor.app.text_area(key="text").value == OFF_TOPIC
+    assert visitor.set(sample="Back to your text").app.text_area(key="text").value == "my own"
+    visitor.open("home").click("Take the ten-minute tour").set(text="typed on the tour")
+    visitor.click("Next").click("Back").click("End the tour")
+    assert visitor.app.text_area(key="text").value == "my own"
+    assert visitor.app.selectbox(key="scheme").value == "aes-siv"
+    assert visitor.set(sample="Back to your text").figures["Ciphertext"] == "17 bytes"
+
+
+def test_the_byte_map_shows_late_repeats_each_in_its_own_colour(visit):
+    unique = "".join(f"{number:016}" for number in range(40))
+    repeats = "".join(letter * 16 for letter in "abcdefg") * 2
+    visitor = visit("encrypt").set(text=unique + repeats, scheme="aes-ecb")
+    [chart] = visitor.app.get("vega_lite_chart")
+    scale = json.loads(chart.proto.spec)["layer"][0]["encoding"]["color"]["scale"]
+    assert len(scale["domain"]) == len(set(scale["range"])) == 8
+    assert "no block repeats" not in chart.proto.alt
+
+
 def test_a_wrong_key_is_refused(visit):
     visitor = visit("reconstruct").set(text="Asthma", wrong_key=True)
     grade, cause = visitor.answer
@@ -52,28 +89,30 @@ def test_a_wrong_key_is_refused(visit):
     assert visitor.set(wrong_key=False).answer == ("Match", "Asthma")
 
 
-def test_uploaded_envelopes_key_and_corpus_give_a_safe_batch(visit, downloads):
+def test_uploaded_envelopes_key_and_corpus_give_a_safe_batch(visit):
     key, formula = Key.generate(), "=cmd|' /C calc'!A0"
     lines = [encrypt(t, key, id=i).to_json() for i, t in (("@a", formula), ("b", "red apple"))]
     visitor = visit("reconstruct").set(envelope_source="Upload", corpus_source="Upload")
     visitor.upload("envelopes", "e.jsonl", "\n".join([*lines, "{cut"]).encode())
+    assert "No key yet" in visitor.html and "Wrong key" not in visitor.html
     visitor.upload("key", "k", key.to_json().encode())
     visitor.upload("corpus", "c.csv", f"name,title\n{formula},car\nred apple,+boat\n".encode())
-    assert visitor.figures["Match"] == "0"
+    assert "Which column" in visitor.texts("notice bad")[0]
     visitor.set(column_corpus="name")
     assert visitor.figures == {"Match": "2", "Related": "0", "No match": "0", "Refused": "1"}
-    rows = list(csv.DictReader(io.StringIO(downloads["results.csv"]().decode("utf-8-sig"))))
+    saved = visitor.download("Results as CSV").decode("utf-8-sig")
+    rows = list(csv.DictReader(io.StringIO(saved)))
     assert (rows[0]["id"], rows[0]["text"]) == ("'@a", f"'{formula}")
     assert rows[1]["entry_title"] == "'+boat"
-    assert json.loads(downloads["results.jsonl"]().splitlines()[0])["text"] == formula
+    assert json.loads(visitor.download("JSON Lines").splitlines()[0])["text"] == formula
 
 
 def test_the_models_stand_beside_decrypt_then_embed(visit):
     visitor = visit("reconstruct").set(text="Type 2 diabetes mellitus", compare=True)
-    rows = {row[0]: row[1:4] for row in visitor.rows[-5:]}
+    rows = {row[0]: row[1:5] for row in visitor.rows[-5:]}
     assert [*rows] == ["full", "fast", "byte", "paper", "decrypt-then-embed"]
     assert rows["full"] == rows["decrypt-then-embed"]
-    assert rows["full"] == ["Match", "Type 2 diabetes mellitus", "1.000"]
+    assert rows["full"] == ["Match", "Type 2 diabetes mellitus", "E11", "1.000"]
     assert rows["paper"][0] != "Match"
 
 
@@ -86,7 +125,7 @@ def test_text_key_and_corpus_survive_a_change_of_page_until_a_reset(visit):
     assert visitor.open("encrypt").app.selectbox(key="scheme").value == "aes-siv"
     assert visitor.app.session_state["master_key"] == key
 
-    visitor.click("Reset everything")
+    visitor.confirm("Reset everything")
     assert visitor.app.session_state["master_key"] != key
     assert visitor.app.text_area(key="text").value == SAMPLES["In other words"]
     assert "pear" not in repr(visitor.app.session_state.to_dict())
@@ -103,4 +142,6 @@ def test_the_tour_fills_in_each_step(visit, earlier):
         return
     for step in STEPS[4:]:
         assert visitor.click("Next").app.title[0].value == step.page.title()
+    visitor.click("Back").set(aligned_model="paper").click("Next").click("Back")
+    assert visitor.figures["Mean cosine"] == "1.000"
     assert "Next" not in [button.label for button in visitor.click("End the tour").app.button]

@@ -9,7 +9,7 @@ import streamlit as st
 from starlette.datastructures import Headers
 from starlette.formparsers import MultiPartParser
 
-from pages.common import corpus, uploads
+from pages.common import corpus, tables
 from stealth_model.errors import StealthError
 from stealth_model.locations import bundle_dir
 
@@ -111,7 +111,7 @@ def test_a_bad_upload_gets_one_plain_line(visit, slot):
 @pytest.mark.parametrize(
     ("advice", "shown"),
     [
-        ("Give `column`.", "Give a column headed “text”."),
+        ("Give `column`.", "Give “Text column”."),
         ("Split it, or raise `max_bytes`.", "Split it, or raise the limit on the command line."),
         ('Use `model="full"`.', "Use the model full."),
         ("Lower `top_k`, or run `stealth doctor`.", "Lower top k, or run stealth doctor."),
@@ -121,7 +121,7 @@ def test_the_librarys_arguments_become_advice_for_a_visitor(visit, monkeypatch, 
     def refuse(*_, **__):
         raise StealthError(advice)
 
-    monkeypatch.setattr(uploads, "read_records", refuse)
+    monkeypatch.setattr(tables, "open_table", refuse)
     visitor = visit("encrypt", text_source="Upload").upload("texts", "notes.txt", b"fever")
     assert visitor.texts("notice bad") == [shown]
 

@@ -1,8 +1,11 @@
 import json
 
+import pyarrow as pa
 import pytest
 
 from pages.common import engine, recorded, training
+from pages.common.attack_runs import _cases
+from stealth_model.attacks import ATTACKS
 
 VIEWS = {
     "home": [None],
@@ -37,7 +40,7 @@ def test_each_page_works_when_opened_first(visit, page, view):
     for chart in charts:
         spec = json.loads(chart.proto.spec)
         encoding = spec.get("layer", [spec])[0]["encoding"]
-        assert encoding["x"]["title"] and encoding["y"]["title"] and encoding["tooltip"]
+        assert encoding["x"]["title"] and "title" in encoding["y"] and encoding["tooltip"]
         assert chart.proto.alt in [caption.value for caption in visitor.app.caption]
 
 
@@ -76,7 +79,7 @@ def test_coverage_runs_on_a_visitors_corpus(visit):
     assert "needs 10" in visitor.upload("corpus", "c.txt", b"a\nb").texts("notice bad")[0]
     visitor.click("Remove").upload("corpus", "c.txt", "\n".join(fruit + others).encode())
     assert shares(visitor)["exact"] == 0
-    for outcome, message, answer, _ in visitor.rows:
+    for outcome, message, answer, _ in visitor.rows[3:]:  # after the preview
         assert {message, answer} <= {*fruit, *others}
         assert outcome == "Wrong" or {message, answer} <= {*fruit}
 
@@ -87,16 +90,71 @@ def test_alignment_tells_the_default_model_from_the_papers(visit):
     assert float(visitor.set(aligned_model="paper").figures["Mean cosine"]) < 0.6
 
 
-def test_a_defence_stops_an_attack_both_as_recorded_and_live(visit):
-    visitor = visit("attacks", attack="linkage")
-    assert "Attack · leaks" in visitor.figures
-    assert ">Recorded<" in visitor.html
-    visitor.click("Rerun live")
-    assert ">Live<" in visitor.html
-    assert visitor.rows
-    exposed = float(visitor.figures["Attack · leaks"])
-    [defended] = [v for k, v in visitor.set(defence_vault=True).figures.items() if "Attack" in k]
-    assert float(defended) < exposed / 2
+def test_the_gap_in_the_caption_is_that_of_the_lines_drawn(visit):
+    chart = visit("alignment", aligned_model="paper").app.get("vega_lite_chart")[0].proto
+    drawn = pa.ipc.open_stream(chart.datasets[0].data.data).read_pandas()
+    lines = drawn.pivot(index="dimension", columns="side", values="value")
+    assert f"{(lines.encrypted - lines.plaintext).abs().mean():.3f} apart" in chart.alt
+
+
+def score(visitor):
+    [(verdict, value)] = [pair for pair in visitor.figures.items() if "Attack" in pair[0]]
+    return verdict.removeprefix("Attack · "), value
+
+
+def test_a_live_run_and_the_defence_both_keep_the_chosen_case(visit):
+    visitor = visit("attacks", attack="linkage").set(case_linkage="50% of the corpus")
+    assert score(visitor) == ("leaks", "0.45") and ">Recorded<" in visitor.html
+    exposed = float(score(visitor.click("Rerun live"))[1])
+    assert 0.3 < exposed < 0.7 and visitor.rows
+    assert float(score(visitor.set(defence_vault=True))[1]) < exposed / 2
+    assert ">Live<" in visitor.html and "sealed, 50% of the corpus" in visitor.html
+
+
+def test_the_defence_switch_shows_the_same_recorded_case(visit):
+    visitor = visit("attacks", attack="chosen-plaintext")
+    assert score(visitor) == ("leaks", "1.00")
+    assert score(visitor.set(**{"defence_per-message keys": True})) == ("no gain", "0.07")
+    visitor.set(attack="length").set(defence_padding=True)
+    assert "padded bytes, among 2,000" in visitor.html
+    visitor.set(case_length="bytes and pieces, among 100")
+    assert score(visitor) == ("leaks", "0.04") and "still leaks" in visitor.html
+    for attack in ATTACKS.values():
+        cases = (c for run in recorded.load_all("attacks") for c in _cases(attack, run, 0).values())
+        assert all(bool(case.defended) == bool(attack.defence) for case in cases), attack.name
+
+
+def test_each_metric_has_a_row_and_the_leak_of_byte_shows(visit):
+    visitor = visit("attacks", attack="membership")
+    assert len(visitor.app.selectbox[0].options) == 4
+    assert (visitor.app.selectbox[0].value, score(visitor)) == ("byte: AUC", ("leaks", "0.60"))
+    assert len(visitor.set(attack="ciphertext-only").app.selectbox[0].options) == 3
+
+
+def test_claims_has_the_security_claims_with_each_change_and_pass_mark(visit):
+    rows = visit("benchmarks").rows
+    security = [row for row in rows if "stealth attack" in row[0] or "$DATA attacks" in row[0]]
+    assert ["Does not replicate" in row[0] for row in security] == [0, 1, 0, 1, 0]
+    for claim, _, mark, *_ in rows:
+        assert ("The change: " in claim) == ("with a stated change" in claim)
+        assert mark.startswith("at ") or "Not tried" in claim
+
+
+def test_kernels_has_every_machine_and_no_win_without_a_rival(visit, monkeypatch, tmp_path):
+    monkeypatch.setattr(recorded, "assets_dir", lambda: tmp_path)
+    (tmp_path / "results").mkdir()
+    case = {"kernel": "sie", "shape": "256 wide", "dtype": "float32", "pass": "forward"}
+    times = [(1, "stealth", 1), (1, "eager", 2), (2, "stealth", 3), (2, "eager", 2)]
+    times += [(3, "stealth", 1), (3, "stealth, graphs", 2), (3, "eager", None)]
+    rows = [case | dict(zip(("size", "implementation", "ms"), t, strict=True)) for t in times]
+    for name, kind in (("kernels", "cpu"), ("kernels-a", "cuda"), ("kernels-b", "cuda")):
+        content = {"device": name, "device_type": kind, "rows": rows}
+        (tmp_path / "results" / f"{name}.json").write_text(json.dumps(content))
+    visitor = visit("benchmarks", benchmarks_view="Kernels")
+    assert visitor.app.get_by_key("kernel_machine").options == ["kernels-a", "kernels-b", "kernels"]
+    assert "quickest in 1 of the 2 cases" in visitor.app.caption[0].value
+    assert not visitor.texts("notice warn")
+    assert "CPU paths" in visitor.set(kernel_machine="kernels").texts("notice warn")[0]
 
 
 def test_shredding_closes_the_vaults_copy_and_not_the_plain_one(visit):
