@@ -38,6 +38,17 @@ class JsonLines:
         # ASCII escapes read the same on any terminal, and keep control characters away from it.
         return json.dumps(self._row(result)).encode() + b"\n"
 
+    def names(self) -> list[str]:
+        """Every key that a row can have."""
+        answer = ["text", "score", "confidence", "candidates"]
+        if self.codes_only is not None:
+            answer = [codes_key(self.codes_only, self.findings), "confidence"]
+        findings = ["findings", "more_findings"] if self.findings else []
+        return ["id", "status", *answer, "error", "tied", *findings]
+
+    def rows(self, result: Result) -> list[dict[str, Any]]:
+        return [self._row(result)]
+
     def _row(self, result: Result) -> dict[str, Any]:
         return result.to_dict() if self.codes_only is None else result.codes_only(self.codes_only)
 

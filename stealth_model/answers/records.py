@@ -65,7 +65,7 @@ def unpack(record: bytes, id: str | None = None) -> Result:
 def _read(record: bytes, shape: Shape, name: str | None) -> Result:
     def candidate(at: int) -> Candidate:
         cell = record[at + _SCORE.size : at + row_size]
-        row_id, text, fields = json.loads(cell.partition(b"\0")[0])
+        row_id, text, fields = json.loads(cell.strip(b"\0"))
         score = _SCORE.unpack_from(record, at)[0] / 10**SCORE_DIGITS
         return Candidate(row_id, text, score, dict(fields))
 

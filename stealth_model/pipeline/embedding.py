@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -10,7 +10,6 @@ import numpy as np
 
 from stealth_model.crypto import MAX_TEXT_BYTES, AnyKey, BadEnvelope, Envelope, Unlocked, unlock
 from stealth_model.encoder import Encoder, Lookup
-from stealth_model.encoder.lexicon import Pieces
 from stealth_model.errors import StealthError, UsageError
 
 Envelopes = Iterable[Envelope | BadEnvelope]
@@ -27,18 +26,6 @@ class Embedded:
     id: str | None
     vector: np.ndarray | None = field(default=None, repr=False)
     error: str | None = None
-
-
-@dataclass(frozen=True, repr=False)
-class EmbeddedBatch:
-    """`vectors` [unlocked, dim] and `pieces` cover the envelopes at `places`, failed or not."""
-
-    rows: list[Embedded]
-    places: list[int]
-    vectors: np.ndarray
-    pieces: Pieces | None
-    as_rows: np.ndarray | None
-    """The vectors that the messages would have in the corpus, if they were asked for."""
 
 
 class Stopwatch:
@@ -62,7 +49,14 @@ def embed_envelopes(
 ) -> Iterator[Embedded]:
     """One item for each envelope, in order. An embedding gives away most of its text."""
     for batch in batches(envelopes):
-        yield from embed_batch(batch, key, encoder, lookup, max_bytes, Stopwatch()).rows
+        with unlocked(batch, [key] * len(batch), max_bytes, Stopwatch()) as (messages, errors):
+            embeddings = encoder.embed(list(messages.values()), lookup)
+        vectors = dict(zip(messages, embeddings.vectors, strict=True))
+        places = list(messages)
+        errors |= {places[row]: cause for row, cause in embeddings.errors.items()}
+        for place, envelope in enumerate(batch):
+            cause = errors.get(place)
+            yield Embedded(envelope.id, None if cause else vectors[place], cause)
 
 
 def batches(envelopes: Envelopes, candidates: int = 1) -> Iterator[list[Envelope | BadEnvelope]]:
@@ -83,40 +77,29 @@ def batches(envelopes: Envelopes, candidates: int = 1) -> Iterator[list[Envelope
         yield batch
 
 
-def embed_batch(
-    batch: list[Envelope | BadEnvelope],
-    key: AnyKey,
-    encoder: Encoder,
-    lookup: Lookup,
+@contextmanager
+def unlocked(
+    batch: Sequence[Envelope | BadEnvelope],
+    keys: Sequence[AnyKey],
     max_bytes: int,
     stopwatch: Stopwatch,
-    *,
-    also_as_rows: bool = False,
-) -> EmbeddedBatch:
-    if not isinstance(key, AnyKey):
+) -> Iterator[tuple[dict[int, Unlocked], dict[int, str]]]:
+    """The messages and the errors, each by its place in `batch`. Keystreams are wiped after."""
+    if not all(isinstance(key, AnyKey) for key in keys):
         raise UsageError("Expected a key. Get one from load_key() or Key.generate().")
-    rows: dict[int, Embedded] = {}
     messages: dict[int, Unlocked] = {}
+    errors: dict[int, str] = {}
     try:
         with stopwatch.stage("unlock"):
-            for place, envelope in enumerate(batch):
+            for place, (envelope, key) in enumerate(zip(batch, keys, strict=True)):
                 if isinstance(envelope, BadEnvelope):
-                    rows[place] = Embedded(envelope.id, error=envelope.error)
+                    errors[place] = envelope.error
                     continue
                 try:
                     messages[place] = unlock(envelope, key, max_bytes=max_bytes)
                 except StealthError as error:
-                    rows[place] = Embedded(envelope.id, error=str(error))
-        with stopwatch.stage("encode"):
-            unlocked, as_rows = list(messages.values()), None
-            embeddings = encoder.embed(unlocked, lookup)
-            if also_as_rows:
-                as_rows = encoder.embed(unlocked, lookup, as_messages=False).vectors
+                    errors[place] = str(error)
+        yield messages, errors
     finally:
         for message in messages.values():
             message.wipe()
-    for row, (place, message) in enumerate(messages.items()):
-        cause = embeddings.errors.get(row)
-        rows[place] = Embedded(message.id, None if cause else embeddings.vectors[row], cause)
-    in_order = [rows[place] for place in range(len(batch))]
-    return EmbeddedBatch(in_order, list(messages), embeddings.vectors, embeddings.pieces, as_rows)

@@ -37,6 +37,7 @@ def write_results(
     codes_only: str | None = None,
     progress: Progress | None = None,
     min_confidence: float | None = None,
+    findings: bool = False,
 ) -> Tally:
     """Write a CSV or JSON Lines file with a row an envelope, and `<out>.manifest.json` beside it.
 
@@ -46,10 +47,14 @@ def write_results(
     if out.is_dir():
         raise StealthError(f"{out} is a folder. Give the name of a file to write.")
     refuse_key_file(out)
-    levels: dict[str, Any] = {"top_k": top_k, "min_confidence": min_confidence}
+    levels: dict[str, Any] = {
+        "top_k": top_k,
+        "min_confidence": min_confidence,
+        "findings": findings,
+    }
     reconstructor.reconstruct([], key, threshold=threshold, **levels)  # checks them before any work
     layout = format_for(out)(
-        reconstructor.index.columns, codes_only, reconstructor.calibration is not None
+        reconstructor.index.columns, codes_only, reconstructor.calibration is not None, findings
     )
     settings = levels | {"codes_only": codes_only} | _describe(reconstructor, threshold)
     # The key is part of the job, or a run with the right key would reuse a wrong key's errors.
@@ -57,7 +62,9 @@ def write_results(
 
     def answer(batch: list[Envelope | BadEnvelope]) -> bytes:
         results = list(reconstructor.reconstruct(batch, key, threshold=threshold, **levels))
-        outcomes = json.dumps([(result.status, result.error) for result in results]).encode()
+        outcomes = json.dumps(
+            [(one.status, one.error, one.more_findings) for one in results]
+        ).encode()
         return outcomes + b"\n" + b"".join(map(layout.line, results))
 
     tally = Tally()
@@ -75,8 +82,8 @@ def write_results(
                 file.write(rows)
                 read.update(b"".join(lines))
                 written.update(rows)
-                for status, error in json.loads(outcomes):
-                    tally.add(status, error)
+                for outcome in json.loads(outcomes):
+                    tally.add(*outcome)
                 if progress:
                     progress(tally.total, None)
         draft.replace(out)
@@ -110,12 +117,12 @@ def _describe(reconstructor: Reconstructor, threshold: float | None) -> dict[str
     encoder, index = reconstructor.encoder, reconstructor.index
     return {
         "model": encoder.name,
-        "weights": encoder.weights_digest(),
+        "weights": reconstructor.fingerprint,
         "space": index.space.fingerprint,
         "index": index.fingerprint,
         "corpus": index.settings.source,
         "corpus_rows": len(index),
-        "search": index.backend,
+        "search": reconstructor.backend,
         "runtime": str(encoder.runtime),
         "lookup": reconstructor.lookup,
         "rerank": reconstructor.rerank,

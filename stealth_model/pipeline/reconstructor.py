@@ -1,48 +1,46 @@
 """The main job: envelopes and a key in, graded corpus entries out (Eq. 1)."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
-from itertools import compress
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from stealth_model._io import StrPath
-from stealth_model.answers.results import Candidate, Result
+from stealth_model._io import StrPath, digest
+from stealth_model.answers.records import Shape, unpack
+from stealth_model.answers.results import Result
 from stealth_model.crypto import MAX_TEXT_BYTES, AnyKey, BadEnvelope, Envelope, Key, encrypt_records
 from stealth_model.data import load_records
 from stealth_model.data.icd10 import CATEGORY_LENGTH
 from stealth_model.data.labels import column_of, label_of
 from stealth_model.encoder import Encoder, Lookup, Space, load_encoder
 from stealth_model.encoder.calibration import Calibration
-from stealth_model.encoder.lexicon import Pieces
 from stealth_model.errors import StealthError, UsageError
+from stealth_model.findings import Finder, slots_for
+from stealth_model.pipeline.answering import Answerer
 from stealth_model.pipeline.embedding import (
     Envelopes,
     Stopwatch,
     batches,
-    embed_batch,
     embed_envelopes,
+    unlocked,
 )
+from stealth_model.pipeline.reading import Reading, read_messages
+from stealth_model.pipeline.verdicts import Judge
 from stealth_model.progress import Progress
-from stealth_model.retrieval import Hit, Index, grade, open_index
+from stealth_model.retrieval import Index, open_index
 from stealth_model.retrieval.builtin import with_terms
-from stealth_model.retrieval.confidence import (
-    calibration_for,
-    contest,
-    judge,
-    model_digest,
-    off_topic_scores,
-)
+from stealth_model.retrieval.confidence import calibration_for, judge, model_digest
 from stealth_model.retrieval.cross_encoder import DEFAULT_CROSS_ENCODER
-from stealth_model.retrieval.reranking import SHORTLIST, Rerank, Reranker, split
+from stealth_model.retrieval.hidden import HiddenSearch
+from stealth_model.retrieval.ranking import OpenSearch
+from stealth_model.retrieval.reranking import Rerank, Reranker
 from stealth_model.retrieval.resolve import default_model, is_builtin
-from stealth_model.retrieval.search import TIE
 
 DEFAULT_TOP_K = 5
-_MOST_TIED = 100
+_TYPICAL_ROW_BYTES = 512
 
 
 class Reconstructor:
@@ -88,7 +86,9 @@ class Reconstructor:
         if rerank != "none" and model.config.reader != "lexicon":
             raise UsageError("Reranking needs word pieces. Use `model=full` or fast.")
         self.encoder = model
-        self._legibility = model.space.legibility if model.config.reader == "lexicon" else None
+        self._legible = model.config.reader == "lexicon"
+        self._refusal = model.space.legibility.refusal if self._legible else ""
+        self._finder = Finder.of(model)
         self.rerank = rerank
         self.cross_encoder = cross_encoder if rerank == "cross-encoder" else None
         self._reranker = None
@@ -107,6 +107,34 @@ class Reconstructor:
     def calibration(self) -> Calibration | None:
         """What gives results their confidence. Without one, they have none."""
         return calibration_for(self.index, self.encoder)
+
+    @property
+    def has_findings(self) -> bool:
+        """Whether the model can find the separate findings of a note."""
+        return self._finder is not None
+
+    @property
+    def exposure(self) -> str | None:
+        """What a host that watches addresses can learn, or None if the whole way is hidden."""
+        if self.lookup == "table":
+            return "The table lookup hides neither the text nor the answer from the host."
+        search = self._hidden_search()
+        return (
+            f"The search is not hidden from the host: {search}."
+            if isinstance(search, str)
+            else None
+        )
+
+    @property
+    def backend(self) -> str:
+        """What does the search."""
+        return self.index.backend if self.exposure else "hidden exact search on the CPU"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of all the model's weights, in their present precision."""
+        own = self.encoder.weights_digest()
+        return digest([own, self._finder.digest]) if self._finder else own
 
     def calibrate(
         self,
@@ -150,10 +178,12 @@ class Reconstructor:
         top_k: int = DEFAULT_TOP_K,
         threshold: float | None = None,
         min_confidence: float | None = None,
+        findings: bool = False,
     ) -> Iterator[Result]:
         """One result for each envelope, in order. `threshold` replaces the model's match level.
 
         An answer with less than `min_confidence` is held back, with the status `review`.
+        With `findings`, each result also lists what its note mentions.
         """
         check_settings(top_k, threshold, min_confidence)
         if min_confidence is not None and self.calibration is None:
@@ -161,131 +191,108 @@ class Reconstructor:
                 "This index and model give no confidence. "
                 "Calibrate them on labelled messages, or leave out `min_confidence`."
             )
-        level = self.encoder.config.match_threshold if threshold is None else threshold
-        self._stopwatch = stopwatch = Stopwatch()
-        parts = batches(envelopes, min(top_k, len(self.index)))
-        return (
-            _held_back(result, min_confidence)
-            for batch in parts
-            for result in self._answer(batch, key, top_k, level, stopwatch)
-        )
+        answerer = self._answerer(top_k, threshold, findings)
+        results = self._results(envelopes, key, answerer, findings)
+        return (result.held_back(min_confidence) for result in results)
 
-    def _answer(
+    def records(
+        self,
+        envelopes: Sequence[Envelope | BadEnvelope],
+        keys: Sequence[AnyKey],
+        *,
+        top_k: int = DEFAULT_TOP_K,
+        findings: bool = False,
+    ) -> list[bytes]:
+        """The hidden path up to its last step: a record for each envelope, under its own key.
+
+        `answers.records.unpack` turns a record into a `Result`.
+        """
+        check_settings(top_k, None, None)
+        answerer, search = self._answerer(top_k, None, findings), self._hidden_search()
+        if isinstance(search, str):
+            raise UsageError(f"Only the hidden path makes records. {self.exposure}")
+        records, rest = [], iter(keys)
+        for batch in _batches(envelopes, search, top_k):
+            readings, errors = self._read(batch, list(islice(rest, len(batch))), findings, answerer)
+            made = {
+                place: record
+                for places, reading in readings
+                for place, record in zip(places, answerer.records(search, reading), strict=True)
+            }
+            for place, cause in errors.items():
+                slots = slots_for(min(_size(batch[place]), self.max_bytes)) if findings else 0
+                made[place] = Shape(search.width, search.depth(top_k), slots).failure(cause)
+            records += [made[place] for place in range(len(batch))]
+        return records
+
+    def _results(
+        self, envelopes: Envelopes, key: AnyKey, answerer: Answerer, findings: bool
+    ) -> Iterator[Result]:
+        search = self._hidden_search()
+        for batch in _batches(envelopes, search, min(answerer.top_k, len(self.index))):
+            readings, errors = self._read(batch, [key] * len(batch), findings, answerer)
+            results: dict[int, Result] = {}
+            for places, reading in readings:
+                if isinstance(search, str):
+                    in_view = OpenSearch(self.index, self.calibration, self._legible)
+                    found = answerer.results(in_view, self._reranker, reading)
+                else:
+                    found = map(unpack, answerer.records(search, reading))
+                results.update(zip(places, found, strict=True))
+            results |= {at: Result(None, "error", error=cause) for at, cause in errors.items()}
+            yield from (replace(results[at], id=one.id) for at, one in enumerate(batch))
+
+    def _read(
         self,
         batch: list[Envelope | BadEnvelope],
-        key: AnyKey,
-        top_k: int,
-        threshold: float,
-        stopwatch: Stopwatch,
-    ) -> list[Result]:
-        twice = self.encoder.space.prompts.differ and self.encoder.config.reader == "lexicon"
-        embedded = embed_batch(
-            batch, key, self.encoder, self.lookup, self.max_bytes, stopwatch, also_as_rows=twice
-        )
-        depth = max(top_k, SHORTLIST if self._reranker else 2)
-        with stopwatch.stage("search"):
-            found = self._search_readable(embedded.vectors, depth)
-            if embedded.as_rows is not None:
-                copies = self._search_readable(embedded.as_rows, depth)
-                found = [self._copies_first(*pair) for pair in zip(copies, found, strict=True)]
-        if self._reranker and embedded.pieces:
-            with stopwatch.stage("rerank"):
-                self._reorder(self._reranker, embedded.pieces, found)
-        with stopwatch.stage("search"):
-            sureness = self._confidences(embedded.vectors, found)
-            best = np.array([hits[0].score if hits else np.inf for hits in found])
-            off_topic = off_topic_scores(self.index, embedded.vectors) > best
-            refusals, matches = self._weigh_unknown(embedded.pieces, found, threshold)
-        results = [Result(row.id, "error", error=row.error) for row in embedded.rows]
-        for row, (place, hits) in enumerate(zip(embedded.places, found, strict=True)):
-            name = results[place].id
-            if error := results[place].error or refusals.get(row):
-                results[place] = Result(name, "error", error=error)
-            else:
-                graded = self._grade(name, hits, top_k, matches[row], off_topic[row])
-                results[place] = replace(graded, confidence=sureness.get(row))
-        return results
+        keys: list[AnyKey],
+        findings: bool,
+        answerer: Answerer,
+    ) -> tuple[list[tuple[list[int], Reading]], dict[int, str]]:
+        """The readings with their places in `batch`, and the errors that are no secret."""
+        stopwatch, readings = answerer.stopwatch, []
+        with (
+            unlocked(batch, keys, self.max_bytes, stopwatch) as (messages, errors),
+            stopwatch.stage("encode"),
+        ):
+            rest, own = iter(messages), list(messages.values())
+            for reading in read_messages(own, self.encoder, self._finder, self.lookup, findings):
+                places = list(islice(rest, len(reading.vectors)))
+                readings.append((places, reading))
+                errors |= {places[row]: cause for row, cause in reading.errors.items()}
+        return readings, errors
 
-    def _weigh_unknown(
-        self, pieces: Pieces | None, found: list[list[Hit]], threshold: float
-    ) -> tuple[dict[int, str], list[bool]]:
-        """The unreadable messages, and whether each is a match. The results show as much."""
-        firsts = [Candidate.of(hits[0]).score if hits else -np.inf for hits in found]
-        scores = torch.tensor(firsts, dtype=torch.float64)
-        if not (self._legibility and pieces):
-            return {}, (scores >= threshold).tolist()
-        return self._legibility.judge(pieces, self.lookup, scores, threshold)
+    def _answerer(self, top_k: int, threshold: float | None, findings: bool) -> Answerer:
+        if findings and not self.has_findings:
+            raise UsageError(
+                f"The model {self.encoder.name} cannot find the findings of a note. "
+                "Use `model=clinical`, or leave out `findings`."
+            )
+        config = self.encoder.config
+        level = config.match_threshold if threshold is None else threshold
+        grading = Judge(self.index, self.calibration, level, config.related_threshold)
+        self._stopwatch = Stopwatch()
+        return Answerer(grading, top_k, config.match_threshold, self._refusal, self._stopwatch)
 
-    def _search_readable(self, vectors: np.ndarray, depth: int) -> list[list[Hit]]:
-        """Where an unreadable row could become the answer, search again without such rows."""
-        found, legibility = self._search(vectors, depth), self._legibility
-        if legibility is None:
-            return found
-        contenders = [hits[: SHORTLIST if self._reranker else 1] for hits in found]
-        texts = list({hit.record.text for hits in contenders for hit in hits})
-        bad = set(compress(texts, legibility.unreadable(texts)))
-        rows = [r for r, hits in enumerate(contenders) if any(h.record.text in bad for h in hits)]
-        if rows:
-            readable = cache(lambda text: not legibility.unreadable([text])[0])
-            again = self._search(vectors[rows], depth, lambda hit: readable(hit.record.text))
-            for row, hits in zip(rows, again, strict=True):
-                found[row] = hits
-        return found
-
-    def _search(
-        self, vectors: np.ndarray, depth: int, keep: Callable[[Hit], bool] | None = None
-    ) -> list[list[Hit]]:
-        """The `depth` nearest entries, and more where all of those are tied."""
-        search = partial(self.index.search, keep=keep)
-        found = search(vectors, depth)
-        rows = [row for row, hits in enumerate(found) if len(_tied(hits)) == depth - 1]
-        for row, hits in zip(rows, search(vectors[rows], _MOST_TIED + 1), strict=True):
-            found[row] = max(found[row], hits, key=len)
-        return found
-
-    def _copies_first(self, as_row: list[Hit], as_message: list[Hit]) -> list[Hit]:
-        """Under two prompts, only a message that is read as a row meets its own text at 1."""
-        copies = [hit for hit in as_row if hit.score >= self.encoder.config.match_threshold]
-        taken = set(map(self.index.entry_of, copies))
-        return copies + [hit for hit in as_message if self.index.entry_of(hit) not in taken]
-
-    def _confidences(self, vectors: np.ndarray, found: list[list[Hit]]) -> dict[int, float]:
-        if (calibration := self.calibration) is None:
-            return {}
-        rows = [row for row, hits in enumerate(found) if hits]
-        firsts = [found[row][0] for row in rows]
-        scores = contest(self.index, vectors[rows], firsts, calibration.column, calibration.length)
-        # No calibration is finer than a hundredth, or ever certain. More digits would only leak.
-        chances = calibration(scores).round(2).clip(0.01, 0.99)
-        return dict(zip(rows, chances.tolist(), strict=True))
-
-    def _reorder(self, reranker: Reranker, pieces: Pieces, found: list[list[Hit]]) -> None:
-        """A hit at the model's match level stays first, so reranking never costs an exact match."""
-        level, messages = self.encoder.config.match_threshold, split(pieces)
-        doubtful = [row for row, hits in enumerate(found) if hits and hits[0].score < level]
-        reordered = reranker.reorder([messages[r] for r in doubtful], [found[r] for r in doubtful])
-        for row, hits in zip(doubtful, reordered, strict=True):
-            found[row] = hits
-
-    def _grade(
-        self, name: str | None, hits: list[Hit], top_k: int, is_match: bool, off_topic: bool
-    ) -> Result:
-        if not hits:
-            return Result(name, "no_match")
-        candidates = tuple(map(Candidate.of, hits[:top_k]))
-        related = np.inf if off_topic else self.encoder.config.related_threshold
-        status = "match" if is_match else grade(candidates[0].score, np.inf, related)
-        tied = () if status == "no_match" else tuple(map(Candidate.of, _tied(hits)[:_MOST_TIED]))
-        return Result(name, status, candidates, tied=tied)
+    def _hidden_search(self) -> HiddenSearch | str:
+        if self.lookup == "table":
+            return "the lookup is table"
+        if self._reranker:
+            return "reranking reads the text and the nearest rows openly; leave out `rerank`"
+        return HiddenSearch.of(self.index, self.calibration, self._legible)
 
 
-def _tied(hits: list[Hit]) -> list[Hit]:
-    return [hit for hit in hits[1:] if abs(hit.score - hits[0].score) <= TIE]
+def _batches(
+    envelopes: Envelopes, search: HiddenSearch | str, top_k: int
+) -> Iterator[list[Envelope | BadEnvelope]]:
+    if isinstance(search, str):
+        return batches(envelopes, top_k)
+    return batches(envelopes, search.depth(top_k) * -(-search.width // _TYPICAL_ROW_BYTES))
 
 
-def _held_back(result: Result, least: float | None) -> Result:
-    unsure = least is not None and result.entry and (result.confidence or 0) < least
-    return replace(result, status="review", tied=()) if unsure else result
+def _size(envelope: Envelope | BadEnvelope) -> int:
+    variants = envelope.variants if isinstance(envelope, Envelope) else ()
+    return max((len(variant.ciphertext) for variant in variants), default=1)
 
 
 def check_settings(top_k: int, threshold: float | None, min_confidence: float | None) -> None:

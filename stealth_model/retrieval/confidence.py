@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from stealth_model._io import digest
 from stealth_model.data import Record
@@ -11,6 +13,9 @@ from stealth_model.data.labels import agree, alternatives
 from stealth_model.encoder import Encoder
 from stealth_model.encoder.calibration import Calibration
 from stealth_model.retrieval.index import Hit, Index
+
+RIVAL_DEPTH = 512
+"""How far `Index.search` looks for a second entry. Calibrations were fitted with this limit."""
 
 
 @dataclass(frozen=True)
@@ -49,32 +54,38 @@ def model_digest(encoder: Encoder) -> str:
     return "" if encoder.config.preset == "full" else digest(asdict(encoder.config))
 
 
-def off_topic_scores(index: Index, vectors: np.ndarray) -> np.ndarray:
+def off_topic_scores(index: Index, vectors: Tensor) -> Tensor:
     """`[queries]` cosines to a tuned model's nearest vector for off-topic text, or else -1."""
     tuning = index.space.tuning
     if not (tuning and tuning.off_topic and tuning.column == index.settings.group_by):
-        return np.full(len(vectors), -1.0)
-    return (vectors @ tuning.off_topic_vectors.numpy().T).max(1)
+        return torch.full((len(vectors),), -1.0)
+    return (vectors @ tuning.off_topic_vectors.T).amax(1)
 
 
-def contest(
+def answer_of(row: Record, column: str, length: int | None) -> str:
+    return row.fields.get(column, "").strip().casefold()[:length]
+
+
+def rivals(
     index: Index, vectors: np.ndarray, firsts: Sequence[Hit], column: str, length: int | None
-) -> np.ndarray:
-    """`[queries, 2]` each first hit's score, and that of the nearest row with another answer.
+) -> list[float]:
+    """The score of the nearest row with another answer than each first hit's.
 
-    Where so many rows give the first answer that no other is found, the second score is -1.
-    Off-topic text counts as another answer, and where it wins, both scores are 0.
+    It is -1 if that row is not among the nearest `RIVAL_DEPTH`.
     """
 
     def answer(hit: Hit) -> str | int:
-        return hit.record.fields.get(column, "").strip().casefold()[:length] or hit.position
+        return answer_of(hit.record, column, length) or hit.position
 
-    scores = [
-        (first.score, next((hit.score for hit in hits if answer(hit) != answer(first)), -1))
+    return [
+        next((hit.score for hit in hits if answer(hit) != answer(first)), -1)
         for first, hits in zip(firsts, index.search(vectors, 2, entry_of=answer), strict=True)
     ]
-    (best, rival), off_topic = np.array(scores).reshape(-1, 2).T, off_topic_scores(index, vectors)
-    return np.stack([best, np.maximum(rival, off_topic)], 1) * (best >= off_topic)[:, None]
+
+
+def contest(best: Tensor, rival: Tensor, off_topic: Tensor) -> Tensor:
+    """`[queries, 2]`. Off-topic text counts as a rival, and where it wins, both scores are 0."""
+    return torch.stack([best, torch.maximum(rival, off_topic)], 1) * (best >= off_topic)[:, None]
 
 
 def labels_held(rows: Iterable[Record], column: str, length: int | None) -> set[str]:
@@ -88,10 +99,12 @@ def judge(
     firsts = [hits[0] for hits in index.search(vectors, 1)]
     answers = [hit.record.fields.get(column, "") for hit in firsts]
     held = labels_held(index, column, length)
+    best, rival = [hit.score for hit in firsts], rivals(index, vectors, firsts, column, length)
+    off_topic = off_topic_scores(index, torch.tensor(vectors).float())
     return Judged(
         column,
         length,
-        contest(index, vectors, firsts, column, length),
+        contest(*torch.tensor([best, rival], dtype=torch.float64), off_topic).numpy(),
         right=np.array([agree(*pair, length) for pair in zip(labels, answers, strict=True)], bool),
         answerable=np.array([not held.isdisjoint(alternatives(x, length)) for x in labels], bool),
     )

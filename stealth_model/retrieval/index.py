@@ -283,6 +283,15 @@ class Index:
         return digest.hexdigest()
 
     @property
+    def segments(self) -> list[Segment]:
+        return [self._base, self._added] if len(self._added) else [self._base]
+
+    @property
+    def removed(self) -> frozenset[int]:
+        """The positions in `segments` that no longer count."""
+        return self._removed
+
+    @property
     def kind(self) -> Kind:
         return self._base.searcher.kind
 

@@ -65,6 +65,9 @@ class StoredRows:
     def __len__(self) -> int:
         return len(self._offsets) - 1
 
+    def lines(self) -> list[bytes]:
+        return self._lines.tobytes().splitlines(keepends=True)
+
     def __getitem__(self, position: int) -> Record:
         line = self._lines[self._offsets[position] : self._offsets[position + 1]]
         try:
@@ -177,6 +180,12 @@ def with_pieces(batch: EmbeddedRows) -> EmbeddedRows:
     return vectors[usable], [records[place] for place in np.flatnonzero(usable)]
 
 
+def row_lines(rows: Rows) -> list[bytes]:
+    if isinstance(rows, StoredRows):
+        return rows.lines()
+    return [row_line(rows[position]) for position in range(len(rows))]
+
+
 def row_line(record: Record) -> bytes:
     return json.dumps([record.id, record.text, record.fields]).encode() + b"\n"
 
@@ -250,7 +259,8 @@ def _file_names(kind: structures.Kind) -> list[str]:
 
 
 def _mapped(path: Path, dtype: str) -> np.ndarray:
-    return np.asarray(np.memmap(path, dtype, mode="r"))  # a plain view indexes several times faster
+    """A plain view indexes several times faster. It is copy-on-write, or torch would refuse it."""
+    return np.asarray(np.memmap(path, dtype, mode="c"))
 
 
 def _sha256(path: Path) -> str:

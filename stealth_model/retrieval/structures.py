@@ -16,7 +16,7 @@ from stealth_model.retrieval.backend import faiss_obstacle, load_faiss
 Kind = Literal["auto", "flat", "hnsw", "hnsw-pq", "ivf-pq"]
 Structure = Any  # a faiss.Index; FAISS is optional, so its types cannot be named
 
-FLAT_UP_TO = 100_000
+FLAT_UP_TO = 250_000  # only an exact search can be hidden
 SMALLEST_APPROXIMATE = 256  # a quantiser needs a training row for each of its centroids
 _HNSW_LINKS = 32
 _TRAINING_ROWS = 65_536

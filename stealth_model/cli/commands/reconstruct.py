@@ -9,6 +9,7 @@ import typer
 from stealth_model.cli import messages, options
 from stealth_model.cli.console import emit, note, progress_bar
 from stealth_model.crypto import MAX_TEXT_BYTES, BadEnvelope, Envelope, load_key
+from stealth_model.errors import worded
 
 
 def reconstruct(
@@ -32,6 +33,12 @@ def reconstruct(
             metavar="COLUMN", help="Report only the status, the confidence and this corpus column."
         ),
     ] = None,
+    findings: Annotated[
+        bool,
+        typer.Option(
+            "--findings", help="Also code each finding of a note, as present, absent or family."
+        ),
+    ] = False,
     rerank: Annotated[
         Literal["none", "keywords", "cross-encoder"],
         typer.Option(help="Reorder the ten nearest entries. Scores stay cosines."),
@@ -76,12 +83,15 @@ def reconstruct(
             progress=progress,
         )
     corpus, encoder = reconstructor.index, reconstructor.encoder
-    layout = output(corpus.columns, codes_only)
-    note(f"Model {model or encoder.name} ({lookup}) on {encoder.runtime}; {corpus.backend}.")
+    layout = output(corpus.columns, codes_only, findings=findings)
+    note(f"Model {model or encoder.name} ({lookup}) on {encoder.runtime}; {reconstructor.backend}.")
+    if exposure := reconstructor.exposure:
+        note(worded(exposure))
     levels: dict[str, Any] = {
         "top_k": top_k,
         "threshold": threshold,
         "min_confidence": min_confidence,
+        "findings": findings,
     }
 
     with messages.envelope_progress("Reconstructing", envelopes) as progress:
@@ -101,7 +111,7 @@ def reconstruct(
             def answer(some: Iterable[Envelope | BadEnvelope]) -> None:
                 for result in reconstructor.reconstruct(some, secret, **levels):
                     emit(layout.line(result).decode(), end="")
-                    tally.add(result.status, result.error)
+                    tally.add(result.status, result.error, result.more_findings)
                     progress(tally.total, None)
 
             if live:
@@ -111,4 +121,9 @@ def reconstruct(
     counts = ", ".join(f"{count:,} {status}" for status, count in tally.counts.items())
     resumed = f" ({tally.resumed:,} from an earlier run)" if tally.resumed else ""
     note(f"{counts}{resumed}." + (f" Wrote {out} and its manifest." if out else ""))
+    if tally.overfull:
+        note(
+            f"{tally.overfull:,} notes have more findings than were reported, and are marked "
+            "more_findings. Split them into shorter messages."
+        )
     messages.raise_for_failures(tally.counts["error"], tally.total, tally.first_error)

@@ -1,0 +1,115 @@
+"""The compiled loops of `dots` and `best_entries`. Sizes and labels are public; scores are not."""
+
+from collections.abc import Callable
+
+from stealth_kernels.ir import Code, Value
+from stealth_kernels.rank.definition import FLOOR, LANES, LAST_PLACE, SCALE
+
+_VECTOR = 4 * LANES
+_STREAMS = 4  # one core reads memory faster from several places at once
+
+_Combine = Callable[[Value, Value], Value]
+
+
+def dots(
+    code: Code, queries: Value, count: Value, rows: Value, size: Value, dim: Value, out: Value
+) -> None:
+    share, width = (size + (_STREAMS - 1)) >> (_STREAMS.bit_length() - 1), dim * 4
+    starts = [(share * stream).intrinsic("smin", size - share) for stream in range(_STREAMS)]
+    for step in code.range(share):
+        for query in code.range(count):
+            sums = [code.constant(0, "f32", LANES) for _ in starts]
+            for column in code.carry(width, _VECTOR, sums):
+                part = (queries + query * width + column).read("f32", LANES)
+                for n, start in enumerate(starts):
+                    row = (rows + (start + step) * width + column).read("f32", LANES)
+                    sums[n] = row.intrinsic("fmuladd", part, sums[n])
+            for start, total in zip(starts, sums, strict=True):
+                _write_first(out + (query * size + start + step) * 4, _across(total, Value.__add__))
+
+
+def rank(
+    code: Code,
+    scores: Value,
+    order: Value,
+    count: Value,
+    size: Value,
+    labels: Value,
+    depth: Value,
+    tie: Value,
+    work: Value,
+    chosen: Value,
+    rivals: Value,
+) -> None:
+    length = ((size + (LANES - 1)) & -LANES) * 4
+    places, entries, answers = (labels + length * n for n in range(3))
+    zero, nobody = (code.constant(number, "i32", LANES) for number in (0, -1))
+    slack = tie.to("trunc", "i32").spread(LANES)
+
+    for query in code.range(count):
+        _fix(code, order + query * size * 4, size, work)
+        taken, first = [nobody], chosen + query * depth * 12
+        for turn in code.carry(depth, 1, taken):
+            best = [zero]
+            for at in code.carry(length, _VECTOR, best):
+                live = _ints(work + at) & _ints(entries + at).mask("!=", taken[0])
+                (work + at).write(live)
+                best[0] = _most(best[0], live)
+            level, lowest = _across(best[0], _most) - slack, [zero | LAST_PLACE]
+            for at in code.carry(length, _VECTOR, lowest):
+                barred = _ints(work + at).mask("<", level) & LAST_PLACE
+                lowest[0] = _least(lowest[0], _ints(places + at) | barred)
+            place, cells = _across(lowest[0], _least), [zero, zero, zero]
+            for at in code.carry(length, _VECTOR, cells):
+                wins = _ints(places + at).mask("==", place)
+                for n, table in enumerate((work, entries, answers)):
+                    cells[n] = cells[n] | (_ints(table + at) & wins)
+            score, taken[0], answer = (_across(cell, Value.__or__) for cell in cells)
+            for n, value in enumerate((score, place, answer)):
+                _write_first(first + turn * 12 + 4 * n, value)
+
+        _fix(code, scores + query * size * 4, size, work)
+        answer, best = (first + 8).read("i32").spread(LANES), [zero]
+        for at in code.carry(length, _VECTOR, best):
+            live = _ints(work + at) & _ints(entries + at).mask("!=", nobody)
+            (work + at).write(live)
+            best[0] = _most(best[0], live & _ints(answers + at).mask("!=", answer))
+        rival, ahead = _across(best[0], _most), [zero]
+        for at in code.carry(length, _VECTOR, ahead):
+            ahead[0] = ahead[0] - _ints(work + at).mask(">", rival)
+        _write_first(rivals + query * 8, rival)
+        _write_first(rivals + query * 8 + 4, _across(ahead[0], Value.__add__))
+
+
+LOOPS = (dots, rank)
+
+
+def _fix(code: Code, scores: Value, size: Value, work: Value) -> None:
+    whole = (size & -LANES) * 4
+    for lanes, start, stop in (LANES, code.constant(0), whole), (1, whole, size * 4):
+        for at in code.range(stop - start, 4 * lanes):
+            scaled = (scores + start + at).read("f32", lanes) * code.constant(SCALE, "f32", lanes)
+            (work + start + at).write(scaled.to("fptosi", "i32") + FLOOR * SCALE)
+
+
+def _across(vector: Value, combine: _Combine) -> Value:
+    """The combination of all lanes, in every lane."""
+    for span in 4, 2, 1:
+        vector = combine(vector, vector.shuffle([lane ^ span for lane in range(LANES)]))
+    return vector
+
+
+def _ints(address: Value) -> Value:
+    return address.read("i32", LANES)
+
+
+def _most(left: Value, right: Value) -> Value:
+    return left.intrinsic("smax", right)
+
+
+def _least(left: Value, right: Value) -> Value:
+    return left.intrinsic("smin", right)
+
+
+def _write_first(address: Value, vector: Value) -> None:
+    address.write(vector.shuffle([0]))
