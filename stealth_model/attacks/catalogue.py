@@ -1,11 +1,13 @@
-"""The eight attacks: what each adversary has, what it does, and what to do about it."""
+"""The attacks: what each adversary has, what it does, and what to do about it."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from stealth_model.errors import UsageError
 
 PRINTED_CANDIDATES = 5
 """How many `reconstruct` prints by default, and so how many the attack `output` sees."""
+PAGE_MAP = Path("/proc/self/pagemap")
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,14 @@ ATTACKS: dict[str, Attack] = {
             "Reconstruct with `--codes-only COLUMN`, or a lower `--top-k`, and guard the results.",
             "codes only",
         ),
+        Attack(
+            "pages",
+            "Page watching",
+            "Hosts the process, and sees which pages of the index it touches, but not what is in them.",
+            "Records the pages that each possible answer touches, and looks for the same pattern.",
+            "Keep `--lookup scan`, with an exact index and no reranking.",
+            "hidden search",
+        ),
     )
 }
 
@@ -97,4 +107,10 @@ ATTACKS: dict[str, Attack] = {
 def get_attack(name: str) -> Attack:
     if name not in ATTACKS:
         raise UsageError(f"There is no attack {name[:40]!r}. Choose from {', '.join(ATTACKS)}.")
+    if name not in possible_attacks():
+        raise UsageError(f"The attack {name} needs Linux's page map. Run it on Linux.")
     return ATTACKS[name]
+
+
+def possible_attacks() -> list[str]:
+    return [name for name in ATTACKS if name != "pages" or PAGE_MAP.exists()]

@@ -63,6 +63,6 @@ class Judge:
             chances = self.calibration.chances(contest(best, ranking.rival, off_topic))
             # The corpus's own words, such as "family history of ...", deny nothing.
             chances = chances * (is_match + affirmed * ~is_match)
-            # No calibration is finer than a hundredth, or ever certain. More digits would only leak.
+            # No calibration is finer than a hundredth, or ever certain. More would only leak.
             confidence = (100 * chances).round().long().clamp(1, 99) * found
         return Verdicts(status, confidence, tied, scores.int())

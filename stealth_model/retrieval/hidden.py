@@ -71,7 +71,8 @@ class HiddenSearch:
             labels = torch.cat([block.labels[:, : len(block.vectors)] for block in blocks], 1)
             labels[1, list(index.removed)] = -1
             self._labels = rank.label_rows(*labels)
-        self.width = max(block.shelves.shape[1] for block in blocks)
+        self.shelves = [block.shelves for block in blocks]
+        self.width = max(shelves.shape[1] for shelves in self.shelves)
 
     @classmethod
     def of(cls, index: Index, calibration: Calibration | None, legible: bool) -> Self | str:

@@ -57,10 +57,8 @@ class Rows(Protocol):
 class StoredRows:
     """Corpus rows that stay on disk until one is asked for."""
 
-    def __init__(self, data: Path) -> None:
-        self._folder = data.parent
-        self._lines = _mapped(data / ROWS, "u1")
-        self._offsets = _mapped(data / OFFSETS, "<u8")
+    def __init__(self, lines: np.ndarray, offsets: np.ndarray, folder: Path = Path()) -> None:
+        self._lines, self._offsets, self._folder = lines, offsets, folder
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
@@ -232,7 +230,7 @@ def _open(folder: Path, manifest: Manifest, space: Space | None) -> Stored:
         name = VECTORS
         vectors = _mapped(data / VECTORS, "<f4").reshape(manifest.rows, manifest.dim)
         name = OFFSETS
-        rows = StoredRows(data)
+        rows = StoredRows(_mapped(data / ROWS, "u1"), _mapped(data / OFFSETS, "<u8"), folder)
         if len(rows) != manifest.rows:
             raise damaged(folder, name)
         name = STRUCTURE

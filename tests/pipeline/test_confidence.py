@@ -67,9 +67,8 @@ def test_the_rival_is_the_nearest_row_of_another_category(tiny_space):
     rows = [Record(code, code, {"code": code}) for code in codes]
     index = Index.from_vectors(vectors, rows, tiny_space, group_by="code")
     [[first]] = index.search(vectors[:1], 1)
-    by_category, by_code = (contest(index, vectors[:1], [first], "code", n) for n in (3, None))
-    np.testing.assert_allclose(by_category, [[1, np.cos(0.5)]], atol=1e-6)
-    np.testing.assert_allclose(by_code, [[1, np.cos(angles[1])]], atol=1e-6)
+    by_category, by_code = (rivals(index, vectors[:1], [first], "code", n) for n in (3, None))
+    np.testing.assert_allclose([*by_category, *by_code], np.cos([0.5, angles[1]]), atol=1e-6)
 
 
 def test_nothing_calibrated_gives_no_confidence_and_no_filter(plain):
