@@ -95,7 +95,7 @@ ATTACKS: dict[str, Attack] = {
         Attack(
             "pages",
             "Page watching",
-            "Hosts the process, and sees which pages of the index it touches, but not what is in them.",
+            "Hosts the process, and sees which pages of the index it touches, but not into them.",
             "Records the pages that each possible answer touches, and looks for the same pattern.",
             "Keep `--lookup scan`, with an exact index and no reranking.",
             "hidden search",

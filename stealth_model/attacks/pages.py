@@ -28,7 +28,7 @@ from stealth_model.retrieval.search import Searcher
 from stealth_model.retrieval.segment import Segment
 from stealth_model.retrieval.storage import StoredRows, row_line
 
-_MOST_TARGETS, _CONTROL_TARGETS = 60, 20
+_MOST_TARGETS = 60
 _MOST_ROWS = 2000
 
 
@@ -70,7 +70,7 @@ def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
     count = min(settings.targets, _MOST_TARGETS, len(texts))
     targets = texts[sample.rng("pages").choice(len(texts), count, replace=False)]
 
-    def attack(lookup: Lookup, asked: np.ndarray, filler: int = 0) -> Attempt:
+    def attack(lookup: Lookup, filler: int = 0) -> Attempt:
         watch = Watch()
         index = _watched_index(watch, sample, texts, vectors, filler)
         reconstructor = Reconstructor(index, sample.encoder, lookup=lookup)
@@ -79,7 +79,7 @@ def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
             shelves.set_(torch.from_numpy(watch.hold(shelves.numpy())))
 
         def observe(key: Key) -> Iterator[bytes]:
-            for text in asked:
+            for text in targets:
                 variants = sample.encoder.config.variants
                 envelope = encrypt(text, key, scheme=settings.scheme, variants=variants)
                 watch.unmap()
@@ -87,15 +87,15 @@ def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
                 yield watch.touched()
 
         expected, seen = (list(observe(Key.generate())) for _ in range(2))
-        return by_signature(seen, expected, asked, range(len(asked)))
+        return by_signature(seen, expected, targets, range(len(targets)))
 
     blind = Attempt(np.full(count, 1 / count), description="a random one of the possible answers")
-    control = attack("table", targets[:_CONTROL_TARGETS], mmap.PAGESIZE)
+    control = attack("table", mmap.PAGESIZE)
     control = replace(control, description="the table lookup, where each row fills a page")
     rest = "answers identified", targets
     table, scan = "table lookup", "scan lookup"
-    yield compare(table, *rest, attack("table", targets), blind, control, defended_case=scan)
-    yield compare(scan, *rest, attack("scan", targets), blind, control, defence="hidden search")
+    yield compare(table, *rest, attack("table"), blind, control, defended_case=scan)
+    yield compare(scan, *rest, attack("scan"), blind, control, defence="hidden search")
 
 
 def _watched_index(

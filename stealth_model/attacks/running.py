@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from stealth_model.attacks.catalogue import ATTACKS, get_attack
+from stealth_model.attacks.catalogue import get_attack, possible_attacks
 from stealth_model.attacks.findings import AttackFinding
 from stealth_model.attacks.sample import AuditSample
 from stealth_model.attacks.settings import Settings
@@ -46,8 +46,8 @@ def run_attacks(
     *,
     progress: Progress | None = None,
 ) -> Report:
-    """Run the named attacks, or all eight. Nothing is written, and every key is made here."""
-    attacks = [get_attack(name) for name in dict.fromkeys(names or ATTACKS)]
+    """Run the named attacks, or all. Nothing is written, and every key is made here."""
+    attacks = [get_attack(name) for name in dict.fromkeys(names or possible_attacks())]
     settings = settings or Settings()
     findings, seconds = [], {}
     for attack in counted(attacks, progress):

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from stealth_model.attacks import ATTACKS, AuditSample, Settings, chosen_plaintext, run_attacks
+from stealth_model.attacks.catalogue import possible_attacks
 from stealth_model.attacks.probe import WordProbe, word_counts
 from stealth_model.attacks.stolen_records import read_as_vectors, sealed_vectors
 from stealth_model.attacks.words import words_recovered
@@ -34,7 +35,7 @@ def probe_score(sample, vectors):
 
 
 def test_every_finding_has_an_interval_a_baseline_and_a_control_that_beats_it(full_audit):
-    assert list(full_audit.by_attack()) == list(ATTACKS)
+    assert list(full_audit.by_attack()) == possible_attacks()
     for finding in full_audit.findings:
         assert finding.low - 1e-9 <= finding.score <= finding.high + 1e-9, finding
         assert finding.control > finding.baseline + 0.03, finding
@@ -180,3 +181,10 @@ def test_the_recorded_audit_has_every_attack_and_no_text():
     assert list(rows["attack"].unique()) == list(ATTACKS)
     assert "examples" not in rows
     assert (rows["control"] > rows["baseline"]).all()
+
+
+@pytest.mark.skipif("pages" not in possible_attacks(), reason="needs Linux's page map")
+def test_pages_show_the_answer_under_table_and_nothing_under_scan(full_audit):
+    table, scan = cases(full_audit, "pages").values()
+    assert table.verdict == "leaks" and table.score > 10 * table.baseline and table.control > 0.95
+    assert scan.verdict == "no gain" and scan.score == pytest.approx(scan.baseline)

@@ -14,6 +14,7 @@ from stealth_model.encoder.calibration import Calibration
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.pipeline import Reconstructor, write_results
 from stealth_model.retrieval import Index
+from stealth_model.retrieval.confidence import rivals
 
 KEY = Key.generate()
 UNSURE = "chronic kidney pain"

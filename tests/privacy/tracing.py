@@ -21,7 +21,17 @@ DENSE = {
     *("_to_copy", "cat", "clone", "constant_pad_nd", "copy_", "fill_", "flip", "stack", "zero_"),
     *("_unsafe_view", "roll", "__and__", "__lshift__", "__rshift__", "__or__", "__xor__"),
     *("new_empty", "new_full", "new_zeros", "ones_like", "zeros_like", "empty_like"),
-    *("amax", "cumsum", "linalg_vector_norm", "mean", "sum", "_softmax", "native_layer_norm"),
+    *(
+        "amax",
+        "amin",
+        "cumprod",
+        "cumsum",
+        "linalg_vector_norm",
+        "mean",
+        "sum",
+        "_softmax",
+        "native_layer_norm",
+    ),
     *("addmm", "bmm", "mm", "_linear_pointwise", "_scaled_dot_product_flash_attention_for_cpu"),
 }
 # These take an index at this position of their arguments. The others may be secret.

@@ -1,0 +1,57 @@
+"""Scoring and ranking by masks, against sorting."""
+
+import pytest
+import torch
+
+from stealth_kernels import compiled, rank
+
+TIE = 2e-6
+
+
+@pytest.fixture(params=["compiled", "torch"], autouse=True)
+def backend(request, monkeypatch):
+    if request.param == "torch":
+        monkeypatch.setattr(compiled, "library", lambda _: "llvmlite is not installed")
+    elif obstacle := compiled.obstacle(rank.LOOPS, torch.device("cpu")):
+        pytest.skip(obstacle)
+
+
+@pytest.mark.parametrize(("size", "dim"), [(1, 8), (2, 32), (5, 256), (67, 24), (9, 7)])
+def test_dots_are_a_matrix_product(size, dim):
+    generator = torch.Generator().manual_seed(0)
+    queries, rows = (torch.randn(count, dim, generator=generator) for count in (2, size))
+    torch.testing.assert_close(rank.dots(queries, rows), queries @ rows.T)
+
+
+@pytest.mark.parametrize("size", [1, 3, 8, 61, 300])
+def test_entries_come_as_a_stable_sort_gives_them(size):
+    generator = torch.Generator().manual_seed(size)
+    scores = torch.randint(-20, 21, (4, size), generator=generator) / 20  # so that many tie
+    entries = torch.randint(-1, size // 2 + 1, (size,), generator=generator)
+    answers, depth = entries // 3, 6
+    labels = rank.label_rows(7 * torch.arange(size), entries, answers)
+    ranked = rank.best_entries(scores, scores, labels, depth, TIE)
+    for query, own in enumerate(scores):
+        rows = [row for row in own.argsort(descending=True, stable=True) if entries[row] >= 0]
+        firsts = {}
+        for row in rows:
+            firsts.setdefault(int(entries[row]), int(row))
+        chosen = list(firsts.values())[:depth]
+        assert ranked.places[query, : len(chosen)].tolist() == [7 * row for row in chosen]
+        missing = [-2] * (depth - len(chosen))
+        assert ranked.scores[query].tolist() == pytest.approx(own[chosen].tolist() + missing)
+        rival = next((own[row] for row in rows if answers[row] != answers[rows[0]]), -2)
+        assert ranked.rival[query] == pytest.approx(float(rival))
+        assert ranked.ahead[query] == sum(own[row] > rival for row in rows)
+
+
+def test_the_earlier_row_wins_only_within_the_tie():
+    scores = torch.tensor([[0.5, 0.5 + 1e-6], [0.5, 0.5 + 4e-6]])
+    labels = rank.label_rows(*[torch.arange(2)] * 3)
+    assert rank.best_entries(scores, scores, labels, 2, TIE).places.tolist() == [[0, 1], [1, 0]]
+
+
+def test_labels_of_another_size_are_refused():
+    scores = torch.zeros(1, 9)
+    with pytest.raises(ValueError, match="Each row needs"):
+        rank.best_entries(scores, scores, rank.label_rows(*[torch.arange(8)] * 3), 1, TIE)

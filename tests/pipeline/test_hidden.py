@@ -1,0 +1,139 @@
+"""The hidden path gives the open search's answers, in records whose size says nothing."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from stealth_model.answers.records import unpack
+from stealth_model.crypto import BadEnvelope, Key, encrypt
+from stealth_model.data import Record
+from stealth_model.encoder.calibration import Calibration
+from stealth_model.errors import UsageError
+from stealth_model.pipeline import Reconstructor
+from stealth_model.retrieval import Index, hidden
+from stealth_model.retrieval.confidence import RIVAL_DEPTH, rivals
+from tests.conftest import WORDS
+
+KEY = Key.generate()
+CALIBRATION = Calibration("code", 2, (4.0, 1.5, 1.0))
+COPIED, UNREADABLE = "acute kidney failure", "中 文 字"
+
+
+def phrases(count, seed):
+    rng, words = random.Random(seed), [word for word in WORDS.split() if "#" not in word]
+    return [" ".join(rng.sample(words, rng.randint(1, 5))) for _ in range(count)]
+
+
+def corpus():
+    """Aliases, rows with no group, copies in different entries, and one long, odd row."""
+    texts = [*phrases(300, 0), *[COPIED] * 9, UNREADABLE, 'é "pain"\n\0 of the lung. ' * 40]
+    codes = [f"C{n % 7}{n % 120}" if n % 11 else "" for n in range(len(texts))]
+    return [Record(f"r{n}", text, {"code": codes[n]}) for n, text in enumerate(texts)]
+
+
+@pytest.fixture(scope="module")
+def index(tiny_space):
+    built = Index.build(corpus(), group_by="code", space=tiny_space)
+    built.settings = replace(built.settings, calibration=CALIBRATION)
+    return built
+
+
+def outline(result):
+    """Scores may differ in their last digit, with the order in which products are added."""
+    rows = [(row.id, row.text, row.fields) for row in (*result.candidates, *result.tied)]
+    scores = pytest.approx([row.score for row in result.candidates], abs=1.1e-5)
+    return result.id, result.status, result.confidence, result.error, rows, scores
+
+
+def assert_both_paths_agree(index, encoder, texts, **settings):
+    envelopes = [encrypt(text, KEY, id=str(n), pad=n % 2 == 0) for n, text in enumerate(texts)]
+    scan, table = (Reconstructor(index, encoder, lookup=lookup) for lookup in ("scan", "table"))
+    assert scan.exposure is None
+    results, expected = (list(r.reconstruct(envelopes, KEY, **settings)) for r in (scan, table))
+    assert list(map(outline, results)) == list(map(outline, expected))
+    return results
+
+
+@pytest.mark.parametrize("top_k", [1, 5, 1000])
+def test_the_answers_are_those_of_the_exact_search(index, tiny_encoder, top_k):
+    texts = [COPIED, UNREADABLE, "", "zq 9", corpus()[-1].text, *phrases(75 if top_k < 9 else 3, 1)]
+    results = assert_both_paths_agree(index, tiny_encoder, texts, top_k=top_k)
+    assert len(results[0].tied) == 8
+    assert [result.status for result in results[:3]] == ["match", "error", "error"]
+    assert results[4].text == corpus()[-1].text
+    assert all(row.text != UNREADABLE for result in results for row in result.candidates)
+
+
+def test_so_are_those_for_one_message_and_for_a_saved_index(index, tiny_encoder, tmp_path):
+    index.copy().save(tmp_path)
+    for text in phrases(3, 2):
+        assert_both_paths_agree(Index.load(tmp_path), tiny_encoder, [text], threshold=0.5)
+
+
+def test_added_and_removed_rows_count(index, tiny_encoder):
+    changed = index.copy()
+    changed.remove(["r300", "r1", "r2"])
+    added = [("liver " * 300, "C00"), (COPIED, "new"), ("asthma type 2", "C11")]
+    changed.add([Record(f"n{n}", text, {"code": code}) for n, (text, code) in enumerate(added)])
+    texts = [*(text for text, _ in added), corpus()[1].text, *phrases(10, 3)]
+    long, copied, alias, *_ = assert_both_paths_agree(changed, tiny_encoder, texts)
+    assert (long.entry.id, alias.entry.id) == ("n0", "n2")
+    assert (copied.entry.id, copied.tied[-1].id) == ("r301", "n1")
+
+
+@pytest.mark.parametrize("ahead", [RIVAL_DEPTH - 1, RIVAL_DEPTH])
+def test_both_searches_look_equally_far_for_a_rival(tiny_space, ahead):
+    angles = np.linspace(0, 1, ahead + 50)
+    vectors = np.zeros((len(angles), tiny_space.dim), np.float32)
+    vectors[:, :2] = np.stack([np.cos(angles), np.sin(angles)], 1)
+    rows = [Record(str(n), "a", {"code": "AB"[n >= ahead]}) for n in range(len(angles))]
+    index = Index.from_vectors(vectors, rows, tiny_space)
+    [expected] = rivals(index, vectors[:1], index.search(vectors[:1], 1)[0], "code", 2)
+    ranking = hidden.HiddenSearch.of(index, CALIBRATION, False).rank(torch.tensor(vectors[:1]), 1)
+    assert ranking.rival.item() == pytest.approx(expected, abs=1e-6)
+    assert (expected == -1) == (ahead == RIVAL_DEPTH)
+
+
+def test_an_exact_index_of_250_000_rows_is_hidden(tiny_space):
+    vectors = np.random.default_rng(0).standard_normal((250_000, tiny_space.dim), np.float32)
+    index = Index.from_vectors(vectors, ["a"] * len(vectors), tiny_space)
+    search, asked = hidden.HiddenSearch.of(index, None, False), index.vectors([0, 249_999])
+    ranking = search.rank(torch.tensor(asked), 3)
+    cells = search.fetch(ranking.rows, ranking.found)
+    for lines, hits in zip(cells.numpy(), index.search(asked, 3), strict=True):
+        expected = [f'["{hit.record.id}", "a", {{}}]'.encode() for hit in hits]
+        assert [line.tobytes().strip(b"\0") for line in lines] == expected
+
+
+def test_every_record_has_one_size_and_holds_only_what_is_reported(index, tiny_encoder):
+    other = Key.generate()
+    envelopes = [encrypt(text, KEY) for text in (COPIED, "zq 9", UNREADABLE, "", "lung pain")]
+    envelopes += [BadEnvelope(None, "Not an envelope."), encrypt("fever", other)] * 2
+    reconstructor = Reconstructor(index, tiny_encoder)
+    records = reconstructor.records(envelopes, [KEY] * 8 + [other], top_k=1)
+    assert len(set(map(len, records))) == 1
+    results = list(map(unpack, records))
+    assert [r.status == "error" for r in results] == [0, 0, 1, 1, 0, 1, 1, 1, 0]
+    assert results[6].error.startswith("Wrong key") and "cannot read" in results[2].error
+    assert [record.count(b'"code"') for record in records[:5]] == [9, 1, 0, 0, 1]
+
+
+def test_what_is_not_hidden_is_named_and_still_answers(index, tiny_encoder, monkeypatch):
+    approximate = Index.from_vectors(index.vectors(), list(index), index.space, kind="hnsw")
+    uneven = Index.build(corpus()[-5:], space=index.space)
+    monkeypatch.setattr(hidden, "LONGEST_ROW", 500)
+    outside = {
+        "table lookup": Reconstructor(index, tiny_encoder, lookup="table"),
+        "reranking": Reconstructor(index, tiny_encoder, rerank="keywords"),
+        "approximate": Reconstructor(approximate, tiny_encoder),
+        "longer than 500 bytes": Reconstructor(uneven, tiny_encoder),
+    }
+    for cause, reconstructor in outside.items():
+        assert cause in reconstructor.exposure
+        [result] = reconstructor.reconstruct([encrypt(COPIED, KEY)], KEY)
+        assert result.text == COPIED
+        with pytest.raises(UsageError, match=cause):
+            reconstructor.records([], [])
