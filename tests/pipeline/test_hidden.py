@@ -42,10 +42,8 @@ def index(tiny_space):
 
 
 def outline(result):
-    """Scores may differ in their last digit, with the order in which products are added."""
     rows = [(row.id, row.text, row.fields) for row in (*result.candidates, *result.tied)]
-    scores = pytest.approx([row.score for row in result.candidates], abs=1.1e-5)
-    return result.id, result.status, result.confidence, result.error, rows, scores
+    return result.id, result.status, result.confidence, result.error, rows
 
 
 def assert_both_paths_agree(index, encoder, texts, **settings):
@@ -54,6 +52,9 @@ def assert_both_paths_agree(index, encoder, texts, **settings):
     assert scan.exposure is None
     results, expected = (list(r.reconstruct(envelopes, KEY, **settings)) for r in (scan, table))
     assert list(map(outline, results)) == list(map(outline, expected))
+    # A score may differ in its last digit, with the order in which its products are added.
+    ours, theirs = ([c.score for r in some for c in r.candidates] for some in (results, expected))
+    assert ours == pytest.approx(theirs, abs=1.1e-5)
     return results
 
 

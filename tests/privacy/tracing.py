@@ -35,7 +35,8 @@ DENSE = {
     *("addmm", "bmm", "mm", "_linear_pointwise", "_scaled_dot_product_flash_attention_for_cpu"),
 }
 # These take an index at this position of their arguments. The others may be secret.
-INDEX_POSITION = {"index": 1, "index_select": 2, "index_add": 2, "index_add_": 2, "embedding": 1}
+INDEX_POSITION = dict.fromkeys(["index", "index_put_", "embedding"], 1)
+INDEX_POSITION |= dict.fromkeys(["index_select", "index_add", "index_add_"], 2)
 EXITS = {"tolist", "numpy", "__array__", "__dlpack__", "data_ptr"}  # unseen by the dispatcher
 
 
