@@ -14,6 +14,7 @@ from stealth_model.encoder.calibration import Calibration
 from stealth_model.encoder.tuning import LABELS, Tuning, pack
 from stealth_model.pipeline import Reconstructor
 from stealth_model.retrieval import Index
+from tests.privacy.memcheck import memcheck, needs_valgrind, recorded_calls
 from tests.privacy.tracing import traced
 
 ROWS = {"acute asthma": "J45", "lung disease": "J98", "heart failure": "I50", "中 文 字": "R69"}
@@ -21,14 +22,16 @@ ROWS = {"acute asthma": "J45", "lung disease": "J98", "heart failure": "I50", "�
 TEXTS = ["heart failure", "acute asthma", "acute asthma pain", "zq 9 ?", "中 中 中 a"]
 
 
-def make(space, lookup="scan"):
+def make(space):
     rows = [Record(code, text, {"code": code}) for text, code in ROWS.items()]
     rows += [Record(str(n), "acute asthma", {"code": f"K{n}"}) for n in range(3)]
     index = Index.build(rows, group_by="code", space=space)
     index.add([Record("alias", "left heart", {"code": "I50"})])
     index.remove("J98")
     index.settings = replace(index.settings, calibration=Calibration("code", 1, (4.0, 1.5, 1.0)))
-    return Reconstructor(index, load_encoder(space=space, device="cpu"), lookup=lookup)
+    encoder = load_encoder(space=space, device="cpu")
+    encoder.config = replace(encoder.config, related_threshold=0.85)  # random weights score high
+    return Reconstructor(index, encoder)
 
 
 def trace_all(reconstructor, run, key, companions=0):
@@ -114,3 +117,14 @@ def test_a_fetch_by_index_fails_it_too(tiny_space, key, monkeypatch):
 
     monkeypatch.setattr(scan, "fetch", by_index)
     assert leaks(trace_records(reconstructor, key)[0]) == {"secret index or condition in index"}
+
+
+@needs_valgrind
+def test_the_compiled_loops_of_a_whole_reconstruction_pass_memcheck(tiny_space, key, tmp_path):
+    """test_machine_code.py has the controls."""
+    reconstructor = make(tiny_space)
+    assert reconstructor.exposure is None
+    with recorded_calls() as calls:
+        reconstructor.records([encrypt(TEXTS[2], key, pad=True)], [key])
+    assert {"dots", "rank"} < {name for _, name, *_ in calls}
+    assert memcheck(calls, tmp_path) == ""
