@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from stealth_kernels import compiled
 from stealth_kernels.rank import definition
 from stealth_kernels.rank.definition import FLOOR, LANES, LAST_PLACE, SCALE
 
 LOOPS = "stealth_kernels.rank.loops"
+_BLOCK = 3 * LANES  # rows whose numbers in one dimension fill two vectors
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,14 +29,30 @@ class Ranked:
     """`[queries]` how many rows score more than the rival."""
 
 
-def dots(queries: Tensor, rows: Tensor) -> Tensor:
-    """`queries @ rows.T` in float32. For a few queries, it runs as fast as memory can be read."""
-    if compiled.obstacle(LOOPS, rows.device) or rows.shape[1] % LANES:
-        return queries @ rows.T
-    queries, rows = queries.float().contiguous(), rows.float().contiguous()
-    scores = rows.new_empty(len(queries), len(rows))
-    compiled.call(LOOPS, "dots", queries, len(queries), rows, *rows.shape, scores)
-    return scores
+class PackedRows:
+    """Unit vectors in 21 bits a number, for scoring one query as fast as memory can be read.
+
+    That is a third less to read than float32, and adds an error as small as float32's rounding.
+    """
+
+    def __init__(self, rows: Tensor) -> None:
+        self._size, dim = rows.shape
+        self._step = float(max(rows.max(), -rows.min())) / (2**20 - 1)
+        blocks = []
+        for some in rows.split(1024 * _BLOCK):
+            numbers = pad((some / self._step).round().int(), (0, 0, 0, -len(some) % (2 * _BLOCK)))
+            first, second, third = numbers.view(-1, 3, LANES, dim).permute(1, 0, 3, 2)
+            words = first << 11 | (third >> 10) & 0x7FF, second << 11 | third & 0x3FF
+            blocks.append(torch.stack(words, 2))
+        self._words = torch.cat(blocks).contiguous()
+
+    def dots(self, query: Tensor) -> Tensor:
+        """`[dim]` -> `[rows]`. It needs the compiled loops."""
+        blocks, dim = self._words.shape[:2]
+        scaled = (query.float() * self._step).contiguous().view(dim)
+        scores = scaled.new_empty(blocks * _BLOCK)
+        compiled.call(LOOPS, "dots", scaled, self._words, blocks, dim, scores)
+        return scores[: self._size]
 
 
 def label_rows(places: Tensor, entries: Tensor, answers: Tensor) -> Tensor:

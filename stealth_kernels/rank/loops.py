@@ -1,4 +1,4 @@
-"""The compiled loops of `dots` and `best_entries`. Sizes and labels are public; scores are not."""
+"""The compiled loops of `PackedRows` and `best_entries`. Sizes and labels are public; scores are not."""
 
 from collections.abc import Callable
 
@@ -6,26 +6,25 @@ from stealth_kernels.ir import Code, Value
 from stealth_kernels.rank.definition import FLOOR, LANES, LAST_PLACE, SCALE
 
 _VECTOR = 4 * LANES
-_STREAMS = 4  # one core reads memory faster from several places at once
 
 _Combine = Callable[[Value, Value], Value]
 
 
-def dots(
-    code: Code, queries: Value, count: Value, rows: Value, size: Value, dim: Value, out: Value
-) -> None:
-    share, width = (size + (_STREAMS - 1)) >> (_STREAMS.bit_length() - 1), dim * 4
-    starts = [(share * stream).intrinsic("smin", size - share) for stream in range(_STREAMS)]
-    for step in code.range(share):
-        for query in code.range(count):
-            sums = [code.constant(0, "f32", LANES) for _ in starts]
-            for column in code.carry(width, _VECTOR, sums):
-                part = (queries + query * width + column).read("f32", LANES)
-                for n, start in enumerate(starts):
-                    row = (rows + (start + step) * width + column).read("f32", LANES)
-                    sums[n] = row.intrinsic("fmuladd", part, sums[n])
-            for start, total in zip(starts, sums, strict=True):
-                _write_first(out + (query * size + start + step) * 4, _across(total, Value.__add__))
+def dots(code: Code, query: Value, words: Value, blocks: Value, dim: Value, out: Value) -> None:
+    # One core reads memory faster from two places at once.
+    half, size = blocks >> 1, dim * (2 * _VECTOR)
+    for step in code.range(half):
+        sums = [code.constant(0, "f32", LANES)] * 6
+        for column in code.carry(dim, 1, sums):
+            factor = (query + column * 4).read("f32").spread(LANES)
+            for stream, block in enumerate((step, step + half)):
+                at = words + block * size + column * (2 * _VECTOR)
+                first, second = _ints(at), _ints(at + _VECTOR)
+                third = ((first << 21) >> 11) | (second & 0x3FF)
+                for n, number in enumerate((first >> 11, second >> 11, third), 3 * stream):
+                    sums[n] = number.to("sitofp", "f32").intrinsic("fmuladd", factor, sums[n])
+        for n, total in enumerate(sums):
+            (out + ((step + half * (n // 3)) * 3 + n % 3) * _VECTOR).write(total)
 
 
 def rank(

@@ -8,6 +8,7 @@ import threading
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import Self
 from weakref import WeakKeyDictionary
@@ -16,7 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from stealth_kernels import rank, scan
+from stealth_kernels import compiled, rank, scan
 from stealth_model.data import Record
 from stealth_model.encoder.calibration import Calibration
 from stealth_model.encoder.linear import Linear
@@ -33,8 +34,7 @@ LONGEST_ROW = 128 * 1024
 
 _TURN_BITS = 11  # a row's place is `shelf << _TURN_BITS | its turn on that shelf`
 _SHELF_STEP = 64
-_FEW_QUERIES = 2  # up to here, reading the vectors takes longer than multiplying them
-_QUERY_STEP = 8  # oneDNN keeps code for each shape that it meets
+_QUERY_STEP = 4  # oneDNN keeps code for each shape that it meets
 _SCORES_AT_ONCE = 1 << 22
 _COPY_BONUS = 2  # puts a row above every cosine
 
@@ -58,9 +58,13 @@ class _Block:
     """The most entries that have one vector, and so can tie."""
 
     def score(self, queries: Tensor) -> Tensor:
-        if len(queries) <= _FEW_QUERIES:
-            return rank.dots(queries, self.vectors)
+        if len(queries) == 1 and not compiled.obstacle(rank.LOOPS, queries.device):
+            return self.packed.dots(queries[0])[None]
         return self.scorer(pad(queries, (0, 0, 0, -len(queries) % _QUERY_STEP)))[: len(queries)]
+
+    @cached_property
+    def packed(self) -> rank.PackedRows:
+        return rank.PackedRows(self.vectors)
 
 
 class HiddenSearch:

@@ -2,29 +2,36 @@
 
 import pytest
 import torch
+from torch.nn.functional import normalize
 
 from stealth_kernels import compiled, rank
 
 TIE = 2e-6
 
 
-@pytest.fixture(params=["compiled", "torch"], autouse=True)
+needs_loops = pytest.mark.skipif(
+    bool(compiled.obstacle(rank.LOOPS, torch.device("cpu"))), reason="needs llvmlite"
+)
+
+
+@pytest.fixture(params=[pytest.param("compiled", marks=needs_loops), "torch"])
 def backend(request, monkeypatch):
     if request.param == "torch":
         monkeypatch.setattr(compiled, "library", lambda _: "llvmlite is not installed")
-    elif obstacle := compiled.obstacle(rank.LOOPS, torch.device("cpu")):
-        pytest.skip(obstacle)
 
 
-@pytest.mark.parametrize(("size", "dim"), [(1, 8), (2, 32), (5, 256), (67, 24), (9, 7)])
-def test_dots_are_a_matrix_product(size, dim):
+@needs_loops
+@pytest.mark.parametrize(("size", "dim"), [(1, 8), (48, 32), (67, 7), (25_000, 256)])
+def test_packed_rows_score_to_well_within_a_tie(size, dim):
     generator = torch.Generator().manual_seed(0)
-    queries, rows = (torch.randn(count, dim, generator=generator) for count in (2, size))
-    torch.testing.assert_close(rank.dots(queries, rows), queries @ rows.T)
+    rows = normalize(torch.randn(size, dim, generator=generator))
+    query = rows[0]
+    error = rank.PackedRows(rows).dots(query) - rows.double() @ query.double()
+    assert error.abs().max() < TIE / 3
 
 
 @pytest.mark.parametrize("size", [1, 3, 8, 61, 300])
-def test_entries_come_as_a_stable_sort_gives_them(size):
+def test_entries_come_as_a_stable_sort_gives_them(backend, size):
     generator = torch.Generator().manual_seed(size)
     scores = torch.randint(-20, 21, (4, size), generator=generator) / 20  # so that many tie
     entries = torch.randint(-1, size // 2 + 1, (size,), generator=generator)
@@ -45,7 +52,7 @@ def test_entries_come_as_a_stable_sort_gives_them(size):
         assert ranked.ahead[query] == sum(own[row] > rival for row in rows)
 
 
-def test_the_earlier_row_wins_only_within_the_tie():
+def test_the_earlier_row_wins_only_within_the_tie(backend):
     scores = torch.tensor([[0.5, 0.5 + 1e-6], [0.5, 0.5 + 4e-6]])
     labels = rank.label_rows(*[torch.arange(2)] * 3)
     assert rank.best_entries(scores, scores, labels, 2, TIE).places.tolist() == [[0, 1], [1, 0]]

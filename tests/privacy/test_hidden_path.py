@@ -19,7 +19,7 @@ from tests.privacy.tracing import traced
 
 ROWS = {"acute asthma": "J45", "lung disease": "J98", "heart failure": "I50", "中 文 字": "R69"}
 # Each has the same bucket of bytes and of pieces, and each ends differently.
-TEXTS = ["heart failure", "acute asthma", "acute asthma pain", "zq 9 ?", "中 中 中 a"]
+TEXTS = ["heart failure", "acute asthma", "acute asthma a", "zq 9 ?", "中 中 中 a"]
 
 
 def make(space):
@@ -30,7 +30,7 @@ def make(space):
     index.remove("J98")
     index.settings = replace(index.settings, calibration=Calibration("code", 1, (4.0, 1.5, 1.0)))
     encoder = load_encoder(space=space, device="cpu")
-    encoder.config = replace(encoder.config, related_threshold=0.85)  # random weights score high
+    encoder.config = replace(encoder.config, related_threshold=0.8)  # random weights score high
     return Reconstructor(index, encoder)
 
 
