@@ -9,7 +9,8 @@ from torch import Tensor
 from stealth_model.crypto import Unlocked
 from stealth_model.encoder import Encoder, Lookup
 from stealth_model.encoder.lexicon import Pieces
-from stealth_model.findings import Finder, slots_for
+from stealth_model.findings.finder import Finder
+from stealth_model.findings.slots import slots_for
 
 
 @dataclass(frozen=True, repr=False)

@@ -18,7 +18,8 @@ from stealth_model.data.labels import column_of, label_of
 from stealth_model.encoder import Encoder, Lookup, Space, load_encoder
 from stealth_model.encoder.calibration import Calibration
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.findings import Finder, slots_for
+from stealth_model.findings.finder import Finder
+from stealth_model.findings.slots import slots_for
 from stealth_model.pipeline.answering import Answerer
 from stealth_model.pipeline.embedding import (
     Envelopes,
@@ -134,7 +135,8 @@ class Reconstructor:
     def fingerprint(self) -> str:
         """A hash of all the model's weights, in their present precision."""
         own = self.encoder.weights_digest()
-        return digest([own, self._finder.digest]) if self._finder else own
+        head = self._finder.tagger.state_dict().values() if self._finder else ()
+        return digest([own, *(weights.cpu().numpy() for weights in head)]) if head else own
 
     def calibrate(
         self,

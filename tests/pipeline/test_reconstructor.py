@@ -105,12 +105,12 @@ def test_envelopes_are_read_only_as_results_are_taken(reconstructor, monkeypatch
 def test_keystreams_are_wiped_even_if_the_encoder_fails(reconstructor, monkeypatch):
     seen = []
 
-    def failing(messages, lookup):
+    def failing(messages, lookup, **options):
         seen.extend(messages)
         assert any(messages[0].variants[0].keystream)
         raise MemoryError
 
-    monkeypatch.setattr(reconstructor.encoder, "embed", failing)
+    monkeypatch.setattr(reconstructor.encoder, "encode", failing)
     with pytest.raises(MemoryError):
         ask(reconstructor, "acute kidney failure")
     assert not any(seen[0].variants[0].keystream)

@@ -12,6 +12,8 @@ from stealth_model.data import Record
 from stealth_model.encoder import Space, load_encoder
 from stealth_model.encoder.calibration import Calibration
 from stealth_model.encoder.tuning import LABELS, Tuning, pack
+from stealth_model.findings.finder import Finder
+from stealth_model.findings.tagger import Tagger, TaggerConfig
 from stealth_model.pipeline import Reconstructor
 from stealth_model.retrieval import Index
 from tests.privacy.memcheck import memcheck, needs_valgrind, recorded_calls
@@ -55,9 +57,9 @@ def leaks(traces):
     return found
 
 
-def trace_records(reconstructor, key, companions=0):
+def trace_records(reconstructor, key, companions=0, **options):
     def run(envelopes):
-        return reconstructor.records(envelopes, [key] * len(envelopes), top_k=2)[0]
+        return reconstructor.records(envelopes, [key] * len(envelopes), top_k=2, **options)[0]
 
     traces, records = trace_all(reconstructor, run, key, companions)
     assert len(set(map(len, records))) == 1
@@ -97,6 +99,15 @@ def test_so_it_does_under_two_prompts(tiny_reference, key):
     traces, results = trace_records(make(space), key)
     assert leaks(traces) == set()
     assert (results[0].status, results[0].score) == ("match", 1)
+
+
+def test_so_it_does_with_findings(tiny_space, key, monkeypatch):
+    torch.manual_seed(0)
+    tagger = Tagger(TaggerConfig(tiny_space.fingerprint, 32)).eval()
+    monkeypatch.setattr(Finder, "of", lambda encoder: Finder(encoder, tagger))
+    traces, results = trace_records(make(tiny_space), key, findings=True)
+    assert leaks(traces) == set()
+    assert len({len(result.findings or ()) for result in results}) > 2
 
 
 def test_the_open_search_fails_this_check(tiny_space, key, monkeypatch):

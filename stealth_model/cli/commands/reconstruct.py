@@ -123,7 +123,7 @@ def reconstruct(
     note(f"{counts}{resumed}." + (f" Wrote {out} and its manifest." if out else ""))
     if tally.overfull:
         note(
-            f"{tally.overfull:,} notes have more findings than were reported, and are marked "
-            "more_findings. Split them into shorter messages."
+            f"Notes with too many findings, marked more_findings: {tally.overfull:,}. "
+            "Split them into shorter messages."
         )
     messages.raise_for_failures(tally.counts["error"], tally.total, tally.first_error)
