@@ -1,4 +1,4 @@
-"""The compiled loops of `PackedRows` and `best_entries`. Sizes and labels are public; scores are not."""
+"""The compiled loops of `PackedRows` and `best_entries`. Only sizes and labels are public."""
 
 from collections.abc import Callable
 

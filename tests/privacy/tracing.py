@@ -36,7 +36,7 @@ DENSE = {
 }
 # These take an index at this position of their arguments. The others may be secret.
 INDEX_POSITION = dict.fromkeys(["index", "index_put_", "embedding"], 1)
-INDEX_POSITION |= dict.fromkeys(["index_select", "index_add", "index_add_"], 2)
+INDEX_POSITION |= dict.fromkeys(["index_select", "index_add", "index_add_", "index_copy_"], 2)
 EXITS = {"tolist", "numpy", "__array__", "__dlpack__", "data_ptr"}  # unseen by the dispatcher
 
 
