@@ -34,9 +34,7 @@ def main(source: Path, out: Path) -> None:
         negated = any(span._.is_negated for span in context(sentence).ents)
         lines.append(json.dumps(row | {"baseline": negated}) + "\n")
     out.write_text("".join(lines))
-    print(
-        f"medspaCy {medspacy.__version__}: {missing} of {len(lines)} conditions are not in their text"
-    )
+    print(f"{missing} of {len(lines)} conditions are not in their text, and count as affirmed.")
 
 
 if __name__ == "__main__":

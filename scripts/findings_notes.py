@@ -84,7 +84,7 @@ class Prose:
         ]
 
     def marked(self, sentence: str, other_term: Callable[[], str]) -> str:
-        """A run of content words is a mention if it is a term, and unlabelled if it may hold one."""
+        """A run of content words is a mention if it is a term, and unlabelled if in doubt."""
         plain = not (_DENYING.search(sentence) or _KIN.search(sentence))
 
         def mark(run: re.Match[str]) -> str:

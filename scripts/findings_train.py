@@ -1,6 +1,6 @@
 """Train the findings head on marked notes: python scripts/findings_train.py NOTES OUT [EPOCHS]
 
-`clinical` reads each note once, and its states are kept in OUT/work. A killed run resumes from there.
+`clinical` reads each note once, and its states are kept in OUT/work. A killed run resumes.
 """
 
 import math

@@ -11,6 +11,7 @@ from typing import Self, cast
 import torch
 from torch import Tensor
 
+from stealth_model._io import digest
 from stealth_model.encoder import Encoder
 from stealth_model.encoder.model import Chunk
 from stealth_model.encoder.packing import Layout, runs_within
@@ -64,6 +65,11 @@ class Finder:
         tagger = _shipped(encoder.runtime.device)
         return cls(encoder, tagger) if tagger.config.space == encoder.space.fingerprint else None
 
+    @property
+    def digest(self) -> str:
+        """A hash of the head's weights."""
+        return digest([weight.cpu().numpy() for weight in self.tagger.state_dict().values()])
+
     @torch.no_grad()
     def read(self, chunk: Chunk, slots: Sequence[int] | None = None) -> Mentions:
         """`chunk` has kept its states. Without each message's `slots`, only `affirmed` is found."""
@@ -89,7 +95,7 @@ class Finder:
         )
 
     def _encode(self, notes: list[Slotted]) -> Tensor:
-        """-> `[slots, dim]`. A mention attends only to itself, and so gets the vector it has alone."""
+        """-> `[slots, dim]`. A mention attends only to itself, as if it had come alone."""
         sizes = [len(note.rows) for note in notes]
         parts = torch.cat([note.parts for note in notes])
         layout = Layout([(1, size) for size in sizes], None, secret=True, parts=parts)

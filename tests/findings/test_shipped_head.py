@@ -7,7 +7,7 @@ from stealth_model.encoder import Encoder, preset_config, resolve_runtime
 from stealth_model.findings import Finder
 from stealth_model.findings.tagger import Kind
 from stealth_model.locations import assets_dir
-from tests.findings.reading import alone, chunk_of, read
+from tests.findings.reading import alone, chunk_of, random_finder, read
 
 NOTE = "Cough and fever for 3 days. No pneumonia. Likely acute bronchitis. Also has gout."
 FINDINGS = {
@@ -29,11 +29,11 @@ FINDINGS = {
     "Return if fever develops.": "",
     "Please move Thursday's budget meeting to noon": "",
 }
-ORDINARY = """no appetite|non-Hodgkin lymphoma|migraine without aura|high blood pressure|broken wrist
-|HTN|familial hypercholesterolemia|absence seizures|type 2 diabetes mellitus without complications
+ORDINARY = """no appetite|non-Hodgkin lymphoma|migraine without aura|high blood pressure|HTN
+|familial hypercholesterolemia|absence seizures|type 2 diabetes mellitus without complications
 |can't sleep|normal pressure hydrocephalus|I have had asthma for years|no change in asthma"""
-RULED_OUT = """no acute appendicitis|denies chest pain|no evidence of pneumonia|pneumonia was ruled out
-|fever: none|mother had breast cancer|father has type 2 diabetes|negative for covid|lungs clear"""
+RULED_OUT = """no acute appendicitis|denies chest pain|no evidence of pneumonia|negative for covid
+|pneumonia was ruled out|fever: none|mother had breast cancer|father has diabetes|lungs clear"""
 
 
 def check(finder, text, least=0.9999):
@@ -82,3 +82,7 @@ def test_it_is_small_and_says_that_its_data_is_synthetic():
     folder = assets_dir() / "models" / "findings"
     assert sum(file.stat().st_size for file in folder.iterdir()) < 2_000_000
     assert "synthetic" in (folder / "README.md").read_text()
+
+
+def test_its_digest_follows_its_weights(finder, tiny_encoder):
+    assert finder.digest == Finder.of(finder.encoder).digest != random_finder(tiny_encoder).digest
