@@ -32,7 +32,14 @@ DENSE = {
         "_softmax",
         "native_layer_norm",
     ),
-    *("addmm", "bmm", "mm", "_linear_pointwise", "_scaled_dot_product_flash_attention_for_cpu"),
+    *(
+        "addmm",
+        "bmm",
+        "mm",
+        "_int_mm",
+        "_linear_pointwise",
+        "_scaled_dot_product_flash_attention_for_cpu",
+    ),
 }
 # These take an index at this position of their arguments. The others may be secret.
 INDEX_POSITION = dict.fromkeys(["index", "index_put_", "embedding"], 1)
