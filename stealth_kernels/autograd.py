@@ -29,37 +29,38 @@ def wire(
     ops: tuple[torch.library.CustomOpDef, torch.library.CustomOpDef],
     launchers: tuple[Callable[..., tuple[Tensor, ...]], Callable[..., Any]],
     save: Callable[[Any, tuple, tuple], None],
-    differentiate: Callable[[Callable[..., Any], Any, Tensor], tuple],
-) -> Callable[..., Tensor]:
+    differentiate: Callable[..., tuple],
+    results: int = 1,
+) -> Callable[..., tuple[Tensor, ...]]:
     """Register the forward op's gradient, and return the eager function that has the same one.
 
     Args:
-        ops, launchers: each is (forward, backward). A forward's first output is the result, and
-            its others serve only the backward pass.
+        ops, launchers: each is (forward, backward). A forward's first `results` outputs have
+            gradients, and its others serve only the backward pass.
         save: `save(ctx, inputs, outputs)` keeps what the backward pass needs.
-        differentiate: `differentiate(backward, ctx, d_result)` gives each input's gradient.
+        differentiate: `differentiate(backward, ctx, *d_results)` gives each input's gradient.
     """
     (forward_op, backward_op), (launch_forward, launch_backward) = ops, launchers
 
     def setup_context(ctx: Any, inputs: tuple, output: tuple) -> None:
         save(ctx, inputs, output)
-        ctx.mark_non_differentiable(*output[1:])
+        ctx.mark_non_differentiable(*output[results:])
 
     forward_op.register_autograd(
-        lambda ctx, d_result, *_: differentiate(backward_op, ctx, d_result),
+        lambda ctx, *d_outputs: differentiate(backward_op, ctx, *d_outputs[:results]),
         setup_context=setup_context,
     )
 
     class Eager(torch.autograd.Function):
         @staticmethod
-        def forward(ctx: Any, *inputs: Any) -> Tensor:
+        def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
             outputs = launch_forward(*inputs)
             save(ctx, inputs, outputs)
-            return outputs[0]
+            return outputs[:results]
 
         @staticmethod
         @torch.autograd.function.once_differentiable
-        def backward(ctx: Any, d_result: Tensor) -> tuple:
-            return differentiate(launch_backward, ctx, d_result)
+        def backward(ctx: Any, *d_results: Tensor) -> tuple:
+            return differentiate(launch_backward, ctx, *d_results)
 
     return Eager.apply

@@ -57,7 +57,7 @@ def key_attention(
         from stealth_kernels.attention import ops
 
         return ops.attend(q, k, v, key_k, key_v, lengths)
-    return definition.attend(q, k, v, definition.output_bias(q, key_k, key_v), lengths)
+    return definition.attend(q, k, v, key_k, key_v, lengths)
 
 
 def _unsupported(q: Tensor, backend: Backend) -> str | None:

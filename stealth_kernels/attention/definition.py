@@ -9,7 +9,15 @@ from torch.nn.functional import scaled_dot_product_attention
 _INTEGER_OF_SIZE = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, lengths: Tensor | None) -> Tensor:
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    key_k: Tensor | None,
+    key_v: Tensor | None,
+    lengths: Tensor | None,
+) -> Tensor:
+    bias = _output_bias(q, key_k, key_v)
     if lengths is None:
         out = scaled_dot_product_attention(q, k, v)
         return out if bias is None else out + bias[:, :, None]
@@ -41,7 +49,7 @@ class _KeepBits(torch.autograd.Function):
         return _KeepBits.apply(d_kept, *ctx.saved_tensors), None
 
 
-def output_bias(q: Tensor, key_k: Tensor | None, key_v: Tensor | None) -> Tensor | None:
+def _output_bias(q: Tensor, key_k: Tensor | None, key_v: Tensor | None) -> Tensor | None:
     """All that the key terms add to the output: `[batch, heads, head_size]`, or None."""
     bias = None if key_v is None else key_v.to(q.dtype)
     if key_k is None or not (key_k.requires_grad and torch.is_grad_enabled()):

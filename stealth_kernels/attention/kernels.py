@@ -6,20 +6,28 @@ writes where another does, so results are the same on every run.
 
 `q`, `k`, `v` and `d_out` come with their (batch, head, token) strides. Everything that the
 kernels write has `out_strides`. The last stride is always one. Scores are kept in base 2.
+
+An absent `bias` or `lengths` has a size of 0, which masks its loads. That takes neither a launch to
+fill it in, nor another compilation.
 """
 
 import triton
 import triton.language as tl
 
 _LOG2_E = tl.constexpr(1.4426950408889634)
+_PARTS_AT_ONCE = tl.constexpr(8)
 
 # Triton would otherwise compile again whenever one of these became 1 or a multiple of 16.
-_kernel = triton.jit(do_not_specialize=["heads", "tokens"])
+_kernel = triton.jit(do_not_specialize=["heads", "tokens", "lengths_size", "bias_size", "parts"])
 
 
 @triton.jit
 def _locate(
-    lengths: tl.tensor, heads: tl.tensor, tokens: tl.tensor, OWNED: tl.constexpr
+    lengths: tl.tensor,
+    lengths_size: tl.tensor,
+    heads: tl.tensor,
+    tokens: tl.tensor,
+    OWNED: tl.constexpr,
 ) -> tl.tuple:
     """This program's batch, head and tokens, and how far it sweeps: nowhere, if it owns padding."""
     tiles = (tokens + OWNED - 1) // OWNED
@@ -27,7 +35,7 @@ def _locate(
     start = tl.program_id(0) % tiles * OWNED
     batch = (sequence // heads).to(tl.int64)
     head = (sequence % heads).to(tl.int64)
-    length = tl.minimum(tl.load(lengths + batch), tokens)
+    length = tl.minimum(tl.load(lengths + batch, batch < lengths_size, tokens), tokens)
     return (
         batch,
         head,
@@ -46,6 +54,20 @@ def _tile(
 
 
 @triton.jit
+def _load_bias(
+    bias: tl.tensor,
+    strides: tl.tuple,
+    size: tl.tensor,
+    batch: tl.tensor,
+    head: tl.tensor,
+    dims: tl.tensor,
+) -> tl.tensor:
+    """`[1, dims]` in float32."""
+    offsets = batch * strides[0] + head * strides[1] + dims[None, :]
+    return tl.load(bias + offsets, dims[None, :] < size, 0.0).to(tl.float32)
+
+
+@triton.jit
 def _dot(a: tl.tensor, b: tl.tensor, total: tl.tensor = None) -> tl.tensor:
     """`total + a @ b` in float32. Three TF32 products keep float32 inputs at their accuracy."""
     return tl.dot(a.to(b.dtype), b, total, input_precision="tf32x3")
@@ -60,10 +82,13 @@ def attention_forward(
     lengths: tl.tensor,
     out: tl.tensor,
     log_sums: tl.tensor,
+    bias_strides: tl.tuple,
+    bias_size: tl.tensor,
     q_strides: tl.tuple,
     k_strides: tl.tuple,
     v_strides: tl.tuple,
     out_strides: tl.tuple,
+    lengths_size: tl.tensor,
     heads: tl.tensor,
     tokens: tl.tensor,
     head_size: tl.tensor,
@@ -73,7 +98,7 @@ def attention_forward(
     DIMS: tl.constexpr,
 ) -> None:
     """Write `out`, and each query's log2 of its softmax denominator for the backward pass."""
-    batch, head, queries, length = _locate(lengths, heads, tokens, OWNED)
+    batch, head, queries, length = _locate(lengths, lengths_size, heads, tokens, OWNED)
     sequence = batch * heads + head
     dims = tl.arange(0, DIMS)
     in_head = dims[None, :] < head_size
@@ -98,8 +123,8 @@ def attention_forward(
         peak = new_peak
 
     mass = tl.where(length > 0, mass, 1.0)
-    shift = tl.load(bias + sequence * head_size + dims[None, :], in_head, 0.0)
-    result = tl.where(real, total / mass[:, None] + shift.to(tl.float32), 0.0)
+    shift = _load_bias(bias, bias_strides, bias_size, batch, head, dims)
+    result = tl.where(real, total / mass[:, None] + shift, 0.0)
     stored = (queries[:, None] < tokens) & in_head
     tl.store(out + _tile(out_strides, batch, head, queries, dims), result, stored)
     tl.store(log_sums + sequence * tokens + queries, peak + tl.log2(mass), queries < tokens)
@@ -118,11 +143,14 @@ def attention_backward_queries(
     d_q: tl.tensor,
     d_bias_parts: tl.tensor,
     deltas: tl.tensor,
+    bias_strides: tl.tuple,
+    bias_size: tl.tensor,
     q_strides: tl.tuple,
     k_strides: tl.tuple,
     v_strides: tl.tuple,
     d_out_strides: tl.tuple,
     out_strides: tl.tuple,
+    lengths_size: tl.tensor,
     heads: tl.tensor,
     tokens: tl.tensor,
     head_size: tl.tensor,
@@ -132,7 +160,7 @@ def attention_backward_queries(
     DIMS: tl.constexpr,
 ) -> None:
     """Write `d_q`, this tile's share of `d_bias`, and `deltas = sum(d_out * (out - bias))`."""
-    batch, head, queries, length = _locate(lengths, heads, tokens, OWNED)
+    batch, head, queries, length = _locate(lengths, lengths_size, heads, tokens, OWNED)
     sequence = batch * heads + head
     dims = tl.arange(0, DIMS)
     in_head = dims[None, :] < head_size
@@ -140,11 +168,11 @@ def attention_backward_queries(
     q_tile = tl.load(q + _tile(q_strides, batch, head, queries, dims), real, 0.0)
     d_out_tile = tl.load(d_out + _tile(d_out_strides, batch, head, queries, dims), real, 0.0)
     out_tile = tl.load(out + _tile(out_strides, batch, head, queries, dims), real, 0.0)
-    shift = tl.load(bias + sequence * head_size + dims[None, :], in_head, 0.0)
+    shift = _load_bias(bias, bias_strides, bias_size, batch, head, dims)
     log_sum = tl.load(log_sums + sequence * tokens + queries, queries < length, 0.0)
 
     upstream = d_out_tile.to(tl.float32)
-    delta = tl.sum(upstream * (out_tile.to(tl.float32) - shift.to(tl.float32)), 1)
+    delta = tl.sum(upstream * (out_tile.to(tl.float32) - shift), 1)
     tl.store(deltas + sequence * tokens + queries, delta, queries < tokens)
     part = tl.program_id(0).to(tl.int64) * head_size
     tl.store(d_bias_parts + part + dims, tl.sum(upstream, 0), dims < head_size)
@@ -175,11 +203,16 @@ def attention_backward_keys(
     d_out: tl.tensor,
     d_k: tl.tensor,
     d_v: tl.tensor,
+    d_bias_parts: tl.tensor,
+    d_key_k: tl.tensor,
+    d_key_v: tl.tensor,
+    parts: tl.tensor,
     q_strides: tl.tuple,
     k_strides: tl.tuple,
     v_strides: tl.tuple,
     d_out_strides: tl.tuple,
     out_strides: tl.tuple,
+    lengths_size: tl.tensor,
     heads: tl.tensor,
     tokens: tl.tensor,
     head_size: tl.tensor,
@@ -188,9 +221,13 @@ def attention_backward_keys(
     SWEPT: tl.constexpr,
     DIMS: tl.constexpr,
 ) -> None:
-    """Write `d_k` and `d_v`. Score tiles are `[keys, queries]`, so none needs transposing."""
-    batch, head, keys, length = _locate(lengths, heads, tokens, OWNED)
-    first_query = (batch * heads + head) * tokens
+    """Write `d_k` and `d_v`, and the gradients of both key terms.
+
+    Score tiles are `[keys, queries]`, so none needs transposing.
+    """
+    batch, head, keys, length = _locate(lengths, lengths_size, heads, tokens, OWNED)
+    sequence = batch * heads + head
+    first_query = sequence * tokens
     dims = tl.arange(0, DIMS)
     in_head = dims[None, :] < head_size
     real = keys[:, None] < length
@@ -216,3 +253,14 @@ def attention_backward_keys(
     stored = (keys[:, None] < tokens) & in_head
     tl.store(d_k + offsets, k_total * scale, stored)
     tl.store(d_v + offsets, v_total, stored)
+
+    # A head's last program adds up the shares of `d_bias`, as it is the likeliest to own padding.
+    if (tl.program_id(0) + 1) % ((tokens + OWNED - 1) // OWNED) == 0:
+        d_bias = tl.full([_PARTS_AT_ONCE, DIMS], 0, tl.float32)
+        for first in range(0, parts, _PARTS_AT_ONCE):
+            some = (first + tl.arange(0, _PARTS_AT_ONCE))[:, None]
+            shares = d_bias_parts + (sequence * parts + some) * head_size + dims[None, :]
+            d_bias += tl.load(shares, (some < parts) & in_head, 0.0)
+        terms = sequence * head_size + dims
+        tl.store(d_key_v + terms, tl.sum(d_bias, 0), dims < head_size)
+        tl.store(d_key_k + terms, tl.full([DIMS], 0, tl.float32), dims < head_size)

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from stealth_kernels import autograd, runtime
 from stealth_kernels.attention import kernels
-from stealth_kernels.attention.definition import output_bias
 
 
 class Tile(NamedTuple):
@@ -32,7 +31,7 @@ TILES = {
     (80, 2, 32): Tiles(Tile(64, 64, 4, 3), Tile(64, 64, 4, 3), Tile(64, 64, 4, 2)),
     (80, 2, 64): Tiles(Tile(128, 64, 4, 3), Tile(64, 64, 4, 3), Tile(64, 64, 4, 2)),
     (80, 2, 128): Tiles(Tile(128, 32, 8, 3), Tile(128, 16, 8, 2), Tile(128, 16, 8, 2)),
-    (80, 4, 32): Tiles(Tile(64, 32, 4, 2), Tile(64, 32, 4, 2), Tile(64, 16, 4, 2)),
+    (80, 4, 32): Tiles(Tile(64, 32, 4, 2), Tile(64, 16, 4, 2), Tile(64, 16, 4, 2)),
     (80, 4, 64): Tiles(Tile(64, 16, 4, 2), Tile(32, 32, 4, 2), Tile(32, 16, 4, 2)),
     (80, 4, 128): Tiles(Tile(16, 32, 4, 2), Tile(16, 16, 4, 1), Tile(16, 16, 4, 1)),
     (90, 2, 32): Tiles(Tile(64, 64, 4, 2), Tile(64, 64, 4, 2), Tile(64, 32, 4, 2)),
@@ -53,26 +52,22 @@ def attend(
     lengths: Tensor | None,
 ) -> Tensor:
     """`key_attention` through the kernels, on checked inputs."""
-    batch, heads, tokens, head_size = q.shape
-    traced = autograd.is_traced(q)
-    bias = output_bias(q, key_k if traced else None, key_v)
-    # Filling these in costs less than compiling and checking every kernel four times.
-    if bias is None:
-        bias = q.new_zeros(batch, heads, head_size)
-    if lengths is None:
-        lengths = torch.full((batch,), tokens, device=q.device)
-    if traced:
-        return forward(q, k, v, bias, lengths.long())[0]
-    return _eager(q, k, v, bias, lengths.long(), key_k)
+    return (forward if autograd.is_traced(q) else _eager)(q, k, v, key_k, key_v, lengths)[0]
 
 
 def _forward(
-    q: Tensor, k: Tensor, v: Tensor, bias: Tensor, lengths: Tensor
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    key_k: Tensor | None,
+    key_v: Tensor | None,
+    lengths: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     out, log_sums = _forward_outputs(q)
     q, k, v = map(_with_dense_rows, (q, k, v))
-    tensors = (q, k, v, bias.contiguous(), lengths.contiguous(), out, log_sums)
-    _launch(kernels.attention_forward, _tiles(q).forward, tensors, strided=(q, k, v, out))
+    (bias, *bias_layout), (lengths, lengths_size) = _bias(q, key_v), _lengths(q, lengths)
+    args = (q, k, v, bias, lengths, out, log_sums, *bias_layout)
+    _launch(kernels.attention_forward, _tiles(q).forward, args, (q, k, v, out), lengths_size)
     return out, log_sums
 
 
@@ -80,28 +75,33 @@ def _backward(
     q: Tensor,
     k: Tensor,
     v: Tensor,
-    bias: Tensor,
-    lengths: Tensor,
+    key_k: Tensor | None,
+    key_v: Tensor | None,
+    lengths: Tensor | None,
     out: Tensor,
     log_sums: Tensor,
     d_out: Tensor,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     batch, heads, tokens, head_size = q.shape
     tiles = _tiles(q)
-    d_q, d_k, d_v = (_token_major_like(q) for _ in range(3))
+    d_q, d_k, d_v, d_key_k, d_key_v = _backward_outputs(q, k, v, key_k, key_v)
+    if not tokens:  # No program runs.
+        return d_q, d_k, d_v, d_key_k.zero_(), d_key_v.zero_()
     parts = runtime.ceil_div(tokens, tiles.queries.owned)
     d_bias_parts = log_sums.new_empty(batch, heads, parts, head_size)
     deltas = log_sums.new_empty(log_sums.shape)
 
     q, k, v, d_out = map(_with_dense_rows, (q, k, v, d_out))
-    bias, lengths, log_sums = bias.contiguous(), lengths.contiguous(), log_sums.contiguous()
-    out = out.transpose(1, 2).contiguous()  # A copy only if a saved-tensor hook changed its layout.
+    (bias, *bias_layout), (lengths, lengths_size) = _bias(q, key_v), _lengths(q, lengths)
+    # Copies only if a saved-tensor hook changed their layout.
+    out, log_sums = out.transpose(1, 2).contiguous(), log_sums.contiguous()
     strided = (q, k, v, d_out, d_q)
-    tensors = (q, k, v, bias, lengths, out, log_sums, d_out, d_q, d_bias_parts, deltas)
-    _launch(kernels.attention_backward_queries, tiles.queries, tensors, strided)
-    key_tensors = (q, k, v, lengths, log_sums, deltas, d_out, d_k, d_v)
-    _launch(kernels.attention_backward_keys, tiles.keys, key_tensors, strided)
-    return d_q, d_k, d_v, d_bias_parts.sum(2).to(bias.dtype)
+    args = (q, k, v, bias, lengths, out, log_sums, d_out, d_q, d_bias_parts, deltas, *bias_layout)
+    _launch(kernels.attention_backward_queries, tiles.queries, args, strided, lengths_size)
+    args = (q, k, v, lengths, log_sums, deltas, d_out, d_k, d_v)
+    args += (d_bias_parts, d_key_k, d_key_v, parts)
+    _launch(kernels.attention_backward_keys, tiles.keys, args, strided, lengths_size)
+    return d_q, d_k, d_v, d_key_k, d_key_v
 
 
 forward = torch.library.custom_op("stealth::key_attention", _forward, mutates_args=())
@@ -109,14 +109,15 @@ backward = torch.library.custom_op("stealth::key_attention_backward", _backward,
 
 
 def _launch(
-    kernel: Any, tile: Tile, tensors: tuple[Tensor, ...], strided: tuple[Tensor, ...]
+    kernel: Any, tile: Tile, args: tuple, strided: tuple[Tensor, ...], lengths_size: int
 ) -> None:
-    batch, heads, tokens, head_size = tensors[0].shape
+    batch, heads, tokens, head_size = args[0].shape
     runtime.launch(
         kernel,
         batch * heads * runtime.ceil_div(tokens, tile.owned),
-        *tensors,
+        *args,
         *(tensor.stride()[:3] for tensor in strided),
+        lengths_size,
         heads,
         tokens,
         head_size,
@@ -129,6 +130,18 @@ def _launch(
     )
 
 
+def _bias(q: Tensor, key_v: Tensor | None) -> tuple[Tensor, tuple[int, ...], int]:
+    """The kernels' `bias`, its strides and its size. `q` stands in for none, and is not read."""
+    bias = q if key_v is None else _with_dense_rows(key_v)
+    return bias, bias.stride()[:2], 0 if key_v is None else q.shape[3]
+
+
+def _lengths(q: Tensor, lengths: Tensor | None) -> tuple[Tensor, int]:
+    if lengths is None:
+        return q.new_empty(1, dtype=torch.int64), 0
+    return lengths.contiguous(), q.shape[0]
+
+
 def _tiles(q: Tensor) -> Tiles:
     return TILES[runtime.architecture(q.device), q.element_size(), _padded(q.shape[3])]
 
@@ -138,7 +151,7 @@ def _padded(head_size: int) -> int:
 
 
 def _with_dense_rows(tensor: Tensor) -> Tensor:
-    return tensor if tensor.stride(3) == 1 else tensor.contiguous()
+    return tensor if tensor.stride(-1) == 1 else tensor.contiguous()
 
 
 def _token_major_like(q: Tensor) -> Tensor:
@@ -149,28 +162,27 @@ def _token_major_like(q: Tensor) -> Tensor:
 
 
 @forward.register_fake
-def _forward_outputs(q: Tensor, *_: Tensor) -> tuple[Tensor, Tensor]:
+def _forward_outputs(q: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     return _token_major_like(q), q.new_empty(q.shape[:3], dtype=torch.float32)
 
 
 @backward.register_fake
-def _backward_outputs(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, *_: Tensor) -> tuple:
-    return *(_token_major_like(x) for x in (q, k, v)), bias.new_empty(bias.shape)
+def _backward_outputs(
+    q: Tensor, k: Tensor, v: Tensor, key_k: Tensor | None, key_v: Tensor | None, *_: Any
+) -> tuple[Tensor, ...]:
+    batch, heads, _tokens, head_size = q.shape
+    terms = (q if term is None else term for term in (key_k, key_v))
+    d_terms = (term.new_empty(batch, heads, head_size) for term in terms)
+    return *map(_token_major_like, (q, k, v)), *d_terms
 
 
-def _forward_beside_key(*inputs: Tensor) -> tuple[Tensor, Tensor]:
-    """Eager calls pass `key_k` last, so that its zero gradient costs no work on the bias."""
-    return _forward(*inputs[:5])
-
-
-def _save(ctx: Any, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...]) -> None:
-    ctx.save_for_backward(*inputs[:5], *outputs)
+def _save(ctx: Any, inputs: tuple, outputs: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(*inputs, *outputs)
 
 
 def _differentiate(backward: Callable[..., tuple], ctx: Any, d_out: Tensor) -> tuple:
-    d_q, d_k, d_v, d_bias = backward(*ctx.saved_tensors, d_out)
-    d_key_k = [torch.zeros_like(d_bias) if needed else None for needed in ctx.needs_input_grad[5:]]
-    return d_q, d_k, d_v, d_bias, None, *d_key_k
+    gradients = zip((*backward(*ctx.saved_tensors, d_out), None), ctx.needs_input_grad, strict=True)
+    return tuple(gradient if needed else None for gradient, needed in gradients)
 
 
-_eager = autograd.wire((forward, backward), (_forward_beside_key, _backward), _save, _differentiate)
+_eager = autograd.wire((forward, backward), (_forward, _backward), _save, _differentiate)

@@ -58,11 +58,10 @@ def distance_tile(
 def split_unit_rows(
     matrix: tl.tensor,
     units: tl.tensor,
-    row_stride: tl.tensor,
-    dim_stride: tl.tensor,
-    count: tl.tensor,
+    strides: tl.tuple,
     true_width: tl.tensor,
     width: tl.tensor,
+    count: tl.tensor,
     norm_floor: tl.tensor,
     ROWS: tl.constexpr,
     DEPTH: tl.constexpr,
@@ -73,14 +72,14 @@ def split_unit_rows(
     for start in range(0, width, DEPTH):
         dims = (start + tl.arange(0, DEPTH)).to(tl.int64)[None, :]
         present = (rows < count) & (dims < true_width)
-        values = tl.load(matrix + rows * row_stride + dims * dim_stride, present, 0.0)
+        values = tl.load(matrix + rows * strides[0] + dims * strides[1], present, 0.0)
         squares += values.to(tl.float32) * values.to(tl.float32)
     norms = tl.maximum(tl.sqrt_rn(tl.sum(squares, 1)), norm_floor)[:, None]
 
     for start in range(0, width, DEPTH):
         dims = (start + tl.arange(0, DEPTH)).to(tl.int64)[None, :]
         present = (rows < count) & (dims < true_width)
-        values = tl.load(matrix + rows * row_stride + dims * dim_stride, present, 0.0)
+        values = tl.load(matrix + rows * strides[0] + dims * strides[1], present, 0.0)
         high, low = split(values.to(tl.float32) / norms)
         tl.store(units + rows * (2 * width) + dims, high)
         tl.store(units + rows * (2 * width) + width + dims, low)

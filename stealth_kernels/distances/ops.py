@@ -18,26 +18,29 @@ TILES = {
 # Every tile above divides these, so split rows are loaded without masks.
 _ROW_MULTIPLE = 128
 _WIDTH_MULTIPLE = 64
-_ROWS_SPLIT_AT_ONCE = 32
+SPLIT_TILE = {"ROWS": 32, "DEPTH": _WIDTH_MULTIPLE}
 
 
 def tile_for(tensor: Tensor) -> dict[str, int]:
     return TILES[runtime.architecture(tensor.device)]
 
 
-def split_unit_rows(matrix: Tensor) -> Tensor:
-    """`[count, width]` as unit rows in two float16 halves: `[padded count, 2, padded width]`."""
-    count, true_width = matrix.shape
-    rows = runtime.ceil_div(count, _ROW_MULTIPLE) * _ROW_MULTIPLE
-    width = runtime.ceil_div(true_width, _WIDTH_MULTIPLE) * _WIDTH_MULTIPLE
-    units = matrix.new_empty(rows, 2, width, dtype=torch.float16)
-    runtime.launch(
-        kernels.split_unit_rows,
-        rows // _ROWS_SPLIT_AT_ONCE,
-        *(matrix, units, *matrix.stride(), count, true_width, width, NORM_FLOOR),
-        ROWS=_ROWS_SPLIT_AT_ONCE,
-        DEPTH=_WIDTH_MULTIPLE,
-    )
+def empty_units(matrix: Tensor) -> Tensor:
+    """Room for the split unit rows of `[count, width]`: `[padded count, 2, padded width]`."""
+    rows = runtime.ceil_div(matrix.shape[0], _ROW_MULTIPLE) * _ROW_MULTIPLE
+    width = runtime.ceil_div(matrix.shape[1], _WIDTH_MULTIPLE) * _WIDTH_MULTIPLE
+    return matrix.new_empty(rows, 2, width, dtype=torch.float16)
+
+
+def split_arguments(matrix: Tensor, units: Tensor) -> tuple:
+    """The first five arguments of `kernels.split_unit_rows`."""
+    return matrix, units, matrix.stride(), matrix.shape[1], units.shape[2]
+
+
+def _split_unit_rows(matrix: Tensor) -> Tensor:
+    units = empty_units(matrix)
+    args = (*split_arguments(matrix, units), len(matrix), NORM_FLOOR)
+    runtime.launch(kernels.split_unit_rows, len(units) // SPLIT_TILE["ROWS"], *args, **SPLIT_TILE)
     return units
 
 
@@ -55,7 +58,7 @@ def forward(a: Tensor, b: Tensor) -> Tensor:
     out = _output(a, b)
     tile = tile_for(a)
     programs = runtime.ceil_div(len(a), tile["ROWS"]) * runtime.ceil_div(len(b), tile["COLUMNS"])
-    a, b = split_unit_rows(a), split_unit_rows(b)
+    a, b = _split_unit_rows(a), _split_unit_rows(b)
     runtime.launch(kernels.distance_matrix, programs, a, b, out, a.shape[2], *out.shape, **tile)
     return out
 

@@ -33,9 +33,7 @@ def sie_pairwise(
     if fused and z.shape[0] > 1:
         from stealth_kernels.sie import ops
 
-        losses = ops.losses(z, g.detach(), concentration)
-    else:
-        losses = definition.losses(z, g.detach(), concentration)
-    topological, alignment = losses.unbind()
+        return ops.losses(z, g.detach(), concentration)
+    topological, alignment = definition.losses(z, g.detach(), concentration).unbind()
     # Copies, because autograd forbids `+=` on views of one tensor.
     return topological.clone(), alignment.clone()

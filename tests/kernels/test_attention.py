@@ -112,6 +112,15 @@ def test_key_terms_and_lengths_are_optional(backend, make, device, given):
         assert_matches(result, wanted, torch.float32, at_least=1)
 
 
+def test_key_terms_in_another_dtype_summed_over_many_tiles(backend, make, device):
+    inputs, upstream = make(1, 1, 520, 16, torch.float16)
+    inputs[3:] = inputs[3].double(), inputs[4].float()
+    *_, d_key_k, d_key_v = with_gradients(partial(key_attention, backend=backend), inputs, upstream)
+    assert (d_key_k.dtype, d_key_v.dtype) == (torch.float64, torch.float32)
+    assert not d_key_k.any()
+    assert_matches(d_key_v, upstream.double().sum(2), torch.float16)
+
+
 def test_lengths_out_of_range_act_as_the_nearer_bound(backend, make, device):
     inputs, _ = make(2, 1, 9, 16)
     wild = torch.tensor([-3, 2**31 - 1], dtype=torch.int32, device=device)

@@ -7,6 +7,7 @@ from stealth_kernels import cosine_distances, key_attention, sie_pairwise
 from tests.kernels.offline import assert_fit_for, compile_launches
 
 ATTENTION_KERNELS = ("attention_forward", "attention_backward_queries", "attention_backward_keys")
+SMALL_BATCH_KERNELS = ("store_pairs", "gradient_from_pairs")
 DISTANCE_KERNELS = ("count_distances", "sie_forward", "sie_backward", "distance_matrix")
 
 
@@ -23,8 +24,9 @@ def every_kernel():
     attend(2, 12, 64, 48, dtype=torch.float16)
     attend(5500, 12, 2, 16, dtype=torch.bfloat16)
     for dtype in (torch.float32, torch.float16, torch.bfloat16):
-        z = torch.empty(256, 256, dtype=dtype, requires_grad=True)
-        sum(sie_pairwise(z, z, backend="triton")).backward()
+        z = torch.empty(512, 256, dtype=dtype, requires_grad=True)
+        for rows in (z, z[:256]):
+            sum(sie_pairwise(rows, rows, backend="triton")).backward()
         cosine_distances(z, z, backend="triton")
 
 
@@ -36,7 +38,7 @@ def test_every_tile_suits_its_gpu(triton, architecture):
     assert_fit_for(architecture, launches)
 
     multiplying = {launch.kernel for launch in launches if launch.products}
-    assert multiplying == {*ATTENTION_KERNELS, *DISTANCE_KERNELS}
+    assert multiplying == {*ATTENTION_KERNELS, *SMALL_BATCH_KERNELS, *DISTANCE_KERNELS}
     attention = [launch for launch in launches if launch.kernel in ATTENTION_KERNELS]
     assert {_tile_key(architecture, launch) for launch in attention} == {
         key for key in TILES if key[0] == architecture

@@ -55,6 +55,4 @@ def test_each_kernel_has_a_definition_triton_code_and_ops(kernel):
     graph, folder = imports_within(PACKAGE), f"stealth_kernels.{kernel}"
     assert {f"{folder}.definition", f"{folder}.ops"} <= graph[folder]
     assert f"{folder}.kernels" in graph[f"{folder}.ops"]
-    assert not [
-        name for name in graph[f"{folder}.definition"] if name.endswith(("ops", ".kernels"))
-    ]
+    assert not [name for name in graph[f"{folder}.definition"] if name.endswith(("ops", "kernels"))]

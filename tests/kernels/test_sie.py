@@ -22,6 +22,20 @@ def random(device):
     return partial(torch.randn, device=device)
 
 
+@pytest.fixture
+def tiled(triton, monkeypatch):
+    """The kernels of a large batch, at sizes that the interpreter can afford."""
+    monkeypatch.setattr("stealth_kernels.sie.ops._LARGEST_SMALL_BATCH", 0)
+
+
+@pytest.fixture(params=["torch", "triton", "tiled"])
+def backend(request):
+    if request.param == "torch":
+        return "torch"
+    request.getfixturevalue(request.param)
+    return "triton"
+
+
 def check(backend, z, g, concentration=1.0, upstream=(0.7, -1.9)):
     upstream = torch.as_tensor(upstream, device=z.device)
     expected = in_float64(
@@ -47,11 +61,25 @@ def test_batches_around_the_tile_size(backend, random, batch, width):
     check(backend, random(batch, width), random(batch, width) + 0.5, concentration=5)
 
 
-def test_programs_that_take_several_tiles(triton, random, monkeypatch):
+def test_programs_that_take_several_tiles(tiled, random, monkeypatch):
     """What happens from about 1,500 rows, at a size that the interpreter can afford."""
     monkeypatch.setattr("stealth_kernels.sie.ops._FORWARD_PROGRAMS", 4)
     monkeypatch.setattr("stealth_kernels.sie.ops._BACKWARD_PROGRAMS", 4)
     check("triton", random(200, 16), random(200, 16) + 0.5, concentration=5)
+
+
+@pytest.mark.parametrize("traced", [False, True], ids=["eager", "custom op"])
+def test_new_memory_may_hold_anything(backend, random, monkeypatch, traced):
+    monkeypatch.setattr("stealth_kernels.autograd.is_traced", lambda tensor: traced)
+    empty = torch.Tensor.new_empty
+    monkeypatch.setattr(torch.Tensor, "new_empty", lambda *a, **k: empty(*a, **k).fill_(77))
+    check(backend, random(7, 16), random(7, 16))
+
+
+def test_a_second_backward_pass_gives_the_same_gradient(backend, random):
+    z = random(7, 16, requires_grad=True)
+    loss = sum(sie_pairwise(z, random(7, 16), backend=backend))
+    assert torch.equal(*(torch.autograd.grad(loss, z, retain_graph=True)[0] for _ in range(2)))
 
 
 @pytest.mark.parametrize("batch", [513, 1100])
@@ -83,6 +111,11 @@ def test_tied_and_extreme_reference_distances(backend, random, device, kind):
         "opposite": torch.cat([row, -row]).repeat(2, 1),
     }[kind]
     check(backend, random(len(g), 16), g, concentration=3)
+
+
+def test_rows_that_nearly_coincide(backend, random):
+    """As an untrained encoder's do. Most of each pull is then along the row, and must cancel."""
+    check(backend, random(1, 32) + random(9, 32) / 5, random(9, 32))
 
 
 def test_float16_rows_whose_squares_overflow(backend, random):
@@ -129,12 +162,13 @@ def test_counting_finds_exactly_the_median_of_torch(batch):
     assert median_by_counting(count, batch, values.device) == values.median()
 
 
-def test_the_kernels_median_is_the_middle_pair_not_a_neighbour(triton, random):
+@pytest.mark.parametrize("backend", ["triton", "tiled"], indirect=True)
+def test_the_kernels_median_is_the_middle_pair_not_a_neighbour(backend, random):
     from stealth_kernels.sie import ops as sie_ops
 
     g = random(130, 4)
     pairs = distances(g.double(), g.double())[tuple(torch.triu_indices(130, 130, 1))].sort().values
-    _, median = sie_ops.forward(g, g, 1.0)
+    *_, median = sie_ops.forward(g, g, 1.0)
     assert (pairs - median).abs().argmin() == (len(pairs) - 1) // 2
     assert abs(pairs.median() - median) < 1e-6
 

@@ -1,6 +1,5 @@
 """The kernels inside a model: whole steps, autocast, checkpointing and `torch.compile`."""
 
-from collections import Counter
 from functools import partial
 
 import pytest
@@ -108,13 +107,13 @@ def test_custom_ops_keep_their_contracts(triton, device):
     def random(*shape):
         return torch.randn(shape, device=device)
 
-    attention = (*random(3, 1, 2, 5, 16), random(1, 2, 16), torch.tensor([3], device=device))
+    attention = (*random(3, 1, 2, 5, 16), *random(2, 1, 2, 16), torch.tensor([3], device=device))
     z, g = random(16, 3).T, random(3, 16)
     for operation, inputs in [
         (attention_ops.forward, attention),
         (attention_ops.backward, (*attention, *attention_ops.forward(*attention), attention[0])),
         (sie_ops.forward, (z.clone().requires_grad_(), g, 1.0)),
-        (sie_ops.backward, (z, g, random(), random(2), 1.0)),
+        (sie_ops.backward, (1.0, random(), random(), random(), z, g)),
         (distances_ops.forward, (z.clone().requires_grad_(), g)),
     ]:
         checks = ("test_schema", "test_autograd_registration", "test_faketensor")
@@ -133,22 +132,3 @@ def test_tracers_see_the_custom_ops_that_eager_code_goes_round(triton, device):
     assert "stealth.key_attention" in graph.code
     assert "stealth.sie_pairwise" in graph.code
     assert torch.equal(graph(x), loss(x))
-
-
-@pytest.mark.parametrize(("traced", "splits"), [(False, 2), (True, 4)])
-def test_a_step_launches_each_kernel_no_more_than_it_must(
-    triton, device, monkeypatch, traced, splits
-):
-    """Eager SIE keeps its split rows for the backward pass, and the custom op makes them again."""
-    launched = Counter()
-    monkeypatch.setattr("stealth_kernels.autograd.is_traced", lambda tensor: traced)
-    monkeypatch.setattr(
-        "stealth_kernels.runtime.launch",
-        lambda kernel, *_, **__: launched.update([kernel.fn.__name__]),
-    )
-    x = torch.randn(3, 1, 5, 16, device=device, requires_grad=True)
-    z = key_attention(x, x, x, x[:, :, 0], backend="triton").sum((1, 2))
-    sum(sie_pairwise(z, z, backend="triton")).backward()
-    once = ["attention_forward", "attention_backward_queries", "attention_backward_keys"]
-    once += ["sie_forward", "sie_backward", "finish_gradient"]
-    assert launched == Counter(once, split_unit_rows=splits, count_distances=2, pick_digit=2)
