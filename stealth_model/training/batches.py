@@ -7,17 +7,22 @@ from functools import lru_cache
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from stealth_kernels.graphs import map_tensors
 from stealth_model.crypto import SCHEMES, Unlocked
 from stealth_model.crypto.chosen import seal_chosen
-from stealth_model.encoder import EncoderConfig
+from stealth_model.encoder import Encoder
+from stealth_model.encoder.readers import Tokens
 from stealth_model.training.config import TrainConfig
 from stealth_model.training.distributed import Ranks
 from stealth_model.training.noise import roughened
 from stealth_model.training.splits import Part
 from stealth_model.training.targets import Targets
+
+_SMALLEST_BUCKET = 16
 
 
 @dataclass(frozen=True)
@@ -26,15 +31,23 @@ class PieceTargets:
     """`[pieces, dim]` for the whole global batch, in float16."""
     phrases: Tensor
     """`[pieces]` the phrase that each is part of, numbered from 0."""
-    mine: slice
+    phrase_count: int
+    mine: range
     """The pieces of this rank's texts."""
-    spans: Tensor
-    """`[my pieces, 2]` where each lies among this rank's tokens, in its text's first variant."""
+    my_phrases: range
+    tokens: Tensor
+    """`[n]` the tokens that my pieces cover, in each text's first variant."""
+    owners: Tensor
+    """`[n]` which of my pieces each belongs to."""
+    count: Tensor | None = None
+    """In a batch of a fixed shape, how many pieces are real."""
 
 
 @dataclass(frozen=True)
 class TrainingBatch:
-    messages: list[Unlocked]
+    """On the host, so that nothing about its size has to be read back from a device."""
+
+    tokens: Tokens
     """This rank's share."""
     samples: Tensor
     """`[batch]` each text's number, for the whole global batch."""
@@ -43,10 +56,8 @@ class TrainingBatch:
     pieces: PieceTargets | None
 
     def pin_memory(self) -> "TrainingBatch":
-        """`DataLoader` calls this on a thread of its own. Only the piece states are large."""
-        if self.pieces is None:
-            return self
-        return replace(self, pieces=replace(self.pieces, states=self.pieces.states.pin_memory()))
+        """`DataLoader` calls this on a thread of its own."""
+        return map_tensors(Tensor.pin_memory, self)
 
 
 def seal(
@@ -70,11 +81,12 @@ class Batches(Dataset[TrainingBatch]):
         texts: Sequence[str],
         targets: Targets,
         config: TrainConfig,
-        model: EncoderConfig,
+        encoder: Encoder,
         ranks: Ranks,
     ) -> None:
+        """`encoder` is on the CPU. It only reads messages, for which its weights do not matter."""
         self.texts, self.targets, self.config, self.ranks = texts, targets, config, ranks
-        self.reader = model.reader
+        self.encoder, model = encoder, encoder.config
         self.variants = 1 if model.reader == "lexicon" else config.variants or model.variants
         self.per_epoch = len(texts) // config.batch_size
 
@@ -87,11 +99,14 @@ class Batches(Dataset[TrainingBatch]):
             seal(self._text(sample, number), self.config, "train", number, sample, self.variants)
             for sample in samples[share].tolist()
         ]
-        pieces = None
+        tokens, pieces = self.encoder.read(messages, "table"), None
+        if self.config.cuda_graphs:
+            tokens = _with_equal_slots(tokens)
         if self.targets.with_pieces:
-            pieces = self._piece_targets(samples.tolist(), share, messages, number)
+            pieces = self._piece_targets(samples.tolist(), share, tokens, number)
+            pieces = _in_fixed_shape(pieces) if self.config.cuda_graphs else pieces
         targets = torch.tensor(self.targets.sentences[samples])
-        return TrainingBatch(messages, torch.tensor(samples), targets, pieces)
+        return TrainingBatch(tokens, torch.tensor(samples), targets, pieces)
 
     def _text(self, sample: int, number: int) -> str:
         """Roughened, it keeps the clean text's target. Piece-level terms need the clean text."""
@@ -100,30 +115,68 @@ class Batches(Dataset[TrainingBatch]):
         return roughened(text, rng) if noisy else text
 
     def _piece_targets(
-        self, samples: list[int], share: slice, messages: list[Unlocked], number: int
+        self, samples: list[int], share: slice, tokens: Tokens, number: int
     ) -> PieceTargets:
         states = [self.targets.states(sample) for sample in samples]
         places = np.concatenate([np.arange(len(rows)) for rows in states])
         bounds = np.cumsum([0, *map(len, states)])
+        phrases = np.cumsum(places % self.config.loss.phrase_pieces == 0) - 1
+        mine = range(bounds[share.start], bounds[share.stop])
 
-        spans, start = [], 0
-        for sample, message in zip(samples[share], messages, strict=True):
-            own, first = self.targets.spans(sample), message.variants[0]
-            if self.reader == "lexicon":
-                own, tokens = np.arange(len(own))[:, None] + [0, 1], len(own)
-            elif self.reader == "bytes":
-                tokens = len(first.ciphertext)
-            else:
-                own = own + SCHEMES[_scheme(self.config, number, sample)].nonce_bytes
-                tokens = len(first.wire)
-            spans.append(own + start)
-            start += tokens * self.variants
+        starts = np.cumsum([0, *tokens.pieces.slots])[: -1 : self.variants]
+        texts = zip(samples[share], starts, strict=True)
+        spans = np.concatenate([self._spans(sample, number) + start for sample, start in texts])
+        sizes = (spans[:, 1] - spans[:, 0]).clip(min=1)
+        owners = np.repeat(np.arange(len(spans)), sizes)
+        covered = np.arange(len(owners)) + (spans[:, 0] - sizes.cumsum() + sizes)[owners]
         return PieceTargets(
             states=torch.from_numpy(np.concatenate(states)),
-            phrases=torch.tensor(np.cumsum(places % self.config.loss.phrase_pieces == 0) - 1),
-            mine=slice(int(bounds[share.start]), int(bounds[share.stop])),
-            spans=torch.tensor(np.concatenate(spans)).long(),
+            phrases=torch.tensor(phrases),
+            phrase_count=int(phrases[-1]) + 1,
+            mine=mine,
+            my_phrases=range(phrases[mine[0]], phrases[mine[-1]] + 1),
+            tokens=torch.tensor(covered),
+            owners=torch.tensor(owners),
         )
+
+    def _spans(self, sample: int, number: int) -> np.ndarray:
+        """`[pieces, 2]` where each of a text's pieces begins and ends among its tokens."""
+        spans, reader = self.targets.spans(sample), self.encoder.config.reader
+        if reader == "lexicon":
+            return np.arange(len(spans))[:, None] + [0, 1]
+        if reader == "wire":
+            return spans + SCHEMES[_scheme(self.config, number, sample)].nonce_bytes
+        return spans
+
+
+def _with_equal_slots(tokens: Tokens) -> Tokens:
+    """Give every sequence the slots of the longest one's bucket, as padded envelopes have."""
+    own = tokens.pieces.slots
+    slots = _bucket(max(own))
+    ids = tokens.pieces.ids.new_zeros(len(own), slots)
+    ids[torch.arange(slots) < torch.tensor(own)[:, None]] = tokens.pieces.ids
+    pieces = replace(tokens.pieces, ids=ids.flatten(), slots=[slots] * len(own))
+    return replace(tokens, pieces=pieces, padded=True)
+
+
+def _in_fixed_shape(pieces: PieceTargets) -> PieceTargets:
+    """Fill one rank's pieces up to a bucket. The first spare piece takes the spare tokens."""
+    count, covered = len(pieces.states), len(pieces.tokens)
+    size, spare_tokens = _bucket(count + 1), _bucket(covered + 1) - covered
+    return PieceTargets(
+        states=F.pad(pieces.states, (0, 0, 0, size - count)),
+        phrases=F.pad(pieces.phrases, (0, size - count), value=pieces.phrase_count - 1),
+        phrase_count=size,
+        mine=range(size),
+        my_phrases=range(size),
+        tokens=F.pad(pieces.tokens, (0, spare_tokens)),
+        owners=F.pad(pieces.owners, (0, spare_tokens), value=count),
+        count=torch.tensor(count),
+    )
+
+
+def _bucket(size: int) -> int:
+    return max(_SMALLEST_BUCKET, 1 << (size - 1).bit_length())
 
 
 def _scheme(config: TrainConfig, step: int, sample: int) -> str:

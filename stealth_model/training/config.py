@@ -44,6 +44,8 @@ _LABEL_RECIPE: dict[str, Any] = {
     "loss": dict.fromkeys([*_BEYOND_EQ_13, "curriculum"], 0.0),
 }
 _LABEL_SETTINGS = ("corpus", "category_length", "split_by")
+_INCIDENTAL = {"data", "cache", "device", "minutes", "save_seconds", "workers", "credit", "keep"}
+_INCIDENTAL |= {"pull", "gradient_checkpointing", "cuda_graphs"}
 _SCRATCH_SETTINGS = {"layers", "width", "heads", "feedforward", "window", "pooling", "key_bits"}
 
 
@@ -127,6 +129,7 @@ class TrainConfig(_Settings):
     device: str = "auto"
     dtype: str = "auto"
     gradient_checkpointing: bool = False
+    cuda_graphs: bool = False
     workers: Annotated[int, Field(ge=0)] | None = None
     minutes: Positive | None = None
     save_seconds: Weight = 60.0
@@ -160,6 +163,8 @@ class TrainConfig(_Settings):
 
     def runtime(self) -> Runtime:
         """With labels, `auto` is bfloat16 on a CPU that is quick at it."""
+        if self.dtype == "int8":
+            raise UsageError("Training cannot run in int8. Use `dtype=auto`, and int8 afterwards.")
         runtime = resolve_runtime(self.device, self.dtype)
         automatic = self.label_column and self.dtype == "auto" and runtime.device.type == "cpu"
         if automatic and has_quick_bfloat16(runtime.device):
@@ -183,8 +188,7 @@ class TrainConfig(_Settings):
 
     def defining(self) -> dict[str, Any]:
         """The settings that decide the weights. The data is compared by content."""
-        incidental = "data cache device gradient_checkpointing minutes save_seconds workers"
-        return self.model_dump(mode="json", exclude={*incidental.split(), "credit", "keep", "pull"})
+        return self.model_dump(mode="json", exclude=_INCIDENTAL)
 
     def _check_labels(self) -> None:
         if self.label_column and self.preset != "full":

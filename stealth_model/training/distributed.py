@@ -1,4 +1,4 @@
-"""Several processes under `torchrun`. With one process, all of this does nothing."""
+"""Several processes under `torchrun`. Without it, all of this does nothing."""
 
 import os
 from collections.abc import Iterator
@@ -20,6 +20,8 @@ class Ranks:
     rank: int = 0
     size: int = 1
     device: torch.device | None = None
+    joined: bool = False
+    """Whether there is a process group, as there is under `torchrun` even with one process."""
 
     @property
     def leads(self) -> bool:
@@ -30,11 +32,12 @@ class Ranks:
 
     def gather(self, rows: Tensor) -> Tensor:
         """Every rank's `[n, ...]` rows as `[size * n, ...]`, with gradients for this rank's."""
-        return rows if self.size == 1 else _Gather.apply(rows, self)
+        return _Gather.apply(rows, self) if self.joined else rows
 
     def mean(self, values: Tensor) -> Tensor:
-        if self.size > 1:
-            values = values.to(self.device, copy=True)
+        """Values on the host go through Gloo, so that agreeing on them never waits for a GPU."""
+        if self.joined:
+            values = values.clone()
             dist.all_reduce(values)
         return values / self.size
 
@@ -46,7 +49,7 @@ class Ranks:
         if not self.leads:
             dist.barrier()
         yield
-        if self.leads and self.size > 1:
+        if self.leads and self.joined:
             dist.barrier()
 
 
@@ -67,14 +70,16 @@ class _Gather(torch.autograd.Function):
 @contextmanager
 def join(device: torch.device) -> Iterator[Ranks]:
     """Join `torchrun`'s process group: NCCL with one GPU a process, or Gloo on CPUs."""
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1 and not dist.is_torchelastic_launched():
         yield Ranks(device=device)
         return
     if device.type == "cuda":
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
+    dist.init_process_group(
+        "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT
+    )
     try:
-        yield Ranks(dist.get_rank(), dist.get_world_size(), device)
+        yield Ranks(dist.get_rank(), dist.get_world_size(), device, joined=True)
     finally:
         dist.destroy_process_group()

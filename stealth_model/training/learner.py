@@ -8,14 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from stealth_kernels.graphs import Replay, map_tensors
 from stealth_model.encoder import Encoder
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.training.batches import TrainingBatch
+from stealth_model.training.batches import PieceTargets, TrainingBatch
 from stealth_model.training.config import TrainConfig
 from stealth_model.training.distributed import Ranks
 from stealth_model.training.muon import muon
 from stealth_model.training.sie import Comparison, PieceComparison
-from stealth_model.training.terms import span_means
+from stealth_model.training.terms import group_means
 
 
 class _Losses(nn.Module):
@@ -25,30 +26,37 @@ class _Losses(nn.Module):
         super().__init__()
         self.encoder, self.loss, self.dtype, self.ranks = encoder, loss, dtype, ranks
 
-    def forward(self, batch: TrainingBatch, progress: float) -> dict[str, Tensor]:
+    def forward(self, batch: TrainingBatch, progress: float | Tensor) -> dict[str, Tensor]:
         device = self.encoder.runtime.device
-        tokens = self.encoder.read(batch.messages, "table")
         with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
-            encoded = self.encoder(tokens, "table", keep_states=batch.pieces is not None)
-        pieces = None
-        if batch.pieces is not None:
-            states = span_means(encoded.states, batch.pieces.spans.to(device))
-            pieces = PieceComparison(
-                states=self.encoder.projection(states),
-                targets=batch.pieces.states.to(device).float(),
-                phrases=batch.pieces.phrases.to(device),
-                mine=batch.pieces.mine,
-                ranks=self.ranks.size,
-            )
+            encoded = self.encoder(batch.tokens, "table", keep_states=batch.pieces is not None)
         comparison = Comparison(
             messages=self.ranks.gather(encoded.messages),
-            variants=self.ranks.gather(encoded.variants.unflatten(0, (len(batch.messages), -1))),
-            targets=batch.targets.to(device),
-            samples=batch.samples.to(device),
-            pieces=pieces,
+            variants=self.ranks.gather(encoded.variants.unflatten(0, (len(encoded.messages), -1))),
+            targets=batch.targets,
+            samples=batch.samples,
+            pieces=batch.pieces and self._pieces(encoded.states, batch.pieces),
             progress=progress,
         )
         return self.loss(comparison)
+
+    def _pieces(self, token_states: Tensor, pieces: PieceTargets) -> PieceComparison:
+        covered = token_states.index_select(0, pieces.tokens)
+        states = self.encoder.projection(group_means(covered, pieces.owners, len(pieces.mine)))
+        if pieces.count is not None:
+            states = (
+                states * (torch.arange(len(states), device=states.device) < pieces.count)[:, None]
+            )
+        return PieceComparison(
+            states=states,
+            targets=pieces.states.float(),
+            phrases=pieces.phrases,
+            mine=slice(pieces.mine.start, pieces.mine.stop),
+            my_phrases=slice(pieces.my_phrases.start, pieces.my_phrases.stop),
+            phrase_count=pieces.phrase_count,
+            ranks=self.ranks.size,
+            count=pieces.count,
+        )
 
 
 class Learner:
@@ -68,22 +76,28 @@ class Learner:
         self.optimizers = _optimizers(self.losses, encoder, config, rates or {})
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         self.parallel = None
-        if ranks.size > 1:
+        if ranks.joined:
             # Some choices of weights leave the aggregation unused.
             self.parallel = DistributedDataParallel(self.losses, find_unused_parameters=True)
+            # The buffers are frozen tables. As an argument, this has two names across versions.
+            self.parallel.broadcast_buffers = False
+        self.replay = Replay(self._add_gradients, device) if config.cuda_graphs else None
+        self._terms: list[str] = []
 
     def step(self, batches: Sequence[TrainingBatch], step: int, steps: int) -> dict[str, float]:
         """Learn from `batches` as update number `step` (from 1) of `steps`."""
         self.losses.train()
-        self.losses.zero_grad()
-        totals = self._accumulate(batches, step / steps)
+        for optimizer in self.optimizers:
+            optimizer.zero_grad(set_to_none=self.replay is None)  # a graph adds at fixed addresses
+        terms = self.ranks.mean(self._accumulate(batches, step / steps))
         rate = self.config.learning_rate * schedule(step, steps, self.config.warmup)
         for optimizer in self.optimizers:
             self.scaler.unscale_(optimizer)
             for group in optimizer.param_groups:
                 group["lr"] = rate * group.get("multiple", 1)
-        norm = float(nn.utils.clip_grad_norm_(self.losses.parameters(), self.config.clip))
-        loss = sum(totals.values())
+        length = nn.utils.clip_grad_norm_(self.losses.parameters(), self.config.clip)
+        *values, norm = torch.cat([terms, length[None]]).tolist()  # the step's one wait
+        totals, loss = dict(zip(self._terms, values, strict=True)), sum(values)
         # Under float16 an overflowing gradient is routine: the scaler skips that update.
         if not math.isfinite(loss) or not (math.isfinite(norm) or self.scaler.is_enabled()):
             raise StealthError(
@@ -92,7 +106,7 @@ class Learner:
             )
         if math.isfinite(norm):
             for optimizer in self.optimizers:
-                self.scaler.step(optimizer)
+                optimizer.step()  # the scaler's own `step` would wait to learn the same
         self.scaler.update()
         return {"loss": loss, **totals, "learning_rate": rate}
 
@@ -117,18 +131,27 @@ class Learner:
             optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
         self.scaler.load_state_dict({k: v.item() for k, v in section(state, "scaler").items()})
 
-    def _accumulate(self, batches: Sequence[TrainingBatch], progress: float) -> dict[str, float]:
-        parts = []
+    def _accumulate(self, batches: Sequence[TrainingBatch], progress: float) -> Tensor:
+        """Add up the batches' gradients, and return the mean of each term."""
+        device, parts = self.losses.encoder.runtime.device, []
         for batch in batches:
+            if self.replay:
+                parts.append(self.replay(batch, torch.tensor(progress), len(batches)))
+                continue
+            moved = map_tensors(lambda tensor: tensor.to(device, non_blocking=True), batch)
             defer = self.parallel is not None and batch is not batches[-1]
             with self.parallel.no_sync() if self.parallel and defer else nullcontext():
-                losses = (self.parallel or self.losses)(batch, progress)
-                if not losses:
-                    raise UsageError("No loss term applies. Give one a weight above 0.")
-                values = torch.stack(list(losses.values())) / len(batches)
-                self.scaler.scale(values.sum()).backward()
-            parts.append(values.detach())
-        return dict(zip(losses, self.ranks.mean(torch.stack(parts).sum(0)).tolist(), strict=True))
+                parts.append(self._add_gradients(moved, progress, len(batches)))
+        return torch.stack(parts).sum(0)
+
+    def _add_gradients(self, batch: TrainingBatch, progress: float | Tensor, among: int) -> Tensor:
+        losses = (self.parallel or self.losses)(batch, progress)
+        if not losses:
+            raise UsageError("No loss term applies. Give one a weight above 0.")
+        self._terms = list(losses)
+        values = torch.stack(list(losses.values())) / among
+        self.scaler.scale(values.sum()).backward()
+        return values.detach()
 
 
 def schedule(step: int, steps: int, warmup: float) -> float:

@@ -1,5 +1,6 @@
 """The training loop: checkpoints, resuming and stopping. Each kind of run adds how it is scored."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
@@ -46,6 +47,9 @@ class Run(ABC):
     ) -> None:
         self.config, self.out, self.runtime, self.ranks = config, out, runtime, ranks
         self.progress, self.notify = progress, notify
+        # Batches are read on the host, whatever device learns from them.
+        on_cpu, shared = runtime.device.type == "cpu", {id(encoder.space): encoder.space}
+        self.reader = encoder if on_cpu else copy.deepcopy(encoder, shared)
         # The weights stay in float32, and autocast supplies the lower precision.
         self.encoder = encoder.use(replace(runtime, dtype=torch.float32))
         if isinstance(transformer := encoder.backbone.transformer, Transformer):
@@ -72,6 +76,7 @@ class Run(ABC):
     def prepare(self, loss: nn.Module) -> None:
         config, space, training = self.config, self.encoder.space, self.texts["train"]
         self._check_batch_size()
+        self._check_graphs()
         data = digest([space.fingerprint, *training, *self.labels])
         settings = config.defining() | {"data": data}
         self.state, tensors = load_state(self.out, settings)
@@ -90,9 +95,7 @@ class Run(ABC):
                 )
                 for part, some in self.texts.items()
             }
-        self.batches = Batches(
-            training, self.targets["train"], config, self.encoder.config, self.ranks
-        )
+        self.batches = Batches(training, self.targets["train"], config, self.reader, self.ranks)
         per_epoch = max(1, self.batches.per_epoch // config.accumulation)
         self.steps = config.steps or config.epochs * per_epoch
         self.validate_every = config.validate_every or per_epoch
@@ -178,6 +181,16 @@ class Run(ABC):
                 f"A batch of {size} does not divide among {self.ranks.size} processes. "
                 "Make `batch_size` a multiple of that."
             )
+
+    def _check_graphs(self) -> None:
+        obstacles = {
+            "torchrun": self.ranks.joined,
+            "gradient_checkpointing": self.config.gradient_checkpointing,
+            "loss.gromov_wasserstein": self.config.loss.gromov_wasserstein,
+        }
+        for name, present in obstacles.items():
+            if present and self.config.cuda_graphs:
+                raise UsageError(f"cuda_graphs cannot be combined with {name}. Drop one of them.")
 
     def _stream(self) -> Iterator[TrainingBatch]:
         workers, each = self.config.workers, self.config.accumulation

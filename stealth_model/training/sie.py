@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 
 from stealth_kernels import sie_pairwise
@@ -22,7 +23,11 @@ class PieceComparison:
     phrases: Tensor
     """`[pieces]`"""
     mine: slice
+    my_phrases: slice
+    phrase_count: int
     ranks: int = 1
+    count: Tensor | None = None
+    """With `cuda_graphs`, how many pieces are real. The other states and targets are zero."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +43,8 @@ class Comparison:
     samples: Tensor
     """`[batch]` each text's number in the training set."""
     pieces: PieceComparison | None = None
-    progress: float = 1.0
-    """The share of the run that is done."""
+    progress: float | Tensor = 1.0
+    """The share of the run that is done. With `cuda_graphs`, which freeze numbers, a tensor."""
 
 
 class SIELoss(nn.Module):
@@ -54,7 +59,8 @@ class SIELoss(nn.Module):
         if batch.pieces is not None:
             values |= self._piece_terms(batch.pieces)
         # The curriculum: invariance counts from the first step, and structure is phased in.
-        ramp = min(1.0, batch.progress / self.config.curriculum) if self.config.curriculum else 1.0
+        rising = self.config.curriculum
+        ramp = torch.as_tensor(batch.progress / rising).clamp(max=1) if rising else 1.0
         return {
             name: weight * (ramp if name in _STRUCTURAL else 1.0) * value
             for name, value in values.items()
@@ -73,7 +79,7 @@ class SIELoss(nn.Module):
         if config.gromov_wasserstein:
             values["gromov_wasserstein"] = terms.gromov_wasserstein(messages, targets)
         if config.sentence_nce:
-            values["sentence_nce"] = terms.info_nce(targets, messages, 0, config.temperature).mean()
+            values["sentence_nce"] = terms.info_nce(targets, messages, 0, config.temperature)
         return values
 
     def _piece_terms(self, pieces: PieceComparison) -> dict[str, Tensor]:
@@ -82,12 +88,14 @@ class SIELoss(nn.Module):
         errors = (pieces.states - targets[mine]).square().sum()
         values = {"token_anchor": errors / targets.square().sum()}
         if config.token_nce:
-            losses = terms.info_nce(pieces.states, targets, mine.start, config.temperature)
-            values["token_nce"] = losses.sum() / len(targets)
+            values["token_nce"] = terms.info_nce(
+                pieces.states, targets, mine.start, config.temperature, pieces.count
+            )
         if config.phrase_nce:
-            ours = terms.group_sums(pieces.states, pieces.phrases[mine])
-            theirs = terms.group_sums(targets, pieces.phrases)
-            first = int(pieces.phrases[mine.start])
-            losses = terms.info_nce(ours, theirs, first, config.temperature)
-            values["phrase_nce"] = losses.sum() / len(theirs)
+            ours = terms.group_sums(pieces.states, pieces.phrases[mine], pieces.phrase_count)
+            theirs = terms.group_sums(targets, pieces.phrases, pieces.phrase_count)
+            own, count = pieces.my_phrases, None if pieces.count is None else pieces.phrases[-1] + 1
+            values["phrase_nce"] = terms.info_nce(
+                ours[own], theirs, own.start, config.temperature, count
+            )
         return {name: value * pieces.ranks for name, value in values.items()}

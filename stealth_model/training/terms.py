@@ -21,7 +21,7 @@ def triplet(variants: Tensor, margin: float) -> Tensor:
     """Eq. 10 and 11, with every other text of the batch as a negative. `[batch, variants, dim]`"""
     distances = cosine_distances(variants[:, 0], variants[:, 1])
     hinges = F.relu(distances.diagonal()[:, None] - distances + margin)
-    return (hinges.sum() - hinges.trace()) / (len(hinges) * (len(hinges) - 1))
+    return (hinges.sum() - hinges.diagonal().sum()) / (len(hinges) * (len(hinges) - 1))
 
 
 def anchor(variants: Tensor, targets: Tensor) -> Tensor:
@@ -42,29 +42,31 @@ def gromov_wasserstein(embeddings: Tensor, targets: Tensor) -> Tensor:
     return ours.square().mean() + theirs.square().mean() - 2 * agreement
 
 
-def info_nce(queries: Tensor, targets: Tensor, first: int, temperature: float) -> Tensor:
-    """A.7.1: `[queries]` losses for telling `targets[first + i]` from the other targets.
+def info_nce(
+    queries: Tensor, targets: Tensor, first: int, temperature: float, count: Tensor | None = None
+) -> Tensor:
+    """A.7.1: the loss of telling `targets[first + i]` from the other targets, for each query `i`.
 
     Rows may have any length. Past `MAX_NEGATIVES` targets, evenly spaced ones are the negatives.
+    Returns the queries' share of the mean over all targets. Rows from `count` on are padding.
     """
     queries, targets = F.normalize(queries, dim=1), F.normalize(targets, dim=1)
     places = torch.arange(len(targets), device=targets.device)
-    own, others = places[first : first + len(queries)], places[:: -(-len(places) // MAX_NEGATIVES)]
+    real = len(targets) if count is None else count
+    own, spacing = places[first : first + len(queries)], -(-real // MAX_NEGATIVES)
+    others = places[::spacing] if count is None else places[:MAX_NEGATIVES] * spacing
     positive = (queries * targets[own]).sum(1) / temperature
-    negative = (queries @ targets[others].T / temperature).masked_fill(own[:, None] == others, -1e4)
-    return torch.logaddexp(positive, negative.logsumexp(1)) - positive
+    negative = queries @ targets[others.clamp(max=len(targets) - 1)].T / temperature
+    negative = negative.masked_fill((own[:, None] == others) | (others >= real), -1e4)
+    losses = torch.logaddexp(positive, negative.logsumexp(1)) - positive
+    return (losses * (own < real)).sum() / real
 
 
-def span_means(rows: Tensor, spans: Tensor) -> Tensor:
-    """The mean of `rows[start:end]` for each of `spans` `[n, 2]`: from bytes to pieces."""
-    sizes = (spans[:, 1] - spans[:, 0]).clamp(min=1)
-    owners = torch.repeat_interleave(sizes)
-    shifts = (spans[:, 0] - sizes.cumsum(0) + sizes)[owners]
-    chosen = rows.index_select(0, torch.arange(len(owners), device=rows.device) + shifts)
-    return group_sums(chosen, owners) / sizes[:, None]
+def group_means(rows: Tensor, groups: Tensor, count: int) -> Tensor:
+    """`[count, dim]` the mean of `rows` `[n, dim]` in each of their `groups` `[n]`, or zeros."""
+    sizes = group_sums(rows.new_ones(len(rows), 1), groups, count)
+    return group_sums(rows, groups, count) / sizes.clamp(min=1)
 
 
-def group_sums(rows: Tensor, groups: Tensor) -> Tensor:
-    """Sum `rows` `[n, dim]` by their ascending, gapless `groups` `[n]`."""
-    groups = groups - groups[0]
-    return rows.new_zeros(int(groups[-1]) + 1, rows.shape[1]).index_add(0, groups, rows)
+def group_sums(rows: Tensor, groups: Tensor, count: int) -> Tensor:
+    return rows.new_zeros(count, rows.shape[1]).index_add(0, groups, rows)

@@ -24,6 +24,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
+from stealth_kernels.graphs import tensors_in
+
 ALLOCATIONS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 UNMARKED_VIEWS = {"_unsafe_view", "unsafe_split", "set_", "resize_", "squeeze_", "unsqueeze_"}
 INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
@@ -40,7 +42,7 @@ class Counts:
 @contextmanager
 def counting(*, host=(), run_kernels=True):
     """`host` holds tensors from before the block that would be on the host."""
-    watch = _Calls(tree_leaves(host))
+    watch = _Calls(tensors_in(host))
     with ExitStack() as stack:
         # A dispatch mode would otherwise be taken for a tracer, and get the custom ops.
         stack.enter_context(patch("stealth_kernels.autograd.is_in_torch_dispatch_mode", bool))
@@ -58,10 +60,13 @@ def counting(*, host=(), run_kernels=True):
 
 def reads_back(operation, args, kwargs):
     """Whether the host needs a value from the device, if only to size this operation's result."""
-    if operation.overloadpacket.__name__ in INDEXING:
+    name = operation.overloadpacket.__name__
+    if name in INDEXING:
         masks = [index for index in args[1] if index is not None and index.dtype == torch.bool]
         fills = len(args) > 2 and len(args[1]) == 1 and args[2].numel() == 1
         return bool(masks) and not fills
+    if name.startswith(("index_fill", "masked_fill")):  # whose value torch reads as a number
+        return isinstance(args[-1], Tensor)
     sized = kwargs.get("output_size") is not None
     tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
     return not sized and not tags.isdisjoint(operation.tags)

@@ -24,6 +24,8 @@ WAITS = {
     "torch.from_numpy(np.ones(2)).to(x.device)": 1,
     "torch.ones(2).to(x.device).tolist()": 2,
     "x.clone().copy_(torch.arange(3))": 1,
+    "x.masked_fill(x > 1, x[0])": 1,
+    "x.masked_fill(x > 1, 0)": 0,
     "x[x]": 0,
     "torch.repeat_interleave(x, output_size=3)": 0,
     "torch.arange(3, device=x.device).to(x.device)": 0,

@@ -60,12 +60,13 @@ def test_spans_point_at_each_pieces_bytes(settings, tiny_space, tmp_path, preset
     config = TrainConfig.create(**settings | {"preset": preset, "batch_size": 2})
     encoder = Encoder(config.encoder_config(tiny_space.reference), tiny_space)
     targets = cached_targets(texts, tiny_space, tmp_path, resolve_runtime("cpu"), with_pieces=True)
-    batch = Batches(texts, targets, config, encoder.config, Ranks())[0]
-    ids = encoder.read(batch.messages, "table").pieces.ids
-    found = [bytes(ids[start:end].tolist()) for start, end in batch.pieces.spans]
+    batch = Batches(texts, targets, config, encoder, Ranks())[0]
+    covered, owners = batch.tokens.pieces.ids[batch.pieces.tokens], batch.pieces.owners
+    found = [bytes(covered[owners == piece].tolist()) for piece in batch.pieces.mine]
     spans = [["Héart", "pain", "s"], ["肺", "[", "S", "E", "P", "]"]]
     expected = []
-    for sample, message in zip(batch.samples.tolist(), batch.messages, strict=True):
+    for sample in batch.samples.tolist():
+        message = seal(texts[sample], config, "train", 0, sample, config.variants)
         data = texts[sample].encode()
         source = data if preset == "byte" else message.variants[0].ciphertext
         expected += [source[data.rindex(p.encode()) :][: len(p.encode())] for p in spans[sample]]
@@ -96,6 +97,9 @@ def test_flags_override_the_file_which_overrides_the_recipe(tmp_path):
         ({"preset": "slow"}, "preset.*'fast', 'byte' or 'paper'"),
         ({"preset": "full"}, "full learns only from labels"),
         ({"learning_rate": float("nan")}, "learning_rate"),
+        ({"dtype": "int8"}, "cannot run in int8"),
+        ({"cuda_graphs": True, "gradient_checkpointing": True}, "combined with gradient_check"),
+        ({"cuda_graphs": True, "loss": {"gromov_wasserstein": 1}}, "combined with loss.gromov"),
         ({"batch_size": 1}, "batch_size"),
         ({"stepz": 1}, "stepz: there is no such setting"),
         ({"loss": {"anchor": -1}}, "loss.anchor"),

@@ -87,7 +87,7 @@ def test_the_papers_size_takes_a_step(texts, tiny_space, tmp_path):
     targets = cached_targets(
         texts[:2], tiny_space, tmp_path, resolve_runtime("cpu"), with_pieces=True
     )
-    batch = Batches(texts[:2], targets, config, encoder.config, Ranks())[0]
+    batch = Batches(texts[:2], targets, config, encoder, Ranks())[0]
     before = encoder.backbone.transformer.layers[0].qkv.weight.clone()
     Learner(encoder, SIELoss(config.loss), config, torch.float32, Ranks()).step([batch], 1, 1)
     moved = (encoder.backbone.transformer.layers[0].qkv.weight - before).abs()

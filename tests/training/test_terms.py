@@ -54,7 +54,16 @@ def test_gromov_wasserstein():
 
 def test_info_nce():
     losses = terms.info_nce(3 * t([SLANT]), t([EAST, NORTH, WEST]), 1, temperature=0.5)
-    assert losses.item() == approx(-log(exp(1.6) / (exp(1.2) + exp(1.6) + exp(-1.2))))
+    assert 3 * losses.item() == approx(-log(exp(1.6) / (exp(1.2) + exp(1.6) + exp(-1.2))))
+
+
+@pytest.mark.parametrize("count", [3, 512, 513, 1500])
+def test_info_nce_takes_the_same_negatives_among_padding(count):
+    rows = torch.randn(2, count, 4, generator=torch.Generator().manual_seed(0))
+    padded = torch.nn.functional.pad(rows, (0, 0, 0, 2048 - count))
+    torch.testing.assert_close(
+        terms.info_nce(*padded, 0, 0.5, t(count)), terms.info_nce(*rows, 0, 0.5)
+    )
 
 
 def test_sentence_nce():
@@ -66,7 +75,7 @@ def test_sentence_nce():
 
 def test_token_and_phrase_terms():
     pieces = PieceComparison(
-        t([EAST, EAST, WEST]), t([EAST, NORTH, WEST]), t([0, 0, 1]), slice(0, 3)
+        t([EAST, EAST, WEST]), t([EAST, NORTH, WEST]), t([0, 0, 1]), slice(0, 3), slice(0, 2), 2
     )
     losses = SIELoss(LossConfig(token_nce=1, phrase_nce=1, temperature=1))(
         comparison([[EAST], [WEST]], [EAST, WEST], pieces=pieces)
@@ -77,9 +86,8 @@ def test_token_and_phrase_terms():
     assert losses["phrase_nce"] == approx(log(1 + exp(-1 - sqrt(0.5))))
 
 
-def test_bytes_are_pooled_over_spans():
-    rows = t([[1.0], [3.0], [100.0], [5.0]])
-    assert terms.span_means(rows, t([[0, 2], [3, 4], [3, 4]])).tolist() == [[2], [5], [5]]
+def test_bytes_are_pooled_over_their_pieces():
+    assert terms.group_means(t([[1.0], [3.0], [5.0]]), t([0, 0, 1]), 3).tolist() == [[2], [5], [0]]
 
 
 def test_terms_that_need_two_variants_drop_out():
