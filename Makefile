@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-REQUIREMENTS ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo requirements-gpu.txt || echo requirements.txt)
+# faiss-gpu has wheels only for x86-64 Linux.
+REQUIREMENTS ?= $(shell [ "$$(uname -sm)" = "Linux x86_64" ] && nvidia-smi -L >/dev/null 2>&1 && echo requirements-gpu.txt || echo requirements.txt)
 
-.PHONY: demo setup test test-slim lint bench released-api clinical
+.PHONY: demo setup test test-slim lint bench released-api clinical findings
 
 demo: setup
 	$(BIN)/streamlit run app.py
@@ -37,6 +38,13 @@ clinical: setup
 	mkdir -p assets/models/clinical
 	cd runs/clinical && cp README.md report.json curves.jsonl space.json projection.safetensors \
 		tuning.safetensors.gz ../../assets/models/clinical
+
+# Rebuilds the findings head: make findings DATA=<the folder of docs/data.md>
+findings: setup
+	$(BIN)/python scripts/clinical_terms.py $(DATA)/train runs/clinical-terms.jsonl
+	$(BIN)/python scripts/findings_notes.py $(DATA)/train runs/clinical-terms.jsonl runs/findings-notes.txt
+	$(BIN)/python scripts/findings_train.py runs/findings-notes.txt runs/findings
+	cp runs/findings/findings.json runs/findings/findings.safetensors assets/models/findings
 
 # At each release: make released-api RELEASE=<its tag or commit>
 released-api: $(VENV)/.installed-dev

@@ -1,11 +1,19 @@
-"""Whether FAISS can be used here, and on what."""
+"""Whether FAISS can be used here, and its search on a GPU."""
 
 import importlib
 import os
 import sys
+import threading
+from functools import cache
 from types import ModuleType
+from typing import Any
+
+import numpy as np
 
 from stealth_model.errors import StealthError
+
+# FAISS would reserve 1.5 GiB, and divides a search that needs more than this into parts.
+_GPU_SCRATCH_BYTES = 256 << 20
 
 
 def faiss_obstacle() -> str | None:
@@ -31,3 +39,37 @@ def load_faiss() -> ModuleType:
 
 def faiss_gpu_count() -> int:
     return 0 if faiss_obstacle() else load_faiss().get_num_gpus()
+
+
+class GpuVectors:
+    """Exact search on one GPU, for any number of threads.
+
+    All instances share one scratch memory, and FAISS guards neither that nor an index. So one lock
+    covers making, searching and freeing them.
+    """
+
+    _lock = threading.RLock()  # re-entrant, as garbage may be collected while it is held
+
+    def __init__(self, vectors: np.ndarray, gpu: int) -> None:
+        faiss = load_faiss()
+        config = faiss.GpuIndexFlatConfig()
+        config.device = gpu
+        with self._lock:
+            self._index = faiss.GpuIndexFlatIP(_gpu_resources(), vectors.shape[1], config)
+            self._index.add(vectors)
+
+    def nearest(self, queries: np.ndarray, k: int) -> np.ndarray:
+        """`[queries, k]` positions."""
+        with self._lock:
+            return self._index.search(queries, k)[1]
+
+    def __del__(self) -> None:
+        with self._lock:
+            self._index = None
+
+
+@cache
+def _gpu_resources() -> Any:
+    resources = load_faiss().StandardGpuResources()
+    resources.setTempMemory(_GPU_SCRATCH_BYTES)
+    return resources

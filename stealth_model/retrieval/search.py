@@ -3,9 +3,10 @@
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.retrieval.backend import faiss_gpu_count, faiss_obstacle, load_faiss
+from stealth_model.retrieval.backend import GpuVectors, faiss_gpu_count, faiss_obstacle, load_faiss
 from stealth_model.retrieval.structures import Kind, Structure, first_copies, shortlist
 
 TIE = 2e-6
@@ -25,13 +26,13 @@ class Searcher:
         kind: Kind = "flat",
         structure: Structure | None = None,
         *,
-        gpu: bool = False,
+        gpu: torch.device | None = None,
     ) -> None:
         """`vectors` [rows, dim] are unit float32 rows, in memory or mapped from disk."""
         self.vectors = vectors
         self.kind = kind
         self.structure = structure
-        self._wants_gpu = gpu
+        self._gpu = gpu
         self._has_faiss = faiss_obstacle() is None
 
     @property
@@ -42,7 +43,7 @@ class Searcher:
         if not self._has_faiss:
             return f"exact search by NumPy on the CPU ({faiss_obstacle()})"
         search = "exact" if self.structure is None else self.kind
-        if not self._wants_gpu:
+        if not self._gpu:
             return f"{search} search on the CPU"
         why = "the vectors do not fit on the GPU" if faiss_gpu_count() else "FAISS sees no GPU"
         return f"{search} search on the CPU ({why})"
@@ -65,7 +66,7 @@ class Searcher:
     def _scan(self, queries: np.ndarray, k: int) -> np.ndarray:
         k = min(k + _SPARE, len(self.vectors))
         if self._on_gpu is not None and k <= _GPU_MOST_NEIGHBOURS:
-            return self._on_gpu.search(queries, k)[1]
+            return self._on_gpu.nearest(queries, k)
         if self._has_faiss and len(queries) <= _FAISS_QUERIES:
             faiss = load_faiss()
             return faiss.knn(queries, self.vectors, k, faiss.METRIC_INNER_PRODUCT)[1]
@@ -98,17 +99,14 @@ class Searcher:
         return {row: group for group in groups for row in group.tolist()}
 
     @cached_property
-    def _on_gpu(self) -> Structure | None:
+    def _on_gpu(self) -> GpuVectors | None:
         """All vectors on the GPU, whatever the kind: a million take 1 GiB, and lose no recall."""
-        if not (self._wants_gpu and faiss_gpu_count()):
+        if not (self._gpu and faiss_gpu_count()):
             return None
-        faiss = load_faiss()
         try:
-            flat = faiss.GpuIndexFlatIP(faiss.StandardGpuResources(), self.vectors.shape[1])
-            flat.add(self.vectors)
+            return GpuVectors(self.vectors, self._gpu.index or 0)
         except RuntimeError:  # how FAISS reports that it ran out of GPU memory
             return None
-        return flat
 
 
 def check_count(k: int) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from stealth_model.data import Record
 from stealth_model.retrieval import structures
@@ -28,7 +29,7 @@ class Segment:
         batches: Iterable[EmbeddedRows],
         dim: int,
         kind: structures.Kind = "flat",
-        gpu: bool = False,
+        gpu: torch.device | None = None,
     ) -> "Segment":
         offered = [(np.empty((0, dim), np.float32), []), *batches]
         vectors, rows = with_pieces(

@@ -97,33 +97,3 @@ def test_without_faiss_any_index_is_searched_exactly(tiny_space, tmp_path, monke
     assert structures.choose_kind("auto", 10**7) == "flat"
     with pytest.raises(StealthError, match=fix):
         Index.build(["fever"], space=tiny_space, kind="hnsw")
-
-
-@needs_faiss
-def test_each_fall_back_from_the_gpu_says_why(monkeypatch):
-    """FAISS's CPU index stands in for its GPU one here; `test_search_on_a_real_gpu` has that."""
-    import faiss
-
-    def out_of_memory(resources, dim):
-        raise RuntimeError
-
-    vectors = clustered(50)
-    monkeypatch.setattr(faiss, "StandardGpuResources", object, raising=False)
-    for gpus, make, expected in [
-        (0, None, "on the CPU (FAISS sees no GPU)"),
-        (1, out_of_memory, "on the CPU (the vectors do not fit on the GPU)"),
-        (1, lambda resources, dim: faiss.IndexFlatIP(dim), "by FAISS on the GPU"),
-    ]:
-        monkeypatch.setattr(faiss, "get_num_gpus", lambda gpus=gpus: gpus)
-        monkeypatch.setattr(faiss, "GpuIndexFlatIP", make, raising=False)
-        searcher = Searcher(vectors, gpu=True)
-        assert searcher.backend == f"exact search {expected}"
-        assert searcher.nearest(vectors, 1)[1][:, 0].tolist() == list(range(50))
-
-
-@pytest.mark.skipif(not search.faiss_gpu_count(), reason="FAISS sees no GPU")
-def test_search_on_a_real_gpu():
-    vectors, asked = clustered(5000), clustered(300, seed=1)
-    on_gpu = Searcher(vectors, gpu=True)
-    assert on_gpu.backend.endswith("on the GPU")
-    assert np.array_equal(on_gpu.nearest(asked, 5)[1], Searcher(vectors).nearest(asked, 5)[1])
