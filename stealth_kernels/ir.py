@@ -108,7 +108,7 @@ class Value:
     def prefetch(self) -> None:
         """Ask for the cache line at this address, which need not be a valid one."""
         pointer = self.code.builder.inttoptr(self.raw, ir.PointerType())
-        for_reading_data = map(_KINDS["i32"], (0, 2, 1))
+        for_reading_data = map(_KINDS["i32"], (0, 3, 1))
         self._call("llvm.prefetch.p0", ir.VoidType(), [pointer, *for_reading_data])
 
     def load(self, lanes: int = 1, bits: int = 64) -> "Value":

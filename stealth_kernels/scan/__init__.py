@@ -3,6 +3,9 @@
 The definitions are in portable torch. On the CPU, `auto` runs compiled SIMD loops instead
 (`native`), and on CUDA, Triton kernels. All give the same result.
 Integers are int64. Arguments called *secret* are only ever operands of arithmetic.
+
+`fixed` promises that a table never changes. The CPU then keeps a rearranged copy for as long as the
+table lives, in which a few things are much quicker to look up.
 """
 
 from types import ModuleType
@@ -10,10 +13,10 @@ from typing import Literal
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from stealth_kernels.backends import BackendUnavailableError, use_triton
 from stealth_kernels.scan import definition, native
+from stealth_kernels.scan.fusion import shifted
 
 ScanBackend = Literal["auto", "triton", "native", "torch"]
 
@@ -42,7 +45,14 @@ def _implementation(backend: ScanBackend, tensor: Tensor) -> ModuleType:
     return native if chosen == "native" else definition
 
 
-def search(keys: Tensor, values: Tensor, queries: Tensor, backend: ScanBackend = "auto") -> Tensor:
+def search(
+    keys: Tensor,
+    values: Tensor,
+    queries: Tensor,
+    backend: ScanBackend = "auto",
+    *,
+    fixed: bool = False,
+) -> Tensor:
     """For each query, the value of the last key that is not above it, or 0 if there is none.
 
     Args:
@@ -50,11 +60,14 @@ def search(keys: Tensor, values: Tensor, queries: Tensor, backend: ScanBackend =
         values: `[size]`, under 2**30 in magnitude. They may be secret.
         queries: `[words, count]`, secret.
     """
+    implementation = _implementation(backend, queries)
+    if fixed and implementation is native and native.suits_blocks(keys, queries):
+        return native.search_blocks(keys, values, queries)
     steps = values - shifted(values, 1)  # an answer is the sum of the steps up to its query
-    return _implementation(backend, queries).sum_steps(keys, steps, queries)
+    return implementation.sum_steps(keys, steps, queries)
 
 
-def compact(values: Tensor, origins: Tensor, longest: int) -> Tensor:
+def compact(values: Tensor, origins: Tensor, longest: int, backend: ScanBackend = "auto") -> Tensor:
     """Within each stretch, move the non-zero values to the front, in order.
 
     Args:
@@ -62,6 +75,8 @@ def compact(values: Tensor, origins: Tensor, longest: int) -> Tensor:
         origins: `[count]`, the index at which each position's stretch begins.
         longest: a bound on the length of a stretch.
     """
+    if backend != "triton" and choose_backend(backend, values) == "native":
+        return native.compact(values, origins, longest)
     items = torch.stack([values, gaps_before(values, origins)])
     for bit in range((longest - 1).bit_length()):  # low bits first, so that nothing collides
         moving = items * ((items[1] >> bit) & 1)
@@ -95,21 +110,19 @@ def viterbi(starts: Tensor, costs: Tensor, longest: int, backend: ScanBackend = 
     return _implementation(backend, costs).viterbi(starts, costs, longest)
 
 
-def fetch(table: Tensor, ids: Tensor, backend: ScanBackend = "auto") -> Tensor:
+def fetch(
+    table: Tensor, ids: Tensor, backend: ScanBackend = "auto", *, fixed: bool = False
+) -> Tensor:
     """`table[ids]`, bit for bit, by reading every row. An id outside the table gives zeros.
 
     Args:
         table: `[size, width]`, of any dtype.
         ids: `[count]`, secret.
     """
-    octets = table.contiguous().view(torch.uint8)
-    return _implementation(backend, table).fetch(octets, ids).view(table.dtype)
-
-
-def shifted(values: Tensor, by: int) -> Tensor:
-    """Move the last axis `by` places to the right (to the left if negative), filling with 0."""
-    by = max(-values.shape[-1], min(by, values.shape[-1]))
-    return pad(values, (by, -by))
+    implementation = _implementation(backend, table)
+    if implementation is native and native.suits_picking(ids):
+        return native.pick(table, ids, fixed)
+    return implementation.fetch(table.contiguous().view(torch.uint8), ids).view(table.dtype)
 
 
 def gaps_before(values: Tensor, origins: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ def viterbi(starts: Tensor, costs: Tensor, longest: int) -> Tensor:
 
 
 def fetch(table: Tensor, ids: Tensor) -> Tensor:
-    return networks.fetch(table, ids, _exchange, _carry)
+    return networks.fetch(table, ids, _exchange, _steer, _carry)
 
 
 def precedes(left: Tensor, right: Tensor) -> Tensor:
@@ -64,7 +64,18 @@ def _exchange(items: Tensor, stages: Stages) -> Tensor:
     return torch.stack(swaps)
 
 
-def _carry(table: Tensor, route: Route) -> Tensor:
+def _steer(requests: Tensor, stages: Stages) -> Tensor:
+    """Like `_exchange`, for `requests` [size]."""
+    swaps = []
+    for span, _ in stages:
+        low, high = requests.unflatten(0, (-1, 2, span)).unbind(1)
+        swap = ((low & span) != 0) | ((high != 0) & ((high & span) == 0))
+        _swap(low, high, swap)
+        swaps.append(swap.flatten())
+    return torch.stack(swaps)
+
+
+def _carry(table: Tensor, route: Route, out: Tensor) -> None:
     stages = butterfly(route.size)
     blocks = pad(table, (0, 0, 0, route.keep.numel() - len(table)))
     _undo(blocks, stages, route.fanned)
@@ -75,7 +86,7 @@ def _carry(table: Tensor, route: Route) -> Tensor:
         rows |= pad(rows, (0, 0, span, -span)) * repeats
         repeats = repeats & pad(repeats, (0, 0, span, -span))
     _undo(rows, bitonic_sort(route.size), route.sorting)
-    return rows
+    out.copy_(rows[: len(out)])
 
 
 def _undo(rows: Tensor, stages: Stages, swaps: Tensor) -> None:

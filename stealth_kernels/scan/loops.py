@@ -1,98 +1,69 @@
-"""The compiled scan's inner loops. `native` describes their arguments.
+"""The compiled scan's loops over positions. `native` describes their arguments.
 
-Sizes and addresses are public; what lies at an address is secret, except for `stages`. Secrets
-only ever pass through arithmetic and masks. A mask in memory is one byte, 0 or -1.
+Sizes and addresses are public, and what lies at an address is secret. Secrets only ever pass
+through arithmetic and masks. A flag in memory is one byte, 0 or 1.
 """
-
-from collections.abc import Iterator
 
 from stealth_kernels.ir import Code, Value
 
 LANES = 4
 _VECTOR = 8 * LANES
-_UNROLL = 2  # vectors of a row that are handled in one round
 _INFINITY = 0x7FF << 52  # the bits of that float64
 
-_Network = tuple[Value, Value, Value]  # its size, the address of its stages, and their count
 
-
-def exchange(
-    code: Code, items: Value, words: Value, size: Value, stages: Value, count: Value, swaps: Value
-) -> None:
-    stride, pairs = size * 8, size >> 1
-    for stage in code.range(count):
-        span, turn = (stages + stage * 16).load(), (stages + stage * 16 + 8).load()
-        record, apart = swaps + stage * pairs, span * 8
-        for narrow in code.cases(span, LANES):
-            lanes = 1 if narrow else LANES
-            for pair in code.range(pairs, lanes):
-                place = _lower_place(pair, span)
-                first = items + place * 8
-                last = first + (words - 1) * stride
-                borrow = [code.constant(0).spread(lanes)]
-                for back in code.carry(words * stride, stride, borrow):
-                    low = last - back
-                    borrow[0] = ((low + apart).load(lanes) - low.load(lanes) + borrow[0]).sign()
-                swap = borrow[0] ^ (((place & turn) * -1) >> 63).spread(lanes)
-                (record + pair).store(swap, bits=8)
-                for offset in code.range(words * stride, stride):
-                    _swap(first + offset, first + offset + apart, swap, lanes)
-
-
-def undo(
-    code: Code, rows: Value, width: Value, size: Value, stages: Value, count: Value, swaps: Value
-) -> None:
-    network = (size, stages, count)
-    for narrow in code.cases(width, _VECTOR):
-        for low, high, swap in _recorded(code, rows, width, network, swaps, size >> 1):
-            if narrow:
-                _swap(low, high, swap, 1)
-            else:
-                _swap_rows(code, low, high, width, swap)
-
-
-def collect(
+def compare(
     code: Code,
-    table: Value,
-    length: Value,
+    rows: Value,
     stride: Value,
-    width: Value,
     size: Value,
-    stages: Value,
+    words: Value,
+    queries: Value,
     count: Value,
-    swaps: Value,
-    swaps_stride: Value,
-    keep: Value,
-    block: Value,
     out: Value,
 ) -> None:
-    network = (size, stages, count)
-    for start in code.range(length, size):
-        for row in code.range(size):
-            for in_table in code.cases(start + row, length):
-                if in_table:
-                    source, target = table + (start + row) * stride, block + row * width
-                    for offset in _columns(code, width):
-                        (target + offset).store((source + offset).load(LANES))
-        own = swaps + (start >> 1)
-        for low, high, swap in _recorded(code, block, width, network, own, swaps_stride):
-            _swap_rows(code, low, high, width, swap)
-        blend(code, out, block, width, size, keep + start)
+    """Each query's sum of steps, in its own row `[words + 1, size]`. Rows are `stride` apart."""
+    plane = size * 8
+    for place in code.range(count):
+        steps, query = rows + place * stride * 8 + words * plane, queries + place * 8
+        total = [code.constant(0, lanes=LANES)]
+        for offset in code.carry(plane, _VECTOR, total):
+            borrow = [code.constant(0, lanes=LANES)]
+            for back in code.carry(words, 1, borrow):
+                word = (query + (words - back - 1) * count * 8).load().spread(LANES)
+                key = (steps + offset - (back + 1) * plane).load(LANES)
+                borrow[0] = key.mask(">", word + borrow[0])
+            total[0] += (steps + offset).load(LANES) & (borrow[0] ^ -1)
+        halves = total[0] + total[0].shuffle([2, 3, 0, 1])
+        (out + place * 8).write((halves + halves.shuffle([1, 0, 3, 2])).shuffle([0]))
 
 
-def blend(code: Code, out: Value, rows: Value, width: Value, size: Value, keep: Value) -> None:
-    for row in code.range(size):
-        mask = (keep + row).load(bits=8).spread(LANES)
-        source, target = rows + row * width, out + row * width
-        for offset in _columns(code, width):
-            kept = (source + offset).load(LANES) & mask
-            (target + offset).store((target + offset).load(LANES) | kept)
+def compact(
+    code: Code, values: Value, origins: Value, size: Value, bits: Value, room: Value, items: Value
+) -> None:
+    """`items` `[2, room]` is zero, and takes the values and how far each has to move."""
+    gaps, zeros = items + room * 8, [code.constant(0)]
+    for place in code.carry(size, 1, zeros):
+        value = (values + place * 8).load()
+        present = (value | value * -1).sign()
+        before = zeros[0] & ((origins + place * 4).load(bits=32) - place).sign()
+        (items + place * 8).store(value)
+        (gaps + place * 8).store(before & present)
+        zeros[0] = before + present + 1
+    for bit in code.range(bits):
+        step = code.constant(1) << bit
+        for offset in code.range(size * 8, _VECTOR):
+            own, other = offset, offset + step * 8
+            stays = ((gaps + own).load(LANES) & step.spread(LANES)).mask("==", 0)
+            comes = ((gaps + other).load(LANES) & step.spread(LANES)).mask("!=", 0)
+            for row in items, gaps:
+                kept, moved = (row + own).load(LANES) & stays, (row + other).load(LANES) & comes
+                (row + own).store(kept | moved)
 
 
 def walk(code: Code, starts: Value, strides: Value, size: Value, landings: Value) -> None:
     state = [code.constant(0)]  # places left until the next landing; negative once a walk has ended
     for place in code.carry(size, 1, state):
-        left = state[0] & ((starts + place).load(bits=8) ^ -1)
+        left = state[0] & ((starts + place).load(bits=8) - 1)
         landed = ((left - 1) & (left ^ -1)).sign()
         (landings + place).store(landed & 1, bits=8)
         state[0] = left + ((strides + place * 8).load() & landed) - 1
@@ -104,7 +75,7 @@ def viterbi(
     # Floats that are not negative are ordered as their bits are.
     for place in code.range(size):
         latest, row = totals + (place + reach - 1) * 8, costs + place * reach * 8
-        latest.store(latest.load() & ((starts + place).load(bits=8) ^ -1))
+        latest.store(latest.load() & ((starts + place).load(bits=8) - 1))
         best = [code.constant(_INFINITY), code.constant(0)]  # a cost, and its step less one
         for back in code.carry(reach, 1, best):
             path = (latest - back * 8).load().add_as_floats((row + back * 8).load())
@@ -114,39 +85,4 @@ def viterbi(
         (out + place * 8).store(best[1] + 1)
 
 
-LOOPS = (exchange, undo, collect, blend, walk, viterbi)
-
-
-def _lower_place(pair: Value, span: Value) -> Value:
-    return pair + (pair & (span * -1))
-
-
-def _recorded(
-    code: Code, rows: Value, width: Value, network: _Network, swaps: Value, swaps_stride: Value
-) -> Iterator[tuple[Value, Value, Value]]:
-    """Both rows of every pair, and whether they were swapped, last stage first."""
-    size, stages, count = network
-    for done in code.range(count):
-        stage = count - done - 1
-        span, record = (stages + stage * 16).load(), swaps + stage * swaps_stride
-        for pair in code.range(size >> 1):
-            low = rows + _lower_place(pair, span) * width
-            yield low, low + span * width, (record + pair).load(bits=8)
-
-
-def _columns(code: Code, width: Value) -> Iterator[Value]:
-    for offset in code.range(width, _VECTOR * _UNROLL):
-        yield from (offset + _VECTOR * vector for vector in range(_UNROLL))
-
-
-def _swap_rows(code: Code, low: Value, high: Value, width: Value, swap: Value) -> None:
-    mask = swap.spread(LANES)
-    for offset in _columns(code, width):
-        _swap(low + offset, high + offset, mask, LANES)
-
-
-def _swap(low: Value, high: Value, mask: Value, lanes: int) -> None:
-    first, second = low.load(lanes), high.load(lanes)
-    change = (first ^ second) & mask
-    low.store(first ^ change)
-    high.store(second ^ change)
+LOOPS = (compare, compact, walk, viterbi)

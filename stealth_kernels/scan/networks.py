@@ -17,7 +17,9 @@ from torch.nn.functional import pad
 Stages = tuple[tuple[int, int], ...]
 Exchange = Callable[[Tensor, Stages], Tensor]
 
+_SMALLEST = 8  # two vectors of the compiled loops
 _BEYOND = 3 << 61  # pads a sequence; above every key
+_UNSPLIT_QUERIES = 4096
 _FETCH_IDS = 4096  # fewer read the table more often, and more make the sort too deep
 _FETCH_BLOCKS = 8  # so a table of more blocks than this takes more ids at a time
 _ACTIVE = 1 << 55  # a request is `_ACTIVE | cargo << _PLACE_BITS | destination`, or 0
@@ -38,6 +40,9 @@ def sum_steps(
     """
     count = queries.shape[1]
     asked = power_of_two(count)
+    if max(len(steps) // 2, _UNSPLIT_QUERIES) < count <= asked * 3 // 4:
+        parts = queries.split(asked // 2, 1)  # a second merge costs less than sorting the padding
+        return torch.cat([sum_steps(keys, steps, part, exchange, undo) for part in parts])
     total = power_of_two(asked + len(steps))
     items = pad(queries, (0, asked - count)).contiguous()
     sorting = exchange(items, bitonic_sort(asked))
@@ -69,18 +74,25 @@ class Route:
 
 
 def fetch(
-    table: Tensor, ids: Tensor, exchange: Exchange, carry: Callable[[Tensor, Route], Tensor]
+    table: Tensor,
+    ids: Tensor,
+    exchange: Exchange,
+    steer: Exchange,
+    carry: Callable[[Tensor, Route, Tensor], None],
 ) -> Tensor:
-    """Send each distinct id to its row, then `carry` the rows back along the same paths."""
+    """Send each distinct id to its row, then `carry` the rows back along the same paths.
+
+    At each stage, `steer` moves every request to the side of its pair that its destination is on.
+    """
     most = min(max(_FETCH_IDS, power_of_two(len(table) // _FETCH_BLOCKS)), 1 << _PLACE_BITS)
     rows = table.new_empty(len(ids), table.shape[1])
     for start in range(0, len(ids), most):
-        some = ids[start : start + most]
-        rows[start : start + most] = carry(table, _route(some, len(table), exchange))[: len(some)]
+        some = slice(start, start + most)
+        carry(table, _route(ids[some], len(table), exchange, steer), rows[some])
     return rows
 
 
-def _route(ids: Tensor, length: int, exchange: Exchange) -> Route:
+def _route(ids: Tensor, length: int, exchange: Exchange, steer: Exchange) -> Route:
     """Sort the ids, let the distinct ones close ranks, and fan them out over each block.
 
     Requests that keep their order never collide in a butterfly network, whether they close ranks
@@ -93,29 +105,16 @@ def _route(ids: Tensor, length: int, exchange: Exchange) -> Route:
     sorting = exchange(ordered, bitonic_sort(size))
     distinct = ordered[0] != pad(ordered[0], (1, -1), value=-1)
     requests = (_ACTIVE | (ordered[0] << _PLACE_BITS) | (distinct.cumsum(0) - 1)) * distinct
-    requests, closed = _steer(requests, butterfly(size)[::-1], exchange)
+    closed = steer(requests, butterfly(size)[::-1])
 
     wanted = (requests & (_ACTIVE - 1)) >> _PLACE_BITS
     keep = ((wanted >> (size.bit_length() - 1)) == blocks) & (requests != 0)
-    requests = ((_ACTIVE | (wanted & (size - 1))) * keep).flatten()
-    _, fanned = _steer(requests, butterfly(size), exchange)
+    fanned = steer(((_ACTIVE | (wanted & (size - 1))) * keep).flatten(), butterfly(size))
     return Route(size, fanned, keep, closed, ~distinct, sorting)
 
 
-def _steer(requests: Tensor, stages: Stages, exchange: Exchange) -> tuple[Tensor, Tensor]:
-    """At each stage, move every request to the side of its pair that its destination is on."""
-    swaps = []
-    for stage in stages:
-        upper = (requests >> (stage[0].bit_length() - 1)) & 1
-        ranks = 2 * upper + (requests == 0)  # an empty place gives way to both sides
-        items = (requests + ranks * (2 * _ACTIVE))[None]
-        swaps.append(exchange(items, (stage,)))
-        requests = items[0] & (2 * _ACTIVE - 1)
-    return requests, torch.cat(swaps)
-
-
 def power_of_two(least: int) -> int:
-    return 1 << (max(least, 2) - 1).bit_length()
+    return 1 << (max(least, _SMALLEST) - 1).bit_length()
 
 
 @functools.cache

@@ -13,6 +13,7 @@ _PANEL = 128  # rows that are read together
 _TILE = 32  # bytes of a row that are read together
 _SQUARE = _GROUP * _TILE
 _LINE = 64
+_AHEAD = 4096  # bytes
 _ZIP = [
     [half + first + place + side for half in (0, 16) for place in range(8) for side in (0, 32)]
     for first in (0, 8)
@@ -22,34 +23,45 @@ _ZIP = [
 def pick(
     code: Code,
     table: Value,
+    panels: Value,
+    ids: Value,
     size: Value,
     width: Value,
-    ids: Value,
+    kept: Value,
     count: Value,
     scratch: Value,
     out: Value,
 ) -> None:
-    """`out` has room for whole groups of ids. The table has a panel's rows and a tile's bytes."""
+    """The table has at least a panel's rows and a tile's bytes, and `out` whole groups of rows.
+
+    `panels` holds one tile of one panel at a time, or all of them if `kept` is -1. Once it is
+    filled, a `table` of 0 reads it as it is.
+    """
     if "avx2" not in features():
         raise RuntimeError("this loop needs AVX2")
     places = (count + (_GROUP - 1)) & -_GROUP
-    panel, wanted = scratch, scratch + _PANEL * _TILE
-    choices = wanted + places * 8
+    tiled = (width + (_TILE - 1)) & -_TILE
+    wanted, choices = scratch, scratch + places * 8
     picked = choices + places * 8  # [tiles, groups] squares, transposed
     for place in code.range(places):
         (wanted + place * 8).store((ids + place.intrinsic("smin", count - 1) * 8).load())
-    for offset in code.range(((width + (_TILE - 1)) & -_TILE) * places, _TILE):
+    for offset in code.range(tiled * places, _TILE):
         (picked + offset).write(code.constant(0, "i8", _TILE))
 
     for top, first in _overlapping(code, size, _PANEL):
         _choose(code, wanted, places, first, choices)
         for tile, column in _overlapping(code, width, _TILE):
-            ahead = table + (top + _PANEL) * width + tile * _PANEL
-            for row in code.range(code.constant(_PANEL), _GROUP):
-                for line in range(0, _SQUARE, _LINE):
-                    (ahead + row * _TILE + line).prefetch()
-                source = table + (first + row) * width + column
-                _transpose(source, width, panel + row * _TILE, code.constant(_TILE))
+            panel = panels + ((top * tiled + tile * _PANEL) & kept)
+            for transposed in code.cases(table, 1):
+                ahead = (
+                    panel + _AHEAD if transposed else table + (top + _PANEL) * width + tile * _PANEL
+                )
+                for row in code.range(code.constant(_PANEL), _GROUP):
+                    for line in range(0, _SQUARE, _LINE):
+                        (ahead + row * _TILE + line).prefetch()
+                    if not transposed:
+                        source = table + (first + row) * width + column
+                        _transpose(source, width, panel + row * _TILE, code.constant(_TILE))
             for place in code.range(places, _GROUP):
                 _overlay(code, panel, choices + place * 8, picked + tile * places + place * _TILE)
 

@@ -1,8 +1,10 @@
 """How much of a text the reference's vocabulary lacks. All such parts embed alike."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -38,13 +40,13 @@ class Legibility:
         Punctuation does not count: a question mark makes no question readable.
         """
         unknown = cast(Tensor, pieces.unknown).cpu()
-        if not len(pieces.ids):
+        if not any(pieces.slots):
             return unknown.float()
         ids = pieces.ids.cpu()[None]
         is_word = steps_for(lookup).search(self._run_starts, self._run_values, ids)
-        owners = torch.repeat_interleave(torch.tensor(pieces.slots))
-        words = torch.zeros_like(unknown).index_add(0, owners, is_word)
-        return unknown / torch.maximum(words, unknown).clamp(min=1)
+        owners = torch.as_tensor(np.arange(len(pieces.slots)).repeat(pieces.slots))
+        words = torch.zeros_like(unknown).index_add_(0, owners, is_word)
+        return unknown / torch.maximum(words, unknown).clamp_(min=1)
 
     def judge(
         self, pieces: Pieces, lookup: Lookup, scores: Tensor, match_level: float
@@ -61,6 +63,19 @@ class Legibility:
         return {row: self.refusal for row, bad in enumerate(refused) if bad}, matches
 
     def unreadable(self, texts: Sequence[str]) -> list[bool]:
-        """Of texts that are no secret."""
-        shares = self.unknown_shares(self._lexicon.read_public(texts), "table")
-        return (shares > MOST_UNKNOWN).tolist()
+        """Of texts that are no secret.
+
+        Most have no unknown piece, which their far fewer distinct words can show. Only in ASCII
+        does a word's reading never depend on its neighbours.
+        """
+        words = list(set(" ".join(filter(str.isascii, texts)).split(" ")))
+        unknown = cast(Tensor, self._lexicon.read_public(words).unknown).tolist()
+        strange = set(compress(words, unknown))
+        doubtful = [
+            text
+            for text in texts
+            if not text.isascii() or (strange and not strange.isdisjoint(text.split(" ")))
+        ]
+        shares = self.unknown_shares(self._lexicon.read_public(doubtful), "table")
+        refused = set(compress(doubtful, (shares > MOST_UNKNOWN).tolist()))
+        return [text in refused for text in texts]

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from stealth_model.crypto import Key, encrypt, unlock
-from stealth_model.encoder.legibility import MULTILINGUAL_REFERENCE
+from stealth_model.encoder.legibility import MOST_UNKNOWN, MULTILINGUAL_REFERENCE
 from stealth_model.pipeline import Reconstructor
 from stealth_model.retrieval import Index
 from tests.privacy.tracing import traced
@@ -57,6 +57,26 @@ def test_unreadable_rows_are_counted_and_attract_nothing(ask, index, rerank):
     result = ask("great", rerank=rerank)
     assert result.status == "no_match" and {c.text for c in result.candidates} == set(READABLE)
     assert ask("great", Index.build(THAI), rerank=rerank).candidates == ()
+
+
+def test_reading_distinct_words_first_changes_no_verdict(tiny_encoder):
+    legibility, lexicon = tiny_encoder.space.legibility, tiny_encoder.backbone.reader.lexicon
+    long = "a" * 101
+    texts = [
+        "",
+        " ",
+        "fever",
+        long,
+        f"fever\t{long}",
+        f"a b c d {long}",
+        "a  中",
+        "\ud800 中",
+        long,
+    ]
+    shares = legibility.unknown_shares(lexicon.read_public(texts), "table")
+    assert legibility.unreadable(texts) == (shares > MOST_UNKNOWN).tolist()
+    assert legibility.unreadable(texts)[2:6] == [False, True, True, False]
+    assert legibility.unreadable([]) == []
 
 
 def test_only_the_verdicts_leave_the_tensors(tiny_encoder):

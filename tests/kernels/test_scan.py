@@ -3,6 +3,7 @@
 import bisect
 import random
 import sys
+import weakref
 
 import pytest
 import torch
@@ -40,6 +41,21 @@ def test_search(backend, on, words, size, count):
     values = [rng.randrange(1 - (1 << 30), 1 << 30) for _ in keys]
     found = scan.search(on(keys).T, on(values), on(queries).T, backend)
     assert found.tolist() == [[0, *values][bisect.bisect(keys, query)] for query in queries]
+
+
+@pytest.mark.parametrize("size", [1, 512, 513, 1017, 9000])
+@pytest.mark.parametrize(("words", "count"), [(1, 1), (3, 700), (2, 5000)])
+def test_search_of_fixed_keys(native, words, size, count):
+    """By one block, by two levels and by sorting in parts, among keys that often tie or repeat."""
+    rng = random.Random(size)
+    digits = [*range(int(size ** (1 / words))), 1 << 33, 1 << scan.KEY_BITS]
+    keys = sorted(tuple(rng.choices(digits[1:], k=words)) for _ in range(size))
+    values = [0, *(rng.randrange(1 - (1 << 30), 1 << 30) for _ in keys)]
+    table = torch.tensor(keys).T, torch.tensor(values[1:])
+    for _ in range(2):
+        queries = [tuple(rng.choices(digits, k=words)) for _ in range(count)]
+        found = scan.search(*table, torch.tensor(queries).T, "native", fixed=True)
+        assert found.tolist() == [values[bisect.bisect(keys, query)] for query in queries]
 
 
 @pytest.mark.parametrize(("count", "longest"), [(1, 1), (7, 20), (700, 5), (450, 33)])
@@ -100,7 +116,7 @@ def test_fetch(backend, on, size, width, count, dtype):
     assert torch.equal(scan.fetch(table, ids, backend), table[ids])
 
 
-@pytest.mark.parametrize(("size", "width", "count"), [(5, 3, 12), (130, 25, 40), (300, 49, 1100)])
+@pytest.mark.parametrize(("size", "width", "count"), [(5, 3, 12), (130, 25, 40), (300, 131, 500)])
 def test_fetch_keeps_every_bit_and_gives_zeros_outside_the_table(backend, on, size, width, count):
     generator = torch.Generator().manual_seed(size)
     octets = torch.randint(256, (size, 4 * width), generator=generator, dtype=torch.uint8)
@@ -112,6 +128,21 @@ def test_fetch_keeps_every_bit_and_gives_zeros_outside_the_table(backend, on, si
     for dtype in torch.float32, torch.int8:
         rows = scan.fetch(on(octets).view(dtype), on(outside + inside), backend)
         assert rows.dtype == dtype and torch.equal(rows.cpu().view(torch.uint8), expected)
+
+
+def test_a_fixed_table_is_copied_once_unless_it_learns_and_the_copy_goes_with_it(native):
+    table, ids = torch.randn(300, 49), torch.tensor([299, 0, 171, 172, 0])
+    if not scan.native.suits_picking(ids):
+        pytest.skip("needs AVX2")
+    for wanted in ids, 299 - ids:
+        assert torch.equal(scan.fetch(table, wanted, fixed=True), table[wanted])
+    learning = table.clone().requires_grad_()
+    for _ in range(2):
+        learning.data += 1
+        assert torch.equal(scan.fetch(learning, ids, fixed=True), learning[ids])
+    copy = weakref.ref(scan.native._panels[table])
+    del table
+    assert copy() is None
 
 
 @pytest.mark.parametrize("spread", [1, 40, 4096, 9001])
@@ -129,7 +160,7 @@ def test_a_large_table_is_fetched_in_larger_passes(native):
     assert torch.equal(scan.fetch(table, ids, "native"), table[ids])
 
 
-def test_compact():
+def test_compact(backend, on):
     rng = random.Random(0)
     stretches = [rng.choices([0, 0, 4, 7, 9], k=size) for size in (1, 64, 2, 65, 30)]
     stretches.append([0] * 64 + [5])
@@ -138,7 +169,7 @@ def test_compact():
         origins += [len(values)] * len(stretch)
         values += stretch
         expected += sorted(stretch, key=lambda value: value == 0)
-    assert scan.compact(torch.tensor(values), torch.tensor(origins), 65).tolist() == expected
+    assert scan.compact(on(values), on(origins), 65, backend).tolist() == expected
 
 
 def test_without_llvmlite_auto_falls_back_and_native_says_why(native, monkeypatch):

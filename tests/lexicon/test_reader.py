@@ -8,6 +8,7 @@ import torch
 from stealth_model.crypto import PAD_BYTE
 from stealth_model.encoder.lexicon import PieceTable
 from stealth_model.errors import UsageError
+from tests.kernels.counting import counting
 from tests.lexicon.wordpiece import as_lists, expected_pieces, read
 
 PAD = bytes([PAD_BYTE])
@@ -99,3 +100,24 @@ def test_piece_table_in_int8_is_within_half_a_step_and_can_go_back(lookup, ids):
     assert errors.any() == bool(len(ids))
     table.use_int8(False)
     assert torch.equal(table(ids, lookup), weight[ids])
+
+
+@pytest.mark.parametrize(
+    ("lookup", "size", "padded", "waits"),
+    [
+        ("scan", 9000, [False, True], 1),
+        ("scan", 9000, True, 0),
+        ("scan", 9, False, 0),
+        ("table", 9000, False, 0),
+    ],
+)
+@pytest.mark.parametrize("kind", ["uncased", "tiny_unigram"])
+def test_a_gpu_would_be_waited_for_once_at_most(
+    request, monkeypatch, kind, lookup, size, padded, waits
+):
+    lexicon, _ = request.getfixturevalue(kind)
+    monkeypatch.setattr(type(lexicon.splitter), "cpu_positions", 1)  # a group for each text
+    table = PieceTable(torch.ones(9999, 8))
+    with counting(host=lexicon.host_tables()) as counts:
+        table(read(lexicon, ["a b" * (size // 3)] * 2, lookup, padded).ids, lookup)
+    assert len(counts.waits) == waits, counts.waits

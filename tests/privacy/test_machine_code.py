@@ -11,27 +11,36 @@ import torch
 
 from stealth_kernels.ir import Library
 from stealth_kernels.scan import native as scan_native
-from stealth_kernels.scan.loops import LOOPS
 from stealth_model.encoder.lexicon import Lexicon, PieceTable
 from tests.lexicon import unigram, wordpiece
 from tests.privacy.memcheck import memcheck, needs_valgrind, recorded_calls
 
 pytestmark = needs_valgrind
 
+SHARED = {"compare", "compact", "walk", "pick", "steer", "undo", "collect", "blend", "exchange1"}
+SHARED |= {"_decode_texts", "_settle_sizes"}
+KINDS = {
+    "wordpiece": (wordpiece, {"_starts_and_keys", "_number_pieces"}),
+    "unigram": (unigram, {"pack", "viterbi"}),
+}
 
-@pytest.mark.parametrize(("kind", "unused"), [(wordpiece, {"viterbi"}), (unigram, set())])
-def test_no_branch_or_address_depends_on_the_text(tmp_path, monkeypatch, kind, unused):
-    tokenizer = kind.tokenizer()
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
+
+@pytest.mark.parametrize(("kind", "own"), KINDS.values(), ids=KINDS)
+def test_no_branch_or_address_depends_on_the_text(tmp_path, monkeypatch, kind, own):
+    """A few look-ups are picked, from rows that are transposed by the second time; many, routed."""
+    kind.tokenizer().save(str(tmp_path / "tokenizer.json"))
     lexicon = Lexicon.from_tokenizer(tmp_path / "tokenizer.json")
+    table = PieceTable(torch.ones(150, 49))
     with recorded_calls() as calls:
-        for picked in 1024, 0:
-            monkeypatch.setattr(scan_native, "_PICKED_IDS", picked)
+        for few in 1000, 0:
+            monkeypatch.setattr(scan_native, "_PICKED_IDS", few)
+            monkeypatch.setattr(scan_native, "_BLOCKED_QUERIES", few)
             texts = ["Abc é, 각中 aab.", b"cab\xff\xff"]
-            pieces = wordpiece.read(lexicon, texts, "scan", [False, True])
-            PieceTable(torch.ones(tokenizer.get_vocab_size(), 49))(pieces.ids, "scan")
+            ids = wordpiece.read(lexicon, texts, "scan", [False, True]).ids
+            assert torch.equal(table(ids, "scan"), table(ids, "scan"))
 
-    assert {name for _, name, *_ in calls} >= {loop.__name__ for loop in LOOPS} - unused
+    if scan_native.suits_picking(ids[:0]):
+        assert {name for _, name, *_ in calls} >= SHARED | own
     assert memcheck(calls, tmp_path) == ""
 
 

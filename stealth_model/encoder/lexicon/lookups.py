@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import torch
@@ -25,11 +26,10 @@ class Steps:
 
 
 def steps_for(lookup: Lookup) -> Steps:
-    if lookup == "scan":
-        return Steps(scan.search, scan.compact, scan.walk, scan.fetch)
-    if lookup == "table":
-        return Steps(_search, _compact, _walk, _fetch)
-    raise UsageError(f"There is no lookup called {lookup!r}. Choose scan or table.")
+    """They take only tables that never change. Those of `table` that find pieces need a CPU."""
+    if lookup not in _STEPS:
+        raise UsageError(f"There is no lookup called {lookup!r}. Choose scan or table.")
+    return _STEPS[lookup]
 
 
 def _search(keys: Tensor, values: Tensor, queries: Tensor) -> Tensor:
@@ -49,7 +49,7 @@ def _search(keys: Tensor, values: Tensor, queries: Tensor) -> Tensor:
 
 
 def _compact(values: Tensor, origins: Tensor, longest: int) -> Tensor:
-    targets = torch.arange(len(values), device=values.device) - scan.gaps_before(values, origins)
+    targets = torch.arange(len(values)) - scan.gaps_before(values, origins)
     return torch.zeros_like(values).index_add_(0, targets, values)
 
 
@@ -68,3 +68,11 @@ def _walk(starts: Tensor, strides: Tensor, longest: int) -> Tensor:
 
 def _fetch(table: Tensor, ids: Tensor) -> Tensor:
     return table.index_select(0, ids)
+
+
+_STEPS = {
+    "scan": Steps(
+        partial(scan.search, fixed=True), scan.compact, scan.walk, partial(scan.fetch, fixed=True)
+    ),
+    "table": Steps(_search, _compact, _walk, _fetch),
+}

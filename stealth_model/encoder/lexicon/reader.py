@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self, cast
+from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from stealth_kernels.scan import shifted
+from stealth_kernels.scan.fusion import fused
 from stealth_model.encoder.lexicon import utf8
 from stealth_model.encoder.lexicon.lookups import Lookup, Steps, steps_for
-from stealth_model.encoder.lexicon.splitter import Decoded, Splitter, Stretches
+from stealth_model.encoder.lexicon.splitter import Decoded, Splitter, Stretches, upload
 from stealth_model.encoder.lexicon.tables import load_tables
 from stealth_model.encoder.lexicon.unigram import Unigram
 from stealth_model.encoder.lexicon.unigram_tables import UnigramLayout
@@ -23,6 +25,7 @@ Buffer = bytes | bytearray | memoryview
 
 _PAD_BYTE = 0xFF
 _GPU_POSITIONS = 1 << 19  # on a GPU, a group of texts costs hundreds of launches whatever its size
+_DEVICE_BYTES = 1 << 14  # so a CPU reads fewer bytes than this before those are all launched
 _SMALLEST_BUCKET = 16
 
 
@@ -43,11 +46,9 @@ class Lexicon(nn.Module):
     def __init__(self, layout: WordPieceLayout | UnigramLayout, tables: dict[str, Tensor]) -> None:
         super().__init__()
         self.layout = layout
-        self.splitter: Splitter
-        if isinstance(layout, UnigramLayout):
-            self.splitter = Unigram(layout, tables)
-        else:
-            self.splitter = WordPiece(layout, tables)
+        self.splitter = _splitter(layout, tables)
+        # In a tuple, so that it stays behind when this module moves to a device.
+        self._on_host = (_splitter(layout, {name: t.detach() for name, t in tables.items()}),)
 
     @classmethod
     def from_tokenizer(cls, tokenizer_json: Path) -> Self:
@@ -60,24 +61,36 @@ class Lexicon(nn.Module):
         padded: Sequence[bool],
         lookup: Lookup,
     ) -> Pieces:
-        """The pieces of each `ciphertext XOR keystream`, which may end in padding if `padded`."""
+        """The pieces of each `ciphertext XOR keystream`, which may end in padding if `padded`.
+
+        Only a large batch under `scan` that is not all padded is read on this module's device,
+        which takes one wait. Any other is read on the host, and sent on without waiting.
+        """
         steps = steps_for(lookup)
         sizes = [len(ciphertext) for ciphertext in ciphertexts]
         if sizes != [len(keystream) for keystream in keystreams] or len(sizes) != len(padded):
             raise ValueError("Each ciphertext needs a keystream of its length and a padding flag.")
-        nothing = self.splitter.match_values[:0]
-        limit = self.splitter.cpu_positions if nothing.is_cpu else _GPU_POSITIONS
-        parts = [
-            self._read_group(ciphertexts[group], keystreams[group], padded[group], steps)
-            for group in runs_within([self.splitter.room(size) for size in sizes], limit)
+        home = self.splitter.match_values.device
+        if not sizes:
+            nothing = torch.empty(0, dtype=torch.int64, device=home)
+            return Pieces(nothing, [], nothing, [], nothing)
+        on_device = lookup == "scan" and sum(sizes) >= _DEVICE_BYTES and not all(padded)
+        splitter, device = (self.splitter, home) if on_device else (self._on_host[0], None)
+        limit = _GPU_POSITIONS if on_device and home.type != "cpu" else splitter.cpu_positions
+        rooms, is_padded = [splitter.room(size) for size in sizes], np.array(padded, bool)
+        groups = [
+            self._read_group(
+                splitter, steps, ciphertexts[run], keystreams[run], is_padded[run], device
+            )
+            for run in runs_within(rooms, limit)
         ]
-        return Pieces(
-            ids=torch.cat([nothing, *(part.ids for part in parts)]),
-            slots=[slots for part in parts for slots in part.slots],
-            counts=torch.cat([nothing, *(part.counts for part in parts)]),
-            valid=[valid for part in parts for valid in part.valid],
-            unknown=torch.cat([nothing, *(cast(Tensor, part.unknown) for part in parts)]),
-        )
+        numbers, tallies = groups[0] if len(groups) == 1 else _joined(groups)
+        slots, valid, counts, unknown = _settle_sizes(*tallies.unbind(), upload(is_padded, device))
+        slots_list, valid_list = _disclose(slots, valid)
+        places = upload(_first_places(slots_list, rooms), device)
+        ids = (numbers.index_select(0, places) - 1).clamp_(min=0)
+        ids, counts, unknown = (t.to(home, non_blocking=True) for t in (ids, counts, unknown))
+        return Pieces(ids, slots_list, counts, valid_list, unknown)
 
     def read_public(self, texts: Sequence[str]) -> Pieces:
         """The pieces of texts that are no secret. One with a lone surrogate is not valid."""
@@ -85,33 +98,30 @@ class Lexicon(nn.Module):
         keystreams = [bytes(len(text)) for text in encoded]
         return self.read(encoded, keystreams, [False] * len(encoded), "table")
 
+    def host_tables(self) -> list[Tensor]:
+        """The tensors that stay on the host, wherever this module goes."""
+        return list(self._on_host[0].buffers())
+
     def _read_group(
         self,
+        splitter: Splitter,
+        steps: Steps,
         ciphertexts: Sequence[Buffer],
         keystreams: Sequence[Buffer],
-        padded: Sequence[bool],
-        steps: Steps,
-    ) -> Pieces:
-        device = self.splitter.match_keys.device
-        stretches = Stretches([len(ciphertext) + 1 for ciphertext in ciphertexts], device)
-        is_padded = torch.tensor(padded, dtype=torch.bool, device=device)
+        padded: np.ndarray,
+        device: torch.device | None,
+    ) -> tuple[Tensor, Tensor]:
+        """`id + 1` of each text's pieces, at the front of its room, and `[3, texts]` tallies.
 
-        octets = widen(ciphertexts, b" ", device) ^ widen(keystreams, b"\0", device)
-        labels, formed = utf8.decode(octets)
-        filler = (octets == _PAD_BYTE) & is_padded[stretches.owners]
-        at_end = stretches.places + 1 == stretches.lasts[stretches.owners]
-        formed = formed | (filler & (at_end | shifted(filler, -1)))
-        valid = stretches.totals(~formed) == 0
-
-        numbers, stretches = self.splitter(Decoded(stretches, octets, labels, filler), steps)
-        numbers = numbers * valid[stretches.owners]
-        counts = stretches.totals(numbers > 0)
-        unknown = stretches.totals(numbers == self.layout.unknown_id + 1)
-        numbers = steps.compact(numbers, stretches.origins, stretches.longest)
-
-        slots, valid_list = _disclose(counts + (_bucket(counts) - counts) * is_padded, valid)
-        places = _first_places(torch.tensor(slots, device=device), stretches)
-        return Pieces((numbers - (numbers > 0).long())[places], slots, counts, valid_list, unknown)
+        Those count its malformed bytes, its pieces and its unknown pieces.
+        """
+        source = Stretches([len(ciphertext) + 1 for ciphertext in ciphertexts], device)
+        both = widen(ciphertexts, b" ", device), widen(keystreams, b"\0", device)
+        *decoded, faults = _decode_texts(*both, source.each(padded), source.left == 1)
+        numbers, target = splitter(Decoded(source, *decoded), steps)
+        kinds = torch.stack([numbers > 0, numbers == self.layout.unknown_id + 1])
+        tallies = torch.cat([source.totals(faults[None]), target.totals(kinds)])
+        return steps.compact(numbers, target.origins, target.longest), tallies
 
 
 class PieceTable(nn.Module):
@@ -140,18 +150,52 @@ class PieceTable(nn.Module):
         if self.narrow is None:
             return fetch(self.weight, ids)
         rows, scales = fetch(self.narrow, ids).split_with_sizes([self.weight.shape[1], 4], 1)
-        return rows * scales.clone(memory_format=torch.contiguous_format).view(torch.float32)
+        scales = scales.clone(memory_format=torch.contiguous_format).view(torch.float32)
+        return rows.float().mul_(scales)
 
 
-def widen(buffers: Sequence[Buffer], separator: bytes, device: torch.device) -> Tensor:
+def widen(buffers: Sequence[Buffer], separator: bytes, device: torch.device | None) -> Tensor:
     """All the bytes as int64, with `separator` after each buffer.
 
     Widening comes before cancelling, so the text never lies in memory as a byte string.
     """
     joined = torch.frombuffer(bytearray(separator).join([*buffers, b""]), dtype=torch.uint8)
-    wide = joined.to(device, torch.int64)
-    joined.zero_()
+    wide = joined.to(device=device, non_blocking=True).long()
+    joined.zero_()  # CUDA has copied memory that is not pinned by the time it returns
     return wide
+
+
+def _splitter(layout: WordPieceLayout | UnigramLayout, tables: dict[str, Tensor]) -> Splitter:
+    return (
+        Unigram(layout, tables) if isinstance(layout, UnigramLayout) else WordPiece(layout, tables)
+    )
+
+
+@fused
+def _decode_texts(
+    ciphertext: Tensor, keystream: Tensor, padded: Tensor, at_end: Tensor
+) -> tuple[Tensor, ...]:
+    """The tensors of `Decoded`, and which bytes are malformed."""
+    octets = ciphertext ^ keystream
+    labels, formed = utf8.decode(octets)
+    filler = (octets == _PAD_BYTE) & padded
+    faults = ~(formed | (filler & (at_end | shifted(filler, -1))))
+    return octets, labels + filler * ord(" "), filler, faults
+
+
+def _joined(groups: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    numbers, tallies = zip(*groups, strict=True)
+    return torch.cat(numbers), torch.cat(tallies, 1)
+
+
+@fused
+def _settle_sizes(
+    faults: Tensor, pieces: Tensor, unknown: Tensor, padded: Tensor
+) -> tuple[Tensor, ...]:
+    """Each text's slots, validity, and counts of pieces and of unknown ones."""
+    valid = faults == 0
+    counts = pieces * valid
+    return counts + (_bucket(counts) - counts) * padded, valid, counts, unknown * valid
 
 
 def _bucket(counts: Tensor) -> Tensor:
@@ -164,11 +208,13 @@ def _bucket(counts: Tensor) -> Tensor:
 
 def _disclose(slots: Tensor, valid: Tensor) -> tuple[list[int], list[bool]]:
     """The one place where anything derived from a text becomes a Python value."""
-    return slots.tolist(), valid.tolist()
+    slots, flags = torch.stack([slots, valid]).cpu().unbind()
+    return slots.tolist(), flags.bool().tolist()
 
 
-def _first_places(slots: Tensor, stretches: Stretches) -> Tensor:
-    """The first `slots` places of each text. Spare slots share its last, which holds no piece."""
-    owners = torch.repeat_interleave(slots)
-    ranks = torch.arange(len(owners), device=slots.device) - (slots.cumsum(0) - slots)[owners]
-    return torch.minimum(stretches.firsts[owners] + ranks, stretches.lasts[owners])
+def _first_places(slots: list[int], rooms: list[int]) -> np.ndarray:
+    """The first `slots` places of each room. Spare slots share its last, which holds no piece."""
+    counts, sizes = np.array([slots, rooms], np.int64)
+    ends = sizes.cumsum()
+    places = np.arange(counts.sum()) + (ends - sizes - counts.cumsum() + counts).repeat(counts)
+    return np.minimum(places, (ends - 1).repeat(counts))

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,21 +13,44 @@ from stealth_model.encoder.lexicon.lookups import Steps
 
 
 class Stretches:
-    """Texts end to end, each in a stretch of positions that it never leaves. All this is public."""
+    """Texts end to end, each in a stretch of positions that it never leaves. All this is public.
 
-    def __init__(self, sizes: Sequence[int], device: torch.device) -> None:
-        self.sizes, self.longest = sizes, max(sizes)
-        counts = torch.tensor(sizes, device=device)
-        self.lasts = counts.cumsum(0) - 1  # [texts]
-        self.firsts = self.lasts + 1 - counts  # [texts]
-        self.owners = torch.repeat_interleave(counts)  # [positions] the text of each
-        self.origins = self.firsts[self.owners]  # [positions] where that text begins
-        self.places = torch.arange(len(self.owners), device=device)
+    A `device` of None is the host.
+    """
+
+    def __init__(self, sizes: Sequence[int], device: torch.device | None) -> None:
+        self.sizes, self.longest, self.device = sizes, max(sizes), device
+        self._counts = np.array(sizes, np.int64)
+        self._ends = self._counts.cumsum()
+        self.lasts = upload(self._ends - 1, device)  # [texts]
+        self.origins = self.each(self._ends - self._counts)  # [positions] where its text begins
+
+    def each(self, values: np.ndarray) -> Tensor:
+        """`[texts]` -> `[positions]`"""
+        return upload(values.repeat(self._counts), self.device)
+
+    @cached_property
+    def owners(self) -> Tensor:
+        """`[positions]` the text of each."""
+        return self.each(np.arange(len(self.sizes)))
+
+    @cached_property
+    def left(self) -> Tensor:
+        """`[positions]` how many of its stretch come after each."""
+        return upload(
+            self._ends.repeat(self._counts) - np.arange(1, self._ends[-1] + 1), self.device
+        )
 
     def totals(self, values: Tensor) -> Tensor:
-        """`[positions]` -> `[texts]` sums."""
-        running = values.cumsum(0)[self.lasts]
-        return running - shifted(running, 1)
+        """`[..., positions]` -> `[..., texts]` sums."""
+        running = values.cumsum(-1).index_select(-1, self.lasts)
+        return running - shifted(running, 1) if len(self.sizes) > 1 else running
+
+
+def upload(array: np.ndarray, device: torch.device | None) -> Tensor:
+    """Without waiting for the device."""
+    tensor = torch.as_tensor(array)
+    return tensor if device is None else tensor.to(device, non_blocking=True)
 
 
 @dataclass(frozen=True)
@@ -35,7 +60,7 @@ class Decoded:
     stretches: Stretches
     octets: Tensor = field(repr=False)
     labels: Tensor = field(repr=False)  # see `utf8.decode`
-    filler: Tensor = field(repr=False)  # whether a byte is padding
+    filler: Tensor = field(repr=False)  # whether a byte is padding, which is labelled as a space
 
 
 class Splitter(nn.Module):

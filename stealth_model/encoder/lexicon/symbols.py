@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from stealth_kernels.scan import KEY_BITS, shifted
+from stealth_kernels.scan.fusion import fused
 from stealth_model.errors import StealthError
 
 NOTHING, SPACE, STRANGER = 0, 1, 2  # a stranger is a letter that no entry has
@@ -36,12 +37,14 @@ class SymbolLayout:
     def word_bits(self) -> int:
         return self.symbols_per_word * self.symbol_bits
 
-    def pack(self, symbols: Tensor, words: int) -> list[Tensor]:
-        """The `symbols` [positions] from each position on, as `words` words of a key."""
-        word = symbols
-        for ahead in range(1, self.symbols_per_word):
-            word = (word << self.symbol_bits) | shifted(symbols, -ahead)
-        return [word, *(shifted(word, -n * self.symbols_per_word) for n in range(1, words))]
+
+@fused
+def pack(symbols: Tensor, layout: SymbolLayout, words: int) -> tuple[Tensor, ...]:
+    """The `symbols` [positions] from each position on, as `words` words of a key."""
+    word = symbols
+    for ahead in range(1, layout.symbols_per_word):
+        word = (word << layout.symbol_bits) | shifted(symbols, -ahead)
+    return word, *(shifted(word, -n * layout.symbols_per_word) for n in range(1, words))
 
 
 def refusal(cause: str) -> StealthError:

@@ -11,7 +11,14 @@ from stealth_model.encoder.lexicon import charsmap
 from stealth_model.encoder.lexicon.charsmap import ROLE_BITS, UNIT_BYTES
 from stealth_model.encoder.lexicon.lookups import Steps
 from stealth_model.encoder.lexicon.splitter import Decoded, Splitter, Stretches
-from stealth_model.encoder.lexicon.symbols import LENGTH_BITS, LENGTH_MASK, NOTHING, SPACE, STRANGER
+from stealth_model.encoder.lexicon.symbols import (
+    LENGTH_BITS,
+    LENGTH_MASK,
+    NOTHING,
+    SPACE,
+    STRANGER,
+    pack,
+)
 from stealth_model.encoder.lexicon.unigram_tables import UnigramLayout
 from stealth_model.encoder.lexicon.utf8 import POINT_BITS
 
@@ -40,7 +47,7 @@ class Unigram(Splitter):
 
     def forward(self, texts: Decoded, steps: Steps) -> tuple[Tensor, Stretches]:
         rooms = [self.room(size - 1) for size in texts.stretches.sizes]
-        stretches = Stretches(rooms, texts.octets.device)
+        stretches = Stretches(rooms, texts.stretches.device)
         symbols = self._spell(self._normalise(texts, steps), texts.stretches, stretches, steps)
         return self._split(symbols, stretches, steps), stretches
 
@@ -49,7 +56,7 @@ class Unigram(Splitter):
         stretches = texts.stretches
         points = texts.labels & ((1 << POINT_BITS) - 1)
         characters = steps.search(self.character_keys, self.character_values, points[None])
-        outside = texts.filler | (stretches.places == stretches.lasts[stretches.owners])
+        outside = texts.filler | (stretches.left == 0)
         in_character = texts.labels != points
         roles = torch.where(outside, charsmap.CONTROL, characters)
         in_grapheme = in_character | _joins(points, roles, steps, stretches.longest)
@@ -73,30 +80,32 @@ class Unigram(Splitter):
         """Lay out each text's `runs` as symbols, after a space. What finds no room is unknown."""
         lengths = runs & LENGTH_MASK
         before = lengths.cumsum(0) - lengths
-        begins = target.firsts[source.owners] + 1 + before - before[source.origins]
-        begins = torch.minimum(begins, target.lasts[source.owners])
+        places, lasts = (
+            torch.arange(len(target.left), device=target.device),
+            target.lasts[source.owners],
+        )
+        begins = torch.minimum(target.origins[lasts] + 1 + before - before[source.origins], lasts)
         # Each position belongs to the last run that begins at or before it.
-        offsets = steps.search(begins[None], (runs >> LENGTH_BITS) - begins, target.places[None])
-        sources = (target.places + offsets).clamp(min=0)
+        offsets = steps.search(begins[None], (runs >> LENGTH_BITS) - begins, places[None])
+        sources = (places + offsets).clamp(min=0)
         symbols = steps.search(self.pool_keys, self.pool_values, sources[None])
 
-        ranks = target.places - target.origins
+        ranks, left = places - target.origins, target.left
         totals = source.totals(lengths)[target.owners]
-        left = target.lasts[target.owners] - target.places
         symbols = torch.where((left == 1) & (totals > ranks), STRANGER, symbols)
         symbols = torch.where(ranks == 0, SPACE, symbols)
         return symbols * ((ranks <= totals) & (totals > 0) & (left > 0))
 
     def _split(self, symbols: Tensor, stretches: Stretches, steps: Steps) -> Tensor:
         """`id + 1` wherever a piece ends in `symbols` [positions], and 0 elsewhere."""
-        keys = torch.stack(self.layout.pack(symbols.flip(0), len(self.match_keys))).flip(1)
+        keys = torch.stack(pack(symbols.flip(0), self.layout, len(self.match_keys))).flip(1)
         matches = steps.search(self.match_keys, self.match_values, keys)
         costs, ids = steps.fetch(self.lattice, matches >> LENGTH_BITS).chunk(2, 1)
         starts = symbols <= SPACE
         lengths = viterbi(starts, costs, stretches.longest)
         word_ends = ~shifted(~starts, -1)
         ends = steps.walk(word_ends.flip(0), lengths.flip(0), stretches.longest).flip(0)
-        chosen = lengths[:, None] == torch.arange(1, ids.shape[1] + 1, device=ids.device)
+        chosen = lengths[:, None] == torch.arange(1, ids.shape[1] + 1, device=stretches.device)
         numbers = ((ids * chosen).sum(1).long() + 1) * ends
 
         following = shifted(symbols, -1)

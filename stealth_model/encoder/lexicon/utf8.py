@@ -1,6 +1,5 @@
 """UTF-8 decoding at every position at once, with no branch on a byte's value."""
 
-import torch
 from torch import Tensor
 
 from stealth_kernels.scan import shifted
@@ -19,7 +18,7 @@ def decode(octets: Tensor) -> tuple[Tensor, Tensor]:
     payload = octets & 0x3F
     formed = octets < 0x80
     labels = octets * formed
-    points, complete = octets, torch.ones_like(formed)
+    points, complete = octets, octets >= 0
     for size, lead, least in (2, 0xC0, 0x80), (3, 0xE0, 0x800), (4, 0xF0, 0x10000):
         complete = complete & shifted(trailing, 1 - size)
         points = (points << 6) | shifted(payload, 1 - size)

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 
 from stealth_kernels.scan import shifted
+from stealth_kernels.scan.fusion import fused
 from stealth_model.encoder.lexicon.lookups import Steps
 from stealth_model.encoder.lexicon.splitter import Decoded, Splitter, Stretches
-from stealth_model.encoder.lexicon.symbols import LENGTH_BITS, LENGTH_MASK, SPACE
+from stealth_model.encoder.lexicon.symbols import LENGTH_BITS, LENGTH_MASK, SPACE, pack
 from stealth_model.encoder.lexicon.wordpiece_tables import WordPieceLayout
 
 
@@ -19,29 +20,34 @@ class WordPiece(Splitter):
         self.layout = layout
 
     def forward(self, texts: Decoded, steps: Steps) -> tuple[Tensor, Stretches]:
-        stretches = texts.stretches
-        symbols = steps.search(self.fold_keys, self.fold_values, texts.labels[None]) * ~texts.filler
+        stretches, layout, match_keys = texts.stretches, self.layout, self.match_keys
+        symbols = steps.search(self.fold_keys, self.fold_values, texts.labels[None])
         symbols = steps.compact(symbols, stretches.origins, stretches.longest)
-        return self._split(symbols, steps, stretches.longest), stretches
+        starts, *keys = _starts_and_keys(symbols, layout, match_keys.shape[0])
+        matches = steps.search(match_keys, self.match_values, torch.stack(keys))
+        reached = steps.walk(
+            starts, matches & LENGTH_MASK, min(stretches.longest, layout.longest_word)
+        )
+        return _number_pieces(symbols, starts, matches, reached, layout)[0], stretches
 
-    def _split(self, symbols: Tensor, steps: Steps, longest: int) -> Tensor:
-        """`id + 1` wherever a piece begins in `symbols` [positions], and 0 elsewhere."""
-        layout = self.layout
-        in_word = symbols > SPACE
-        letter = in_word & (symbols < layout.first_solo)
-        continues = letter & shifted(letter, 1)
-        matches = steps.search(self.match_keys, self.match_values, self._keys(symbols, continues))
-        strides = matches & LENGTH_MASK
-        reach = min(longest, layout.longest_word)
-        reached = steps.walk(~continues, strides, reach)
-        unknown = _spoil_words(reached & (strides == 0), continues, reach)
-        whole_words = (~continues & unknown) * (layout.unknown_id + 1)
-        return (whole_words + (matches >> LENGTH_BITS) * (reached & ~unknown)) * in_word
 
-    def _keys(self, symbols: Tensor, continues: Tensor) -> Tensor:
-        """The symbols from each position on, packed like the match table: [words, positions]."""
-        first, *rest = self.layout.pack(symbols, len(self.match_keys))
-        return torch.stack([first | (continues.long() << self.layout.word_bits), *rest])
+@fused
+def _starts_and_keys(symbols: Tensor, layout: WordPieceLayout, words: int) -> tuple[Tensor, ...]:
+    """Where words start, and the symbols from each position on, packed like the match table."""
+    letter = (symbols > SPACE) & (symbols < layout.first_solo)
+    continues = letter & shifted(letter, 1)
+    first, *rest = pack(symbols, layout, words)
+    return ~continues, first | (continues.long() << layout.word_bits), *rest
+
+
+@fused
+def _number_pieces(
+    symbols: Tensor, starts: Tensor, matches: Tensor, reached: Tensor, layout: WordPieceLayout
+) -> tuple[Tensor]:
+    """`id + 1` wherever a piece begins, and 0 elsewhere."""
+    unknown = _spoil_words(reached & ((matches & LENGTH_MASK) == 0), ~starts, layout.longest_word)
+    whole_words = (starts & unknown) * (layout.unknown_id + 1)
+    return ((whole_words + (matches >> LENGTH_BITS) * (reached & ~unknown)) * (symbols > SPACE),)
 
 
 def _spoil_words(stuck: Tensor, continues: Tensor, limit: int) -> Tensor:
