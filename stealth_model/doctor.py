@@ -16,6 +16,7 @@ from stealth_model.data import icd10_release
 from stealth_model.encoder import DEFAULT_REFERENCE, Space, resolve_runtime
 from stealth_model.encoder.config import CLINICAL
 from stealth_model.encoder.hub import is_cached
+from stealth_model.encoder.runtime import fastest_dtype
 from stealth_model.errors import StealthError
 from stealth_model.retrieval.backend import faiss_gpu_count, faiss_obstacle, load_faiss
 from stealth_model.retrieval.builtin import builtin_folder
@@ -43,6 +44,7 @@ def diagnose() -> list[Finding]:
         "STEALTH": _release,
         "CUDA": _cuda,
         "Triton": _triton,
+        "Precision": _precision,
         "FAISS": _faiss,
         "Reference": _reference,
         "icd10 index": _builtin_index,
@@ -86,6 +88,16 @@ def _triton() -> Diagnosis:
         fix = "Install the Triton that this torch pins, and a C compiler."
         return "note", f"{version} cannot run ({obstacle}), so torch does its work", fix
     return "ok", f"{version}, kernels run on the GPU", None
+
+
+def _precision() -> Diagnosis:
+    fastest = fastest_dtype()
+    if torch.cuda.is_available():
+        return "ok", f"{fastest} is the fastest on the GPU, and the default", None
+    if fastest == "float32":
+        return "ok", "float32 is the fastest, as this CPU has no quick int8 or bfloat16", None
+    lacks = "" if fastest == "int8" else ", which has no quick int8"
+    return "ok", f"{fastest} is the fastest on this CPU{lacks}; use --dtype {fastest}", None
 
 
 def _faiss() -> Diagnosis:

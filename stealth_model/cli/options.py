@@ -45,7 +45,9 @@ LookupOption = Annotated[
     ),
 ]
 DeviceOption = Annotated[str, typer.Option("--device", help="auto, cpu, cuda or cuda:N.")]
-DtypeOption = Annotated[str, typer.Option("--dtype", help="auto, float32, bfloat16 or float16.")]
+DtypeOption = Annotated[
+    str, typer.Option("--dtype", help="auto, float32, bfloat16, float16, or int8 on a CPU.")
+]
 MaxBytesOption = Annotated[
     int, typer.Option("--max-bytes", min=1, help="Refuse a message with more UTF-8 bytes.")
 ]

@@ -29,7 +29,7 @@ class PlaintextEmbedder:
         self.model = SentenceTransformer(str(space.reference.folder), device=str(runtime.device))
         if space.tuning:
             _tune(self.model[0].auto_model, space.tuning)
-        self.model.to(runtime.dtype).eval()
+        self.model.to(runtime.floats).eval()
         self.model.tokenizer.split_special_tokens = True  # a literal "[SEP]" is just text
         self.prompt = space.prompts.query if as_messages else space.prompts.document
         self._prompt_pieces = self._pieces(self.prompt.rstrip())

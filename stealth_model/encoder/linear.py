@@ -7,52 +7,73 @@ They and `Tensor._version` are private to torch, so no other file uses them.
 """
 
 import functools
-from typing import Self
+from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# Kept outside the modules, because rearranged weights can be neither copied nor saved.
-_rearranged: WeakKeyDictionary[nn.Module, tuple[tuple[int, int], Tensor]] = WeakKeyDictionary()
-_TYPICAL_ROWS = 1024
+from stealth_kernels import layer
 
-ROW_MULTIPLE = 16
-"""oneDNN keeps half a megabyte of code for each shape it meets, so callers round their rows up."""
+# Kept outside the modules, because rearranged weights can be neither copied nor saved.
+_rearranged: WeakKeyDictionary[nn.Module, tuple[tuple[int, int, bool], Any]] = WeakKeyDictionary()
+_TYPICAL_ROWS = 1024
 
 
 class Linear(nn.Linear):
+    int8 = False
+    """Whether inference on a CPU rounds rows and weights to int8. `weight` stays as it is."""
+
     def forward(self, rows: Tensor, *, gelu: bool = False) -> Tensor:
         """`[rows, in]` -> `[rows, out]`, through the exact GELU if asked."""
-        if self._is_plain_inference(rows) and _onednn_takes(rows.dtype):
+        inference = is_cpu_inference(self, rows)
+        if inference and self.int8:
+            rows = layer.linear(rows, *self.quantised())
+        elif inference and _onednn_takes(rows.dtype) and not self.weight.is_inference():
             activation, approximation = ("gelu", "none") if gelu else ("none", "")
             return torch.ops.mkldnn._linear_pointwise(
                 rows, self._weight(), self.bias, activation, [], approximation
             )
-        rows = super().forward(rows)
+        else:
+            rows = super().forward(rows)
         return F.gelu(rows) if gelu else rows
+
+    def quantised(self) -> tuple[layer.Int8Weights, Tensor]:
+        """The weights and the bias of a layer that is `int8`."""
+        return self._weight(), self.bias
 
     def train(self, mode: bool = True) -> Self:
         _rearranged.pop(self, None)  # a write through `.data` does not change a weight's version
         return super().train(mode)
 
-    def _is_plain_inference(self, rows: Tensor) -> bool:
-        return rows.is_cpu and not (
-            self.training
-            or torch.is_grad_enabled()
-            or torch.is_autocast_enabled("cpu")
-            or torch.compiler.is_compiling()
-            or self.weight.is_inference()  # has no version
-        )
-
-    def _weight(self) -> Tensor:
-        state = (self.weight.data_ptr(), self.weight._version)
+    def _weight(self) -> Any:
+        weight = self.weight
+        state = (weight.data_ptr(), 0 if weight.is_inference() else weight._version, self.int8)
         cached = _rearranged.get(self)
         if cached is None or cached[0] != state:
-            weight = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach(), _TYPICAL_ROWS)
-            cached = _rearranged[self] = (state, weight)
+            cached = _rearranged[self] = (state, self._rearrange(weight.detach()))
         return cached[1]
+
+    def _rearrange(self, weight: Tensor) -> Any:
+        if self.int8:
+            return layer.Int8Weights.of(weight)
+        return torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
+
+
+def is_cpu_inference(module: nn.Module, rows: Tensor) -> bool:
+    """Whether nothing needs to follow the operations: no gradient, autocast or compiler."""
+    return rows.is_cpu and not (
+        module.training
+        or torch.is_grad_enabled()
+        or torch.is_autocast_enabled("cpu")
+        or torch.compiler.is_compiling()
+    )
+
+
+def rounded_rows(rows: int) -> int:
+    """oneDNN keeps half a megabyte of code for each shape it meets, so callers round rows up."""
+    return rows + -rows % (2 if rows < 32 else 16)
 
 
 @functools.cache

@@ -89,7 +89,7 @@ class Encoder(nn.Module):
     def use(self, runtime: Runtime) -> Self:
         """Move to `runtime` for inference. Only the transformer runs in its precision."""
         self.runtime = runtime
-        self.to(runtime.device).backbone.transformer.to(runtime.dtype)
+        self.to(runtime.device).backbone.use(runtime)
         return self.eval()
 
     def count_parameters(self) -> int:

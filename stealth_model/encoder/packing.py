@@ -45,6 +45,15 @@ class Layout:
     def rows(self) -> int:
         return sum(windows * size for windows, size in self.groups)
 
+    def row_parts(self) -> Tensor | None:
+        """`parts`, or else `lengths` in that form: a window's unused rows make up one part."""
+        if self.parts is not None or self.lengths is None:
+            return self.parts
+        runs = zip(self.groups, self.lengths.split([n for n, _ in self.groups]), strict=True)
+        device = self.lengths.device
+        unused = [torch.arange(size, device=device) >= used[:, None] for (_, size), used in runs]
+        return torch.cat([rows.flatten() for rows in unused])
+
     def split_rows(self, packed: Tensor) -> list[Tensor]:
         """`[rows, ...]` -> one `[windows, size, ...]` view a group."""
         parts = packed.split([windows * size for windows, size in self.groups])

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import torch
 
+from stealth_kernels.layer import has_int8_products
 from stealth_model.errors import StealthError, UsageError
 
 _DTYPES = {
     "float32": torch.float32,
     "float16": torch.float16,
     "bfloat16": torch.bfloat16,
+    "int8": torch.int8,
     "fp32": torch.float32,
     "fp16": torch.float16,
     "bf16": torch.bfloat16,
@@ -21,6 +23,11 @@ class Runtime:
     device: torch.device
     dtype: torch.dtype
 
+    @property
+    def floats(self) -> torch.dtype:
+        """The type of the weights as they are held, and of all that is not quantised."""
+        return torch.float32 if self.dtype == torch.int8 else self.dtype
+
     def __str__(self) -> str:
         card = f" ({torch.cuda.get_device_name(self.device)})" if self.device.type == "cuda" else ""
         return f"device {self.device}{card}, dtype {str(self.dtype).removeprefix('torch.')}"
@@ -30,6 +37,16 @@ def has_quick_bfloat16(device: torch.device) -> bool:
     """Without instructions for it, a CPU runs bfloat16 many times slower than float32."""
     features = torch.cpu.get_capabilities()
     return device.type != "cpu" or any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+def fastest_dtype(device: str | torch.device = "auto") -> str:
+    """The name of the precision in which `device` runs a model fastest."""
+    resolved = resolve_runtime(str(device)).device
+    if resolved.type == "cuda":
+        return "float16"
+    if has_int8_products():
+        return "int8"
+    return "bfloat16" if has_quick_bfloat16(resolved) else "float32"
 
 
 def resolve_runtime(device: str = "auto", dtype: str = "auto") -> Runtime:
@@ -46,5 +63,7 @@ def resolve_runtime(device: str = "auto", dtype: str = "auto") -> Runtime:
     if dtype == "auto":
         dtype = "float16" if kind == "cuda" else "float32"
     if dtype not in _DTYPES:
-        raise UsageError(f"Unknown dtype {dtype!r}. Use auto, float32, float16 or bfloat16.")
+        raise UsageError(f"Unknown dtype {dtype!r}. Use auto, float32, float16, bfloat16 or int8.")
+    if dtype == "int8" and kind == "cuda":
+        raise UsageError("int8 runs only on a CPU. Use `device=cpu`, or `dtype=float16`.")
     return Runtime(torch.device(device), _DTYPES[dtype])

@@ -273,9 +273,7 @@ def _read_tuning(folder: Path, settings: Any) -> Tuning | None:
 
 
 def _reference_backbone(reference: Reference, prompts: Prompts, runtime: Runtime) -> Backbone:
-    backbone = Backbone(preset_config("full", reference), reference, prompts)
-    backbone.to(runtime.device).eval().transformer.to(runtime.dtype)
-    return backbone
+    return Backbone(preset_config("full", reference), reference, prompts).use(runtime)
 
 
 @torch.no_grad()

@@ -166,7 +166,7 @@ def test_runtime_choices_are_named_and_checked():
     with pytest.raises(UsageError, match="Unknown device"):
         resolve_runtime("gpu")
     with pytest.raises(UsageError, match="Unknown dtype"):
-        resolve_runtime(dtype="int8")
+        resolve_runtime(dtype="int4")
     with pytest.raises(StealthError, match="not available"):
         resolve_runtime("cuda:99")
 
@@ -176,6 +176,6 @@ def test_linear_layers_meet_few_shapes(tiny_encoder, sealed):
     sizes = set()
     layer = tiny_encoder.backbone.transformer.layers[0].up
     with layer.register_forward_pre_hook(lambda _, inputs: sizes.add(len(inputs[0]))):
-        for words in range(1, 47):
+        for words in range(27, 63):
             tiny_encoder.embed(sealed(["fever " * words]), "table")
-    assert sizes == {16, 32, 48}
+    assert sizes == {30, 32, 48, 64}

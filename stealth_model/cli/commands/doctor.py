@@ -12,7 +12,7 @@ from stealth_model.cli.console import emit
 def doctor(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Report on CUDA, Triton, FAISS and the caches, with fixes."""
+    """Report on CUDA, Triton, precision, FAISS and the caches, with fixes."""
     from stealth_model.doctor import diagnose
 
     findings = diagnose()

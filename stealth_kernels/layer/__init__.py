@@ -1,0 +1,12 @@
+"""A transformer layer for inference on a CPU, in float32 or int8.
+
+oneDNN does the matrix products. What lies between them (attention, the residual and its norm,
+GELU, and going to and from int8) runs as compiled loops, in which no address or branch depends on
+a value. They compute what the encoder's `Layer` does in plain torch, with `definition.linear` as
+its linear layers in int8.
+"""
+
+from stealth_kernels.layer.definition import Int8Weights, has_int8_products, linear
+from stealth_kernels.layer.native import FloatPass, Int8Pass, obstacle
+
+__all__ = ["FloatPass", "Int8Pass", "Int8Weights", "has_int8_products", "linear", "obstacle"]
