@@ -1,6 +1,6 @@
 """Compose the notes that the findings head learns from. All of them are synthetic.
 
-    python scripts/findings_notes.py $DATA/train runs/clinical-terms.jsonl OUT COUNT
+    python scripts/findings_notes.py $DATA/train runs/clinical-terms.jsonl OUT [COUNT]
 
 Each line of OUT is a note with its mentions marked, as findings_grammar.py describes.
 """
@@ -21,7 +21,8 @@ from stealth_model._io import write_text
 from stealth_model.data import load_records
 
 PHRASES = Path(__file__).with_name("findings_phrases")
-NO_PUNCTUATION, TYPO, STRAY_WORD = 0.12, 0.02, 0.08
+NOTES = 200_000
+NO_PUNCTUATION, TYPO, STRAY_WORD, SPLICED = 0.12, 0.02, 0.03, 0.2
 USUAL_ROWS = 6
 """`clinical` has this many rows or more of a term that medical prose uses."""
 
@@ -30,6 +31,7 @@ _JOINED = re.compile(r"[,;:(]|\b(and|or|with|due|by|other|specified|type|followi
 _DENYING = re.compile(r"\b(no|not|non\w*|without|absen\w+|negative|free|never|normal|lack)\b")
 _KIN = re.compile(r"\b(famil\w+|mother|father|maternal|parent\w*|sibling|child|relative)s?\b")
 _NO_CONDITION = re.compile(r"\b(history|hx|screening|encounter|examination|suspected|ruled)\b")
+_BEFORE_NOUN = re.compile(r"\b(WITH|OF|FOR|FROM|AND|HAD|HAS|HAVE|MY|AFTER|ABOUT|BY) $")
 _SMALL_WORDS = ENGLISH_STOP_WORDS - {"back", "side"} | {"patients", "people", "include", "cause"}
 
 
@@ -54,6 +56,21 @@ class Terms:
         ]
         self.usual = [term for term in self.simple if uses[term] >= USUAL_ROWS]
         self.brief = [term for term in self.simple if len(term.split()) <= 3]
+        questions = (row.text for row in load_records(train / "medquad_questions.jsonl"))
+        asked = (
+            re.fullmatch(r"What (?:is \(are\)|are the symptoms of) (.*?) ?\?", q) for q in questions
+        )
+        names = sorted({_plain(found[1]) for found in asked if found})
+        self.asked = [name for name in names if len(name.split()) <= 5 and "," not in name]
+        # Rewordings have lay words. One with more words than its term may be a whole sentence.
+        texts = {(_plain(row["text"]), _plain(row["source"])) for row in coded}
+        brief = set(self.brief)
+        self.reworded = sorted(
+            text
+            for text, term in texts
+            if term in brief and term not in text and len(text.split()) <= len(term.split()) + 1
+            if not _NO_CONDITION.search(text) and _SMALL_WORDS.isdisjoint(text.split())
+        )
         self.joined = [term for term in short if re.search(r" (with|due to|and|type) ", term)]
         paths = [row.fields["path"] for row in load_records(train / "icd10cm_index.jsonl")]
         self.paths = [
@@ -75,6 +92,7 @@ class Prose:
         last_words = Counter(term.split()[-1].removesuffix("s") for term in terms.simple)
         self.telling = {word for word, count in last_words.items() if count > 2}
         self.telling |= {term.removesuffix("s") for term in terms.simple if " " not in term}
+        self.telling |= {term.removesuffix("s") for term in terms.abbreviations}
         self.words = [
             word
             for word, count in in_prose.items()
@@ -83,16 +101,19 @@ class Prose:
             if not _KIN.match(word)
         ]
 
-    def marked(self, sentence: str, other_term: Callable[[], str]) -> str:
-        """A run of content words is a mention if it is a term, and unlabelled if in doubt."""
+    def marked(self, sentence: str, term: Callable[[], str], rng: random.Random) -> str:
+        """A run of content words may give its place to a term. One in doubt is left unlabelled."""
         plain = not (_DENYING.search(sentence) or _KIN.search(sentence))
 
         def mark(run: re.Match[str]) -> str:
-            if plain and run[0] in self.known and (" " in run[0] or len(run[0]) > 7):
-                return f"[+{other_term()}]"
-            return (
-                f"[?{run[0]}]" if any(map(self._is_telling, re.split("[ -]", run[0]))) else run[0]
-            )
+            before = run.string[: run.start()]
+            is_term = run[0] in self.known and (" " in run[0] or len(run[0]) > 7)
+            if re.search(r"\b(NO|WITHOUT) $", before) and rng.random() < 2 * SPLICED:
+                return f"[-{term()}]"
+            if plain and (is_term or (_BEFORE_NOUN.search(before) and rng.random() < SPLICED)):
+                return f"[+{term()}]"
+            telling = any(map(self._is_telling, re.split("[ -]", run[0])))
+            return f"[?{run[0]}]" if telling else run[0]
 
         parts = re.split(r"([a-z][a-z'-]*)", sentence)
         guarded = "".join(part.upper() if part in _SMALL_WORDS else part for part in parts)
@@ -107,11 +128,12 @@ def compose(train: Path, clinical_terms: Path, count: int) -> Iterator[str]:
     prose = Prose(train, terms)
 
     def term() -> str:
-        pools = [terms.usual, terms.brief, terms.simple, terms.joined, terms.abbreviations]
-        return rng.choice(rng.choices(pools, [8, 8, 4, 1, 0.5])[0])
+        pools = [terms.usual, terms.brief, terms.simple, terms.asked, terms.reworded]
+        pools += [terms.joined, terms.abbreviations]
+        return rng.choice(rng.choices(pools, [7, 6, 4, 3, 2, 1, 0.5])[0])
 
     def sentence(sentences: Sequence[str]) -> str:
-        return prose.marked(rng.choice(sentences), term)
+        return prose.marked(rng.choice(sentences), term, rng)
 
     given: dict[str, Callable[[], str]] = {
         "term": term,
@@ -146,8 +168,11 @@ def _as_typed(note: str, words: Sequence[str], rng: random.Random) -> str:
         return word[0][:place] + word[0][place + 1 :] if rng.random() < TYPO else word[0]
 
     def interrupt(found: re.Match[str]) -> str:
-        stray = found[0] == " " and rng.random() < STRAY_WORD / 4
-        return f" {rng.choice(words)} " if stray else found[0]
+        """A word just before a mention may be part of it, so it gets no label."""
+        if rng.random() > STRAY_WORD:
+            return found[0]
+        word = rng.choice(words)
+        return f" {word} " if found[0] == " " else f"[?{word}] {found[0]}"
 
     note = re.sub(r"\[[^\]]*\]| (?!\[)", interrupt, " ".join(note.split()))
     return re.sub(r"[a-z]{7,}", mistype, note)
@@ -167,4 +192,5 @@ def _plain(text: str) -> str:
 
 if __name__ == "__main__":
     train, clinical_terms, out = map(Path, sys.argv[1:4])
-    write_text(out, "".join(f"{n}\n" for n in compose(train, clinical_terms, int(sys.argv[4]))))
+    notes = compose(train, clinical_terms, int(sys.argv[4]) if sys.argv[4:] else NOTES)
+    write_text(out, "".join(f"{note}\n" for note in notes))

@@ -17,8 +17,8 @@ from torch import Tensor
 
 from stealth_model.crypto import Key, encrypt, unlock
 from stealth_model.encoder import load_encoder
-from stealth_model.findings import Finder, slots_for
-from stealth_model.findings.finder import tag
+from stealth_model.findings.finder import Finder, tag
+from stealth_model.findings.slots import slots_for
 from stealth_model.findings.tagger import Tagger
 from stealth_model.retrieval import open_index
 

@@ -24,6 +24,7 @@ from stealth_model.encoder.config import CLINICAL
 from stealth_model.encoder.runtime import Runtime, has_quick_bfloat16
 from stealth_model.findings.tagger import REACH, Kind, Tagger, TaggerConfig
 
+EPOCHS = 5
 NOTES_IN_SHARD = 2000
 PIECES_IN_BATCH = 1024
 LEARNING_RATE, WEIGHT_DECAY, WARM_UP = 3e-3, 0.05, 0.03
@@ -149,4 +150,4 @@ def main(notes_file: Path, out: Path, epochs: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]) if sys.argv[3:] else EPOCHS)

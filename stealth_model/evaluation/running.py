@@ -60,15 +60,16 @@ def run_study(
         settings["models"] = [Path(model).name for model in settings["models"]]
     elif not STUDIES[name].on_bench:
         own = dict(settings)
-        reading: dict[str, Any] = {
-            "column": column,
-            "limit": limit,
-            "label_column": own.pop("label_column"),
-        }
-        samples = [Sample.load(source, seed=seed, **reading) for source in data]
+        reading: dict[str, Any] = {"column": column, "limit": limit, "seed": seed}
+        if "label_column" in own:
+            reading["label_column"] = own.pop("label_column")
+        samples = [STUDIES[name].load(source, **reading) for source in data]
         rows = STUDIES[name].measure(samples, **own, **placement, progress=progress)
-        files = {key: own[key] and Path(own[key]).name for key in ("index", "train", "known")}
-        settings |= files | {"models": [Path(model).name for model in own["models"]]}
+        settings |= {
+            key: Path(own[key]).name for key in ("index", "train", "known") if own.get(key)
+        }
+        if "models" in own:
+            settings["models"] = [Path(model).name for model in own["models"]]
     else:
         work = None if out is None else Path(out, "work")
         reading = {"column": column, "limit": limit, "seed": seed}

@@ -11,7 +11,6 @@ from typing import Self, cast
 import torch
 from torch import Tensor
 
-from stealth_model._io import digest
 from stealth_model.encoder import Encoder
 from stealth_model.encoder.model import Chunk
 from stealth_model.encoder.packing import Layout, runs_within
@@ -64,11 +63,6 @@ class Finder:
             return None
         tagger = _shipped(encoder.runtime.device)
         return cls(encoder, tagger) if tagger.config.space == encoder.space.fingerprint else None
-
-    @property
-    def digest(self) -> str:
-        """A hash of the head's weights."""
-        return digest([weight.cpu().numpy() for weight in self.tagger.state_dict().values()])
 
     @torch.no_grad()
     def read(self, chunk: Chunk, slots: Sequence[int] | None = None) -> Mentions:

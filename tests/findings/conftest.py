@@ -1,7 +1,7 @@
 import pytest
 
 from stealth_model.encoder import load_encoder
-from stealth_model.findings import Finder
+from stealth_model.findings.finder import Finder
 
 
 @pytest.fixture(scope="session")

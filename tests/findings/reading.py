@@ -3,7 +3,8 @@
 import torch
 
 from stealth_model.crypto import Key, encrypt, unlock
-from stealth_model.findings import Finder, slots_for
+from stealth_model.findings.finder import Finder
+from stealth_model.findings.slots import slots_for
 from stealth_model.findings.tagger import Kind, Tagger, TaggerConfig
 
 KEY = Key.generate()

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from stealth_model.encoder import Encoder, preset_config, resolve_runtime
-from stealth_model.findings import Finder
+from stealth_model.findings.finder import Finder
 from stealth_model.findings.tagger import Kind
 from stealth_model.locations import assets_dir
-from tests.findings.reading import alone, chunk_of, random_finder, read
+from tests.findings.reading import alone, chunk_of, read
 
 NOTE = "Cough and fever for 3 days. No pneumonia. Likely acute bronchitis. Also has gout."
 FINDINGS = {
@@ -82,7 +82,3 @@ def test_it_is_small_and_says_that_its_data_is_synthetic():
     folder = assets_dir() / "models" / "findings"
     assert sum(file.stat().st_size for file in folder.iterdir()) < 2_000_000
     assert "synthetic" in (folder / "README.md").read_text()
-
-
-def test_its_digest_follows_its_weights(finder, tiny_encoder):
-    assert finder.digest == Finder.of(finder.encoder).digest != random_finder(tiny_encoder).digest

@@ -7,7 +7,8 @@ import torch
 
 from stealth_model.crypto import MAX_TEXT_BYTES
 from stealth_model.crypto.padding import padded_size
-from stealth_model.findings import Finder, slots_for
+from stealth_model.findings.finder import Finder
+from stealth_model.findings.slots import slots_for
 from stealth_model.findings.tagger import REACH, _carry
 from tests.conftest import WORDS
 from tests.findings.reading import alone, chunk_of, random_finder, read, scripted_finder

@@ -10,8 +10,8 @@ from stealth_model.cli.options import ColumnOption, DeviceOption, DtypeOption, L
 from stealth_model.crypto import MAX_TEXT_BYTES
 
 _STUDIES = (
-    "accuracy, benchmark, coverage, thresholds, clustering, downstream, alignment, keys, "
-    "losses, architecture or speed."
+    "accuracy, findings, benchmark, coverage, thresholds, clustering, downstream, alignment, "
+    "keys, losses, architecture or speed."
 )
 _REPEATABLE = ("model", "scheme", "metric", "coverage", "threshold", "lookup")
 
@@ -69,7 +69,9 @@ def evaluate(
     ] = None,
     index: Annotated[
         str | None,
-        _for("accuracy, thresholds and downstream", "Search this index folder, or icd10."),
+        _for(
+            "accuracy, findings, thresholds and downstream", "Search this index folder, or icd10."
+        ),
     ] = None,
     index_label: Annotated[
         str | None, _for("accuracy, thresholds and downstream", "The index's column of labels.")
@@ -79,7 +81,9 @@ def evaluate(
         _for("accuracy and downstream", "Labelled texts that a baseline or probe learns."),
     ] = None,
     known: Annotated[str | None, _for("accuracy", "Also score without this file's texts.")] = None,
-    min_confidence: Annotated[float | None, _for("accuracy", "What counts as confident.")] = None,
+    min_confidence: Annotated[
+        float | None, _for("accuracy and findings", "What counts as confident.")
+    ] = None,
     clusters: Annotated[int | None, _for("clustering", "The k of k-means.")] = None,
     plots: Annotated[
         bool, _for("alignment", "Add the data of its plots to --json.", "--plots")

@@ -10,7 +10,7 @@ from stealth_model.crypto import DEFAULT_SCHEME, SCHEMES
 from stealth_model.encoder import PRESETS
 from stealth_model.evaluation.metrics.matching import COVERAGES, THRESHOLDS
 from stealth_model.evaluation.metrics.text import METRICS
-from stealth_model.evaluation.samples import DEFAULT_LIMIT, MAX_LIMIT
+from stealth_model.evaluation.samples import DEFAULT_LIMIT, MAX_LIMIT, Sample
 from stealth_model.evaluation.studies import (
     ablations,
     accuracy,
@@ -19,6 +19,7 @@ from stealth_model.evaluation.studies import (
     clustering,
     coverage,
     downstream,
+    findings,
     speed,
 )
 
@@ -36,6 +37,8 @@ class Study:
     """If not, it gets no bench, and loads its own models and index on `device` in `dtype`."""
     plot: Callable[[pd.DataFrame], bytes] | None = None
     """Draws its rows as an SVG, which is saved beside its figures."""
+    load: Callable[..., Any] = Sample.load
+    """Reads each source of a study that is not on the bench."""
 
 
 # `run_study` itself makes the samples and the bench from these.
@@ -64,6 +67,14 @@ STUDIES = {
         limit=MAX_LIMIT,
         on_bench=False,
         plot=accuracy.plot_accuracy,
+    ),
+    "findings": Study(
+        findings.measure_findings,
+        {"index": "icd10", "min_confidence": 0.8},
+        "data measure model count value value_low",
+        limit=MAX_LIMIT,
+        on_bench=False,
+        load=findings.load_source,
     ),
     "benchmark": Study(
         benchmark.measure_benchmark,
