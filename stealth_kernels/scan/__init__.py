@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from stealth_kernels.backends import BackendUnavailableError, use_triton
-from stealth_kernels.scan import definition, native
+from stealth_kernels.scan import definition, few, native
 from stealth_kernels.scan.fusion import shifted
 
 ScanBackend = Literal["auto", "triton", "native", "torch"]
@@ -61,8 +61,9 @@ def search(
         queries: `[words, count]`, secret.
     """
     implementation = _implementation(backend, queries)
-    if fixed and implementation is native and native.suits_blocks(keys, queries):
-        return native.search_blocks(keys, values, queries)
+    are_few = implementation is native and queries.shape[1] <= few.MOST_QUERIES
+    if fixed and are_few and few.can_run(keys.device):
+        return few.search(keys, values, queries)
     steps = values - shifted(values, 1)  # an answer is the sum of the steps up to its query
     return implementation.sum_steps(keys, steps, queries)
 
@@ -120,8 +121,8 @@ def fetch(
         ids: `[count]`, secret.
     """
     implementation = _implementation(backend, table)
-    if implementation is native and native.suits_picking(ids):
-        return native.pick(table, ids, fixed)
+    if implementation is native and ids.shape[0] <= few.MOST_IDS and few.can_run(ids.device):
+        return few.fetch(table, ids, fixed)
     return implementation.fetch(table.contiguous().view(torch.uint8), ids).view(table.dtype)
 
 

@@ -132,7 +132,7 @@ def test_fetch_keeps_every_bit_and_gives_zeros_outside_the_table(backend, on, si
 
 def test_a_fixed_table_is_copied_once_unless_it_learns_and_the_copy_goes_with_it(native):
     table, ids = torch.randn(300, 49), torch.tensor([299, 0, 171, 172, 0])
-    if not scan.native.suits_picking(ids):
+    if not scan.few.can_run(ids.device):
         pytest.skip("needs AVX2")
     for wanted in ids, 299 - ids:
         assert torch.equal(scan.fetch(table, wanted, fixed=True), table[wanted])
@@ -140,7 +140,7 @@ def test_a_fixed_table_is_copied_once_unless_it_learns_and_the_copy_goes_with_it
     for _ in range(2):
         learning.data += 1
         assert torch.equal(scan.fetch(learning, ids, fixed=True), learning[ids])
-    copy = weakref.ref(scan.native._panels[table])
+    copy = weakref.ref(scan.few._panels[id(table)])
     del table
     assert copy() is None
 
@@ -180,6 +180,23 @@ def test_without_llvmlite_auto_falls_back_and_native_says_why(native, monkeypatc
     assert scan.choose_backend("auto", ids) == "torch"
     with pytest.raises(BackendUnavailableError, match="llvmlite is not installed"):
         scan.fetch(torch.eye(2), ids, "native")
+
+
+def test_without_avx2_the_networks_serve_a_few_look_ups_too(native, monkeypatch):
+    from stealth_kernels.scan import picking
+
+    monkeypatch.setattr(picking, "features", lambda: "")
+    obstacle, library = compiled.library.__wrapped__(scan.few.PICKING), compiled.library
+    assert obstacle == "LLVM cannot compile for this processor"
+    monkeypatch.setattr(
+        compiled, "library", lambda n: obstacle if n == scan.few.PICKING else library(n)
+    )
+    table, ids = torch.arange(600).view(200, 3), torch.tensor([7, 199])
+    assert torch.equal(scan.fetch(table, ids, "native", fixed=True), table[ids])
+    assert scan.search(table.T[:1], table[:, 1], ids[None], "native", fixed=True).tolist() == [
+        7,
+        199,
+    ]
 
 
 def test_compiled_loops_refuse_narrower_integers(native):

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from stealth_kernels.ir import Library
-from stealth_kernels.scan import native as scan_native
+from stealth_kernels.scan import few
 from stealth_model.encoder.lexicon import Lexicon, PieceTable
 from tests.lexicon import unigram, wordpiece
 from tests.privacy.memcheck import memcheck, needs_valgrind, recorded_calls
@@ -32,14 +32,14 @@ def test_no_branch_or_address_depends_on_the_text(tmp_path, monkeypatch, kind, o
     lexicon = Lexicon.from_tokenizer(tmp_path / "tokenizer.json")
     table = PieceTable(torch.ones(150, 49))
     with recorded_calls() as calls:
-        for few in 1000, 0:
-            monkeypatch.setattr(scan_native, "_PICKED_IDS", few)
-            monkeypatch.setattr(scan_native, "_BLOCKED_QUERIES", few)
+        for most in 1000, 0:
+            monkeypatch.setattr(few, "MOST_IDS", most)
+            monkeypatch.setattr(few, "MOST_QUERIES", most)
             texts = ["Abc é, 각中 aab.", b"cab\xff\xff"]
             ids = wordpiece.read(lexicon, texts, "scan", [False, True]).ids
             assert torch.equal(table(ids, "scan"), table(ids, "scan"))
 
-    if scan_native.suits_picking(ids[:0]):
+    if few.can_run(ids.device):
         assert {name for _, name, *_ in calls} >= SHARED | own
     assert memcheck(calls, tmp_path) == ""
 
