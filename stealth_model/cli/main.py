@@ -27,6 +27,9 @@ _COMMANDS = {
     "index": "reconstruct",
     "reconstruct": "reconstruct",
     "embed": "reconstruct",
+    "serve": "serve",
+    "token": None,
+    "send": None,
     "demo": "app",
     "prepare": "reconstruct",
     "doctor": "reconstruct",
@@ -40,7 +43,7 @@ _COMMANDS = {
 }
 # The commands that read a user's table, by their functions' names. `add` is the vault's.
 _READ_TABLES = {"keygen", "encrypt", "import_", "index", "reconstruct", "train", "calibrate"}
-_READ_TABLES |= {"evaluate", "replicate", "attack", "add"}
+_READ_TABLES |= {"evaluate", "replicate", "attack", "send", "add"}
 # The functions that the library's errors recommend, as the commands that call them.
 _FUNCTIONS = {
     "read_raw_key": "`stealth keygen --from`",

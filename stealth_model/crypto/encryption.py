@@ -45,7 +45,11 @@ def encrypt(
         raise StealthError(
             f"The id is not a text of at most {MAX_ID_CHARACTERS} characters. Choose another id."
         )
-    data = _utf8(text, max_bytes)
+    data = utf8(text)
+    if len(data) > max_bytes:
+        raise StealthError(
+            f"The text is over the limit of {max_bytes:,} bytes. Split it, or raise `max_bytes`."
+        )
     if pad:
         data = pad_to_bucket(data)
     if len(data) * variants > _MAX_ENVELOPE_BYTES:
@@ -104,15 +108,10 @@ def _check_settings(key: AnyKey, scheme: str, variants: int) -> Key:
     return key
 
 
-def _utf8(text: str, max_bytes: int) -> bytes:
+def utf8(text: str) -> bytes:
     try:
-        data = text.encode()
+        return text.encode()
     except UnicodeEncodeError:
         raise StealthError(
             "The text holds half of a surrogate pair, which is not Unicode. Mend its source."
         ) from None
-    if len(data) > max_bytes:
-        raise StealthError(
-            f"The text is over the limit of {max_bytes:,} bytes. Split it, or raise `max_bytes`."
-        )
-    return data

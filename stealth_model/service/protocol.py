@@ -11,7 +11,7 @@ import io
 import json
 import secrets
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -107,7 +107,7 @@ class Limits:
     max_top_k: int = 20
     max_queue: int = 4096
     """The messages that wait or are being answered."""
-    rate: float = 1000
+    rate: int = 1000
     """The messages that each sender may send in a second."""
 
 
@@ -127,6 +127,10 @@ class Description:
     """Whether a request may ask for findings."""
     limits: Limits
 
+    @property
+    def fingerprints(self) -> tuple[str, str]:
+        return self.model_fingerprint, self.index_fingerprint
+
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"limits": vars(self.limits)}
 
@@ -145,8 +149,7 @@ class Reply:
 
     def seal(self, key: Key, request: bytes) -> bytes:
         """`request` is the sealed request, of which the first `HEAD_BYTES` are enough."""
-        parts = [json.dumps(self.description.to_dict()).encode(), *self.records]
-        content = b"".join(_LENGTH.pack(len(part)) + part for part in parts)
+        content = join_parts([json.dumps(self.description.to_dict()).encode(), *self.records])
         salt = secrets.token_bytes(_SALT_BYTES)
         sealed = _reply_cipher(key, salt).encrypt(_NONCE, content, request[:HEAD_BYTES])
         return _REPLY_HEADER + salt + sealed
@@ -164,10 +167,18 @@ class Reply:
                 "The reply was not sealed for this request by the holder of the pinned key. "
                 "Check the address, and any proxy on the way."
             ) from None
-        stream, parts = io.BytesIO(content), []
-        while length := stream.read(_LENGTH.size):
-            parts.append(stream.read(int.from_bytes(length)))
-        return cls(Description.from_dict(json.loads(parts[0])), parts[1:])
+        description, *records = split_parts(content)
+        return cls(Description.from_dict(json.loads(description)), records)
+
+
+def join_parts(parts: Iterable[bytes]) -> bytes:
+    return b"".join(_LENGTH.pack(len(part)) + part for part in parts)
+
+
+def split_parts(content: bytes) -> Iterator[bytes]:
+    stream = io.BytesIO(content)
+    while length := stream.read(_LENGTH.size):
+        yield stream.read(int.from_bytes(length))
 
 
 def request_size(messages: int, padded_bytes: int) -> int:

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Self
 import uvicorn
 
 from stealth_model._io import StrPath
+from stealth_model.crypto import padded_size
 from stealth_model.crypto.server_keys import ServerKey
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.service.endpoints import Endpoints
-from stealth_model.service.protocol import Description, Limits, Request
+from stealth_model.service.protocol import Description, Limits, Request, request_size
 from stealth_model.service.tokens import Tokens
 
 if TYPE_CHECKING:
@@ -46,6 +47,11 @@ class Server:
         tls_key: StrPath | None = None,
     ) -> None:
         """With port 0, the system chooses one, which `url` then has."""
+        if limits.max_body < (least := request_size(1, padded_size(limits.max_bytes))):
+            raise UsageError(
+                f"A message of `max_bytes` needs a request of {least:,} bytes. "
+                "Raise `max_body`, or lower `max_bytes`."
+            )
         admitted = None if tokens is None else Tokens(tokens)
         if admitted:
             admitted.senders()  # refuses a mistyped folder

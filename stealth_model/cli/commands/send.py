@@ -1,0 +1,97 @@
+"""`stealth send`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stealth_model.cli import messages, options
+from stealth_model.cli.console import note, progress_bar, writing_results
+from stealth_model.errors import StealthError
+from stealth_model.service.client import RETRIES, TIMEOUT, Client
+from stealth_model.service.tokens import read_token
+
+
+def send(
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE", help="TXT, CSV, TSV, JSON Lines, Parquet, .xlsx, or - for a pipe."
+        ),
+    ],
+    to: Annotated[str, typer.Option(help="The server's address, such as http://127.0.0.1:8700.")],
+    server_key: Annotated[
+        Path, typer.Option(help="The server's .pub file. No other key's holder can answer.")
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            help="The .csv or .jsonl file to write. A killed run resumes.",
+            show_default="print JSON Lines",
+        ),
+    ] = None,
+    column: options.ColumnOption = None,
+    findings: Annotated[
+        bool, typer.Option("--findings", help="Code each thing that a note mentions.")
+    ] = False,
+    codes_only: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COLUMN", help="Add only the status, the confidence and this corpus column."
+        ),
+    ] = None,
+    top_k: Annotated[int, typer.Option(help="Candidates for each row.")] = 5,
+    min_confidence: Annotated[
+        float | None, typer.Option(help="Hold back less sure answers, with the status review.")
+    ] = None,
+    token_file: Annotated[
+        Path | None,
+        typer.Option(help="Your file from `stealth token add`.", show_default="$STEALTH_TOKEN"),
+    ] = None,
+    ca_file: Annotated[
+        Path | None,
+        typer.Option(help="For https: the certificates to trust.", show_default="the system's"),
+    ] = None,
+    retries: Annotated[int, typer.Option(help="Times to send a failed request again.")] = RETRIES,
+    timeout: Annotated[
+        float, typer.Option(help="Seconds to wait for a server that is busy or silent.")
+    ] = TIMEOUT,
+) -> None:
+    """Send each row's text to a server, and write the table again with the answers added."""
+    from tqdm import tqdm
+
+    out = None if str(out) == "-" else out
+    if out:
+        messages.refuse_to_overwrite(out, file, server_key, *filter(None, [token_file]))
+    token = read_token(token_file) if token_file else os.environ.get("STEALTH_TOKEN") or None
+    client = Client(
+        to,
+        server_key,
+        token=token,
+        ca_file=ca_file,
+        retries=retries,
+        timeout=timeout,
+        note=lambda message: tqdm.write(message, file=sys.stderr),  # above the bar
+    )
+    with client, progress_bar("Sending") as progress, writing_results():
+        tally = client.send_table(
+            file,
+            out or sys.stdout.buffer,
+            column=column,
+            top_k=top_k,
+            findings=findings,
+            codes_only=codes_only,
+            min_confidence=min_confidence,
+            progress=progress,
+        )
+        sys.stdout.flush()
+    counts = ", ".join(f"{count:,} {status}" for status, count in tally.counts.items())
+    resumed = f" ({tally.resumed:,} from an earlier run)" if tally.resumed else ""
+    note(f"{counts}{resumed}." + (f" Wrote {out}." if out else ""))
+    if failed := tally.counts["error"]:
+        raise StealthError(
+            f"{failed:,} of {tally.total:,} rows failed, and each has its cause in the output. "
+            f"The first: {tally.first_error}"
+        )
