@@ -111,7 +111,7 @@ def describe(reconstructor: "Reconstructor", limits: Limits) -> Description:
     encoder, index = reconstructor.encoder, reconstructor.index
     return Description(
         model=encoder.name,
-        model_fingerprint=encoder.weights_digest(),
+        model_fingerprint=reconstructor.fingerprint,
         index_fingerprint=index.fingerprint,
         dtype=str(encoder.runtime.dtype).removeprefix("torch."),
         columns=list(index.columns),

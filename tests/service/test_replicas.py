@@ -1,0 +1,172 @@
+"""Real processes: two of `stealth serve` behind the shipped nginx configuration, and `send`."""
+
+import csv
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from stealth_model.service.tokens import Tokens, read_token
+from tests.privacy import test_no_residue as residue
+from tests.service.serving import (
+    TEXTS,
+    ask,
+    connect,
+    get,
+    response_of,
+    sealed,
+    start_upload,
+    wait_until,
+)
+
+ROOT = Path(__file__).parents[2]
+NGINX = shutil.which("nginx", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+@contextmanager
+def running(log, *command):
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
+    with (
+        log.open("w") as file,
+        subprocess.Popen(
+            list(map(str, command)), stderr=file, env=environment, start_new_session=True
+        ) as process,
+    ):
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def stealth(log, line):
+    return running(log, sys.executable, "-m", "stealth_model", *line.split())
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, index_folder, key_file):
+    """The tests share these replicas. The first is killed, and the last test stops the second."""
+    folder = tmp_path_factory.mktemp("replicas")
+    Tokens(folder / "tokens").add("clinic", folder / "token")
+    line = f"serve --index {index_folder} --key {key_file} --tokens {folder}/tokens --port 0"
+    line += " --device cpu --max-messages 8"
+    with ExitStack() as stack:
+        logs = [folder / "first.log", folder / "second.log"]
+        processes = [stack.enter_context(stealth(log, line)) for log in logs]
+        replicas = []
+        for process, log in zip(processes, logs, strict=True):
+            wait_until(lambda p=process, log=log: p.poll() or "Ready on" in log.read_text())
+            assert (found := re.search(r"Ready on (\S+),", log.read_text())), log.read_text()
+            replicas.append(SimpleNamespace(process=process, log=log, url=found[1]))
+        yield SimpleNamespace(folder=folder, replicas=replicas, token=read_token(folder / "token"))
+
+
+@pytest.fixture
+def nginx(site, tmp_path):
+    """The shipped file, with only its ports changed."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        url = f"http://127.0.0.1:{free.getsockname()[1]}"
+    config = (ROOT / "deploy" / "nginx.conf").read_text()
+    for port, to in zip((8700, 8701, 8702), (url, *(r.url for r in site.replicas)), strict=True):
+        config = config.replace(f"127.0.0.1:{port}", to.removeprefix("http://"))
+    (tmp_path / "nginx.conf").write_text(config)
+
+    def is_ready():
+        assert process.poll() is None, (tmp_path / "nginx.log").read_text()
+        with suppress(ConnectionError):
+            return get(url, "/readyz").status == 200
+
+    with running(tmp_path / "nginx.log", NGINX, "-p", tmp_path, "-c", "nginx.conf") as process:
+        wait_until(is_ready)
+        yield url
+
+
+def answered(replica):
+    return replica.log.read_text().count("answered sender=clinic messages=8")
+
+
+@pytest.mark.skipif(not NGINX, reason="nginx is not installed")
+def test_nothing_is_lost_when_a_replica_and_the_sender_are_killed(site, nginx, key_file, tmp_path):
+    texts, (first, second) = TEXTS * 50, site.replicas
+    rows = "".join(f"{number},{text}\n" for number, text in enumerate(texts))
+    (tmp_path / "notes.csv").write_text(f"id,text\n{rows}")
+    out, log = tmp_path / "coded.csv", tmp_path / "send.log"
+    # With no retries of its own, the sender gets through only if nginx passes its request on.
+    line = f"send {tmp_path}/notes.csv --to {nginx} --server-key {key_file}.pub --out {out}"
+    line += f" --token-file {site.folder}/token --retries 0"
+
+    def stall(replica):
+        """Stop `replica`, and wait until the sender's request lies unanswered in it."""
+        replica.process.send_signal(signal.SIGSTOP)
+        port = int(replica.url.rpartition(":")[2])
+        unread = re.compile(rf": 0100007F:{port:04X} \S+ 01 \w+:(?!0{{8}})")
+        wait_until(lambda: unread.search(Path("/proc/net/tcp").read_text()))
+
+    with stealth(log, line) as sender:
+        wait_until(lambda: answered(first) and answered(second))
+        stall(first)
+        before = answered(second)
+        first.process.kill()
+        wait_until(lambda: sender.poll() is not None or answered(second) > before + 3)
+        assert sender.poll() is None, log.read_text()
+        sender.kill()
+    assert not out.exists()
+    with stealth(log, line) as sender:
+        assert sender.wait() == 0, log.read_text()
+    assert "from an earlier run" in log.read_text()
+    with out.open(encoding="utf-8-sig") as file:
+        coded = [(int(row["id"]), row["answer_text"]) for row in csv.DictReader(file)]
+    assert coded == list(enumerate(texts))
+    assert answered(first) + answered(second) <= len(texts) // 8 + 2  # each kill wastes one at most
+    assert get(nginx, "/metrics").status == 404
+
+
+def test_core_dumps_are_off(site):
+    limits = Path(f"/proc/{site.replicas[1].process.pid}/limits").read_text()
+    assert re.search(r"Max core file size +0 +0 ", limits)
+    code = """import ctypes; from stealth_model.service.server import forbid_core_dumps
+dumpable = lambda: ctypes.CDLL(None).prctl(3)
+print(dumpable(), forbid_core_dumps() or dumpable())"""
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT) == b"1 0\n"
+
+
+def test_the_server_s_memory_and_log_hold_no_text(site):
+    replica = site.replicas[1]
+    assert len(ask(replica.url, residue.TEXTS, token=site.token)) == len(residue.TEXTS)
+    assert not residue.has_fragment(replica.log.read_bytes())
+    assert site.token not in replica.log.read_text()
+    replica.process.send_signal(signal.SIGSTOP)
+    try:
+        assert not any(map(residue.has_fragment, residue.writable_memory(replica.process.pid)))
+    except PermissionError:
+        pytest.skip("the server has closed its memory to this user")
+    finally:
+        replica.process.send_signal(signal.SIGCONT)
+
+
+def test_sigterm_lets_a_request_finish(site):
+    replica, body = site.replicas[1], sealed(TEXTS[:8], token=site.token)
+
+    def is_closed():
+        with suppress(ConnectionError):
+            return not get(replica.url, "/healthz")
+        return True
+
+    with connect(replica.url) as connection:
+        start_upload(connection, len(body))
+        get(replica.url, "/healthz")  # by now, the server has begun on the upload
+        replica.process.terminate()
+        wait_until(is_closed)
+        connection.send(body)
+        assert response_of(connection).status == 200
+    assert replica.process.wait(60) == 0
