@@ -86,7 +86,7 @@ def test_codes_only_and_top_k_and_json_lines(send):
 
 
 def two_findings(envelopes, keys, **_):
-    """For each message, a record with a present finding and an absent one, or none if it is blank."""
+    """Records with a present finding and an absent one for the first note, and none for others."""
     shape, match = Shape(width=64, rows=1, slots=2), STATUSES.index("match")
     rows = [
         struct.pack("<i64s", 100_000, json.dumps([code, code, [["code", code]]]).encode())

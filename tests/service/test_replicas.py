@@ -66,7 +66,8 @@ def site(tmp_path_factory, index_folder, key_file):
         replicas = []
         for process, log in zip(processes, logs, strict=True):
             wait_until(lambda p=process, log=log: p.poll() or "Ready on" in log.read_text())
-            assert (found := re.search(r"Ready on (\S+),", log.read_text())), log.read_text()
+            found = re.search(r"Ready on (\S+),", log.read_text())
+            assert found, log.read_text()
             replicas.append(SimpleNamespace(process=process, log=log, url=found[1]))
         yield SimpleNamespace(folder=folder, replicas=replicas, token=read_token(folder / "token"))
 

@@ -9,9 +9,11 @@ from contextlib import ExitStack
 import pytest
 
 from stealth_model.answers.records import unpack
+from stealth_model.answers.results import Candidate, Result
 from stealth_model.crypto import Key, encrypt
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.pipeline import Reconstructor
+from stealth_model.retrieval import Index
 from stealth_model.service import Client, ServerKey, endpoints
 from stealth_model.service.admission import Admission, load_of
 from stealth_model.service.protocol import PATH, Limits, Reply, Request
@@ -52,6 +54,14 @@ def test_a_reply_s_size_does_not_depend_on_the_answers(server):
     texts = [TEXTS[0], "zzz 123 ?", "", "熱がある"]
     assert len({result.status for result in ask(server.url, texts)}) >= 3
     assert len({len(post(server.url, sealed([text])).body) for text in texts}) == 1
+
+
+def test_the_server_never_reads_an_answer(server, reconstructor, monkeypatch):
+    for kind, method in [(Result, "__init__"), (Candidate, "__init__"), (Index, "__getitem__")]:
+        monkeypatch.setattr(kind, method, None)
+    assert post(server.url, sealed([TEXTS[0], "fever", ""])).status == 200
+    with pytest.raises(TypeError):  # as the sender does
+        ask(server.url, TEXTS[:1])
 
 
 def test_no_metric_or_log_line_depends_on_what_was_said(reconstructor, caplog):
