@@ -109,6 +109,23 @@ def test_a_sender_needs_no_extra(installed):
     assert json.loads(sender.stealth("audit master-txt.enc --json").stdout)
 
 
+def test_a_sender_needs_no_extra_to_use_a_server(installed, tiny_encoder):
+    from stealth_model import Index, Reconstructor
+    from tests.service.serving import KEY, serving
+
+    sender = installed()
+    KEY.save(sender.folder / "server.key")
+    index = Index.build(TEXTS, space=tiny_encoder.space)
+    with serving(Reconstructor(index, tiny_encoder)) as server:
+        sender.stealth(f"send texts.txt --to {server.url} --server-key server.key.pub --out o.jsonl")
+    rows = map(json.loads, (sender.folder / "o.jsonl").read_text().splitlines())
+    assert [row["answer_text"] for row in rows] == TEXTS
+
+
+def test_the_serve_extra_has_all_that_a_server_imports(installed):
+    installed("serve").python(IMPORT_EVERYTHING, "", "stealth_model.service")
+
+
 def test_a_command_or_a_format_names_its_missing_extra(installed, tmp_path):
     sender = installed()
     sender.stealth("keygen --out key")
@@ -119,6 +136,7 @@ def test_a_command_or_a_format_names_its_missing_extra(installed, tmp_path):
         "index texts.txt --out index": "reconstruct",
         "reconstruct in.enc --key key --index icd10": "reconstruct",
         "embed in.enc --key key --out out.npy": "reconstruct",
+        "serve --index icd10 --key key": "serve",
         "prepare": "reconstruct",
         "doctor": "reconstruct",
         "train --data texts.txt --out model": "train",

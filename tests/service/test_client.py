@@ -1,6 +1,10 @@
 """The sender, among servers and proxies that fail or lie."""
 
 import json
+import re
+import subprocess
+import sys
+from pathlib import Path
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -134,3 +138,14 @@ def test_a_connection_that_the_server_closed_is_no_failure(server):
 def test_a_bad_address_is_refused(url):
     with pytest.raises(UsageError, match="plain URL"):
         Client(url, KEY.public)
+
+
+def test_a_client_that_imports_nothing_from_the_project_gets_the_same_answers(server, key_file):
+    script, texts = Path(__file__).with_name("other_client.py"), [TEXTS[5], "", "fever é " * 20]
+    assert not re.search(r"^\s*(from|import) (stealth|tests)", script.read_text(), re.M)
+    command = [sys.executable, "-I", script, server.url, f"{key_file}.pub", *texts]
+    answers = map(json.loads, subprocess.check_output(command).splitlines())
+    assert [(one["status"], one["error"], one["candidates"]) for one in answers] == [
+        (one.status, one.error, one.to_dict()["candidates"])
+        for one in ask(server.url, texts, top_k=2)
+    ]
