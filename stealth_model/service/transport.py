@@ -108,7 +108,8 @@ class Transport:
         except BaseException:
             connection.close()
             raise
-        self._idle.append(connection)
+        if not response.will_close:
+            self._idle.append(connection)
         if response.status != 200:
             raise _failure(response, content)
         return content

@@ -117,7 +117,9 @@ def test_a_sender_needs_no_extra_to_use_a_server(installed, tiny_encoder):
     KEY.save(sender.folder / "server.key")
     index = Index.build(TEXTS, space=tiny_encoder.space)
     with serving(Reconstructor(index, tiny_encoder)) as server:
-        sender.stealth(f"send texts.txt --to {server.url} --server-key server.key.pub --out o.jsonl")
+        sender.stealth(
+            f"send texts.txt --to {server.url} --server-key server.key.pub --out o.jsonl"
+        )
     rows = map(json.loads, (sender.folder / "o.jsonl").read_text().splitlines())
     assert [row["answer_text"] for row in rows] == TEXTS
 

@@ -60,7 +60,7 @@ def test_the_server_never_reads_an_answer(server, reconstructor, monkeypatch):
     for kind, method in [(Result, "__init__"), (Candidate, "__init__"), (Index, "__getitem__")]:
         monkeypatch.setattr(kind, method, None)
     assert post(server.url, sealed([TEXTS[0], "fever", ""])).status == 200
-    with pytest.raises(TypeError):  # as the sender does
+    with pytest.raises(StealthError, match="record is damaged"):  # the sender does read it
         ask(server.url, TEXTS[:1])
 
 

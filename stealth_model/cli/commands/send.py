@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from stealth_model.cli import messages, options
-from stealth_model.cli.console import note, progress_bar, writing_results
+from stealth_model.cli.console import progress_bar, writing_results
+from stealth_model.cli.summary import summarise
 from stealth_model.errors import StealthError
 from stealth_model.service.client import RETRIES, TIMEOUT, Client
 from stealth_model.service.tokens import read_token
@@ -87,9 +88,7 @@ def send(
             progress=progress,
         )
         sys.stdout.flush()
-    counts = ", ".join(f"{count:,} {status}" for status, count in tally.counts.items())
-    resumed = f" ({tally.resumed:,} from an earlier run)" if tally.resumed else ""
-    note(f"{counts}{resumed}." + (f" Wrote {out}." if out else ""))
+    summarise(tally, str(out) if out else None)
     if failed := tally.counts["error"]:
         raise StealthError(
             f"{failed:,} of {tally.total:,} rows failed, and each has its cause in the output. "
