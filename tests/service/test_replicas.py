@@ -36,12 +36,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @contextmanager
 def running(log, *command):
     environment = os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
-    with (
-        log.open("w") as file,
-        subprocess.Popen(
-            list(map(str, command)), stderr=file, env=environment, start_new_session=True
-        ) as process,
-    ):
+    options = {"stdin": subprocess.PIPE, "env": environment, "start_new_session": True}
+    with log.open("w") as file, subprocess.Popen(command, stderr=file, **options) as process:
         try:
             yield process
         finally:
@@ -98,32 +94,37 @@ def answered(replica):
 
 @pytest.mark.skipif(not NGINX, reason="nginx is not installed")
 def test_nothing_is_lost_when_a_replica_and_the_sender_are_killed(site, nginx, key_file, tmp_path):
-    texts, (first, second) = TEXTS * 50, site.replicas
-    rows = "".join(f"{number},{text}\n" for number, text in enumerate(texts))
-    (tmp_path / "notes.csv").write_text(f"id,text\n{rows}")
+    texts, (first, second) = TEXTS * 25, site.replicas
+    lines = ["id,text\n", *(f"{number},{text}\n" for number, text in enumerate(texts))]
     out, log = tmp_path / "coded.csv", tmp_path / "send.log"
     # With no retries of its own, the sender gets through only if nginx passes its request on.
-    line = f"send {tmp_path}/notes.csv --to {nginx} --server-key {key_file}.pub --out {out}"
+    line = f"send - --to {nginx} --server-key {key_file}.pub --out {out}"
     line += f" --token-file {site.folder}/token --retries 0"
+    port = int(first.url.rpartition(":")[2])
+    unread_by_first = re.compile(rf": 0100007F:{port:04X} \S+ 01 \w+:(?!0{{8}})")
 
-    def stall(replica):
-        """Stop `replica`, and wait until the sender's request lies unanswered in it."""
-        replica.process.send_signal(signal.SIGSTOP)
-        port = int(replica.url.rpartition(":")[2])
-        unread = re.compile(rf": 0100007F:{port:04X} \S+ 01 \w+:(?!0{{8}})")
-        wait_until(lambda: unread.search(Path("/proc/net/tcp").read_text()))
+    def feed(some):  # through a pipe, so that the job cannot run ahead of the test
+        sender.stdin.write("".join(some).encode())
+        sender.stdin.flush()
+
+    def running_until(condition):
+        wait_until(lambda: sender.poll() is not None or condition())
+        assert sender.poll() is None, log.read_text()
 
     with stealth(log, line) as sender:
-        wait_until(lambda: answered(first) and answered(second))
-        stall(first)
-        before = answered(second)
+        feed(lines[:150])
+        running_until(lambda: answered(first) + answered(second) == 18)  # all its full requests
+        assert answered(first) and answered(second)
+        first.process.send_signal(signal.SIGSTOP)
+        feed(lines[150:300])
+        running_until(lambda: unread_by_first.search(Path("/proc/net/tcp").read_text()))
         first.process.kill()
-        wait_until(lambda: sender.poll() is not None or answered(second) > before + 3)
-        assert sender.poll() is None, log.read_text()
+        running_until(lambda: answered(first) + answered(second) > 30)
         sender.kill()
     assert not out.exists()
     with stealth(log, line) as sender:
-        assert sender.wait() == 0, log.read_text()
+        sender.communicate("".join(lines).encode())
+    assert sender.returncode == 0, log.read_text()
     assert "from an earlier run" in log.read_text()
     with out.open(encoding="utf-8-sig") as file:
         coded = [(int(row["id"]), row["answer_text"]) for row in csv.DictReader(file)]
