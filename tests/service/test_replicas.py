@@ -107,19 +107,22 @@ def test_nothing_is_lost_when_a_replica_and_the_sender_are_killed(site, nginx, k
         sender.stdin.write("".join(some).encode())
         sender.stdin.flush()
 
+    def replies_kept():
+        return len(list(tmp_path.glob("coded.csv.unfinished/*.chunk")))
+
     def running_until(condition):
         wait_until(lambda: sender.poll() is not None or condition())
         assert sender.poll() is None, log.read_text()
 
     with stealth(log, line) as sender:
         feed(lines[:150])
-        running_until(lambda: answered(first) + answered(second) == 18)  # all its full requests
+        running_until(lambda: replies_kept() == 18)  # all its full requests, so it is idle
         assert answered(first) and answered(second)
         first.process.send_signal(signal.SIGSTOP)
         feed(lines[150:300])
         running_until(lambda: unread_by_first.search(Path("/proc/net/tcp").read_text()))
         first.process.kill()
-        running_until(lambda: answered(first) + answered(second) > 30)
+        running_until(lambda: replies_kept() > 30)
         sender.kill()
     assert not out.exists()
     with stealth(log, line) as sender:
