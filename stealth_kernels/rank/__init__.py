@@ -44,14 +44,14 @@ class PackedRows:
             first, second, third = numbers.view(-1, 3, LANES, dim).permute(1, 0, 3, 2)
             words = first << 11 | (third >> 10) & 0x7FF, second << 11 | third & 0x3FF
             blocks.append(torch.stack(words, 2))
-        self._words = torch.cat(blocks).contiguous()
+        self.words = torch.cat(blocks).contiguous()
 
     def dots(self, query: Tensor) -> Tensor:
         """`[dim]` -> `[rows]`. It needs the compiled loops."""
-        blocks, dim = self._words.shape[:2]
+        blocks, dim = self.words.shape[:2]
         scaled = (query.float() * self._step).contiguous().view(dim)
         scores = scaled.new_empty(blocks * _BLOCK)
-        compiled.call(LOOPS, "dots", scaled, self._words, blocks, dim, scores)
+        compiled.call(LOOPS, "dots", scaled, self.words, blocks, dim, scores)
         return scores[: self._size]
 
 

@@ -75,8 +75,8 @@ def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
         index = _watched_index(watch, sample, texts, vectors, filler)
         reconstructor = Reconstructor(index, sample.encoder, lookup=lookup)
         search = HiddenSearch.of(index, None, sample.encoder.config.reader == "lexicon")
-        for shelves in [] if isinstance(search, str) else search.shelves:
-            shelves.set_(torch.from_numpy(watch.hold(shelves.numpy())))
+        for table in [] if isinstance(search, str) else search.tables:
+            table.set_(torch.from_numpy(watch.hold(table.numpy())))
 
         def observe(key: Key) -> Iterator[bytes]:
             for text in targets:

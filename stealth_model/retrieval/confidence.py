@@ -85,7 +85,8 @@ def rivals(
 
 def contest(best: Tensor, rival: Tensor, off_topic: Tensor) -> Tensor:
     """`[queries, 2]`. Off-topic text counts as a rival, and where it wins, both scores are 0."""
-    return torch.stack([best, torch.maximum(rival, off_topic)], 1) * (best >= off_topic)[:, None]
+    nearer = rival + (off_topic - rival).clamp(min=0)  # `torch.maximum` branches on its operands
+    return torch.stack([best, nearer], 1) * (best >= off_topic)[:, None]
 
 
 def labels_held(rows: Iterable[Record], column: str, length: int | None) -> set[str]:

@@ -39,7 +39,7 @@ class CrossEncoder:
         config = preset_config("full", model)
         self._transformer = Transformer(config)
         self._transformer.load_state_dict(model.transformer_state(config.reference_layers))
-        self._transformer.to(runtime.device, runtime.dtype).eval()
+        self._transformer.to(runtime.device, runtime.floats).eval()
 
     @torch.no_grad()
     def score(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> Tensor:

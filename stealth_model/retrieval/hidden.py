@@ -75,8 +75,7 @@ class HiddenSearch:
             labels = torch.cat([block.labels[:, : len(block.vectors)] for block in blocks], 1)
             labels[1, list(index.removed)] = -1
             self._labels = rank.label_rows(*labels)
-        self.shelves = [block.shelves for block in blocks]
-        self.width = max(shelves.shape[1] for shelves in self.shelves)
+        self.width = max(block.shelves.shape[1] for block in blocks)
 
     @classmethod
     def of(cls, index: Index, calibration: Calibration | None, legible: bool) -> Self | str:
@@ -99,6 +98,11 @@ class HiddenSearch:
                     return f"a row of the index is longer than {LONGEST_ROW:,} bytes; shorten it"
                 blocks.append(block)
         return cls(index, blocks)
+
+    @property
+    def tables(self) -> list[Tensor]:
+        """What the search for a lone message reads, for an audit to watch."""
+        return [t for b in self._blocks for t in (b.packed.words, b.labels, b.shelves)]
 
     def depth(self, top_k: int) -> int:
         """Enough entries for `top_k`, and for any tie that the corpus's copies can cause."""

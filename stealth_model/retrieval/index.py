@@ -10,6 +10,7 @@ from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from stealth_model._io import StrPath
 from stealth_model.data import Record
@@ -389,5 +390,6 @@ def _cell(record: Record, column: str) -> str | None:
     return {**record.fields, "id": record.id, "text": record.text}.get(column)
 
 
-def _gpu(device: str) -> bool:
-    return resolve_runtime(device).device.type == "cuda"
+def _gpu(device: str) -> torch.device | None:
+    chosen = resolve_runtime(device).device
+    return chosen if chosen.type == "cuda" else None

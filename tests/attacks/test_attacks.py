@@ -1,6 +1,7 @@
 """Every attacker must find the leaks that are there, and none that are not."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,8 +15,10 @@ from stealth_model.attacks.words import words_recovered
 from stealth_model.crypto import SCHEMES, Key, derivation
 from stealth_model.data import load_records
 from stealth_model.evaluation.figures import Figures
-from stealth_model.retrieval import Index
+from stealth_model.retrieval import Index, hidden
 from stealth_model.vault import Entry, Vault, sealed_records, sealing
+
+needs_page_map = pytest.mark.skipif("pages" not in possible_attacks(), reason="needs Linux")
 
 
 def cases(report, attack):
@@ -183,8 +186,18 @@ def test_the_recorded_audit_has_every_attack_and_no_text():
     assert (rows["control"] > rows["baseline"]).all()
 
 
-@pytest.mark.skipif("pages" not in possible_attacks(), reason="needs Linux's page map")
+@needs_page_map
 def test_pages_show_the_answer_under_table_and_nothing_under_scan(full_audit):
     table, scan = cases(full_audit, "pages").values()
     assert table.verdict == "leaks" and table.score > 10 * table.baseline and table.control > 0.95
     assert scan.verdict == "no gain" and scan.score == pytest.approx(scan.baseline)
+
+
+@needs_page_map
+def test_pages_would_show_a_scan_that_read_only_the_wanted_rows(audited, monkeypatch):
+    def by_index(table, ids):
+        return table[ids] * (ids >= 0)[:, None]
+
+    monkeypatch.setattr(hidden, "scan", SimpleNamespace(fetch=by_index))
+    report = run_attacks(audited, ["pages"], Settings.quick(targets=20))
+    assert leaking(report, "pages") == {"table lookup", "scan lookup"}

@@ -77,8 +77,8 @@ class _Operations(TorchDispatchMode):
         name, kwargs = func.overloadpacket.__name__, kwargs or {}
         result = func(*args, **kwargs)
         if name == "lift_fresh":
-            self.trace.operations.append((name, result.tolist()))
             self.mark(result, secret=False)
+            self.trace.operations.append((name, result.tolist()))
             return result
         self.trace.operations.append((name, tree_map(_outline, (args, kwargs, result))))
         secret = self.is_secret((args, kwargs))
