@@ -4,10 +4,12 @@ import json
 import random
 
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stealth_kernels import compiled
+from stealth_kernels import compiled, scan
+from stealth_model.encoder.lexicon.lookups import steps_for
 from tests.lexicon.wordpiece import ALONE, LETTERS, ODDITIES, assert_agrees
 
 CORNERS = [
@@ -56,6 +58,14 @@ def test_every_character_of_the_first_three_planes(minilm):
     words = [f"a{chr(point)}b" for point in points]
     texts = [" ".join(words[start : start + 500]) for start in range(0, len(words), 500)]
     assert_agrees(minilm, texts, "table")
+
+
+def test_a_few_at_a_time_find_both_sides_of_every_boundary(minilm):
+    keys, values = minilm[0].splitter.match_keys, minilm[0].splitter.match_values
+    below = (keys - torch.tensor([[0], [0], [1]])).clamp(min=0)
+    for queries in torch.cat([keys, below], 1).split(scan.few.MOST_QUERIES, 1):
+        found = [steps_for(how).search(keys, values, queries) for how in ("scan", "table")]
+        assert torch.equal(*found)
 
 
 def test_texts_of_64_kib_among_short_ones(uncased, lookup):

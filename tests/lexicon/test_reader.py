@@ -92,11 +92,11 @@ def test_piece_table_is_frozen_and_exact(lookup):
 @pytest.mark.parametrize("ids", [[], [3], [69, 0, 5, 5]])
 def test_piece_table_in_int8_is_within_half_a_step_and_can_go_back(lookup, ids):
     weight = torch.randn(70, 25, generator=torch.Generator().manual_seed(0))
-    weight *= torch.arange(70)[:, None]  # rows of every size, and one of zeros
+    weight *= torch.arange(25)  # columns of every size, and one of zeros
     table, ids = PieceTable(weight), torch.tensor(ids, dtype=torch.int64)
     table.use_int8()
     errors = (table(ids, lookup) - weight[ids]).abs()
-    assert (errors <= weight[ids].abs().amax(1, keepdim=True) / 253).all()
+    assert (errors <= weight.abs().amax(0) / 253).all()
     assert errors.any() == bool(len(ids))
     table.use_int8(False)
     assert torch.equal(table(ids, lookup), weight[ids])

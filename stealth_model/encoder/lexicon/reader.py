@@ -27,6 +27,7 @@ _PAD_BYTE = 0xFF
 _GPU_POSITIONS = 1 << 19  # on a GPU, a group of texts costs hundreds of launches whatever its size
 _DEVICE_BYTES = 1 << 14  # so a CPU reads fewer bytes than this before those are all launched
 _SMALLEST_BUCKET = 16
+_ROUNDED_ROWS = 1024  # at a time, so that no second table of floats is made
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Lexicon(nn.Module):
             for run in runs_within(rooms, limit)
         ]
         numbers, tallies = groups[0] if len(groups) == 1 else _joined(groups)
-        slots, valid, counts, unknown = _settle_sizes(*tallies.unbind(), upload(is_padded, device))
+        slots, valid, counts, unknown = _settle_sizes(upload(is_padded, device), *tallies.unbind())
         slots_list, valid_list = _disclose(slots, valid)
         places = upload(_first_places(slots_list, rooms), device)
         ids = (numbers.index_select(0, places) - 1).clamp_(min=0)
@@ -128,30 +129,30 @@ class PieceTable(nn.Module):
     """A frozen embedding table whose rows can be fetched without showing which."""
 
     weight: Tensor
-    narrow: Tensor | None  # [size, width + 4] int8: each row, and then its float32 scale
+    narrow: Tensor | None  # [size, width] int8
+    scales: Tensor | None  # [width]; a scale for each row would have to be fetched too
 
     def __init__(self, weight: Tensor) -> None:
         super().__init__()
         self.register_buffer("weight", weight.detach().contiguous(), persistent=False)
         self.register_buffer("narrow", None, persistent=False)
+        self.register_buffer("scales", None, persistent=False)
 
     def use_int8(self, enabled: bool = True) -> None:
         """Round the rows to int8, which leaves a quarter of the bytes for a scan to read."""
-        self.narrow = None
+        self.narrow = self.scales = None
         if enabled:
             weight = self.weight.detach().float()
-            scales = weight.abs().amax(1, keepdim=True).clamp(min=1e-30) / 127
-            rows = (weight / scales).round_().to(torch.int8)
-            self.narrow = torch.cat([rows, scales.view(torch.int8)], 1)
+            self.scales = torch.maximum(weight.amax(0), -weight.amin(0)).clamp(min=1e-30) / 127
+            parts = weight.split(_ROUNDED_ROWS)
+            self.narrow = torch.cat([(part / self.scales).round_().char() for part in parts])
 
     def forward(self, ids: Tensor, lookup: Lookup) -> Tensor:
         """`ids` [n] -> [n, width]"""
-        fetch = steps_for(lookup).fetch
-        if self.narrow is None:
+        fetch, narrow, scales = steps_for(lookup).fetch, self.narrow, self.scales
+        if narrow is None or scales is None:
             return fetch(self.weight, ids)
-        rows, scales = fetch(self.narrow, ids).split_with_sizes([self.weight.shape[1], 4], 1)
-        scales = scales.clone(memory_format=torch.contiguous_format).view(torch.float32)
-        return rows.float().mul_(scales)
+        return fetch(narrow, ids).float().mul_(scales)
 
 
 def widen(buffers: Sequence[Buffer], separator: bytes, device: torch.device | None) -> Tensor:
@@ -190,7 +191,7 @@ def _joined(groups: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
 
 @fused
 def _settle_sizes(
-    faults: Tensor, pieces: Tensor, unknown: Tensor, padded: Tensor
+    padded: Tensor, faults: Tensor, pieces: Tensor, unknown: Tensor
 ) -> tuple[Tensor, ...]:
     """Each text's slots, validity, and counts of pieces and of unknown ones."""
     valid = faults == 0

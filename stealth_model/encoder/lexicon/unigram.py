@@ -80,10 +80,8 @@ class Unigram(Splitter):
         """Lay out each text's `runs` as symbols, after a space. What finds no room is unknown."""
         lengths = runs & LENGTH_MASK
         before = lengths.cumsum(0) - lengths
-        places, lasts = (
-            torch.arange(len(target.left), device=target.device),
-            target.lasts[source.owners],
-        )
+        places = torch.arange(len(target.left), device=target.device)
+        lasts = target.lasts[source.owners]
         begins = torch.minimum(target.origins[lasts] + 1 + before - before[source.origins], lasts)
         # Each position belongs to the last run that begins at or before it.
         offsets = steps.search(begins[None], (runs >> LENGTH_BITS) - begins, places[None])
