@@ -17,9 +17,10 @@ from torch import Tensor
 
 from stealth_model.crypto import Key, encrypt, unlock
 from stealth_model.encoder import load_encoder
-from stealth_model.findings.finder import Finder, tag
+from stealth_model.findings.finder import Finder
 from stealth_model.findings.slots import slots_for
 from stealth_model.findings.tagger import Tagger
+from stealth_model.findings.tags import Tags
 from stealth_model.retrieval import open_index
 
 LISTS = 100
@@ -54,12 +55,11 @@ class Coder:
             chunk.encoded.states,
         )
         assert states is not None
-        tags = tag(self.finder.tagger, chunk.encoded.inputs, states, pieces.slots, pieces.counts)
-        numbers = (tags.begins.cumsum(0) - 1)[tags.inside]
-        sums = states.new_zeros(int(tags.begins.sum()), states.shape[1])
-        averaged = self.encoder._project(
-            F.normalize(sums.index_add(0, numbers, states[tags.inside]))
-        )
+        tags = Tags(self.finder.tagger, chunk.encoded.inputs, states, pieces.slots, pieces.counts)
+        inside, begins, _ = tags.mentions()
+        numbers = (begins.cumsum(0) - 1)[inside]
+        sums = states.new_zeros(int(begins.sum()), states.shape[1])
+        averaged = self.encoder._project(F.normalize(sums.index_add(0, numbers, states[inside])))
         marks = [
             [MARKS[kind - 1] for kind in own if kind] for own in mentions.assertions.split(slots)
         ]

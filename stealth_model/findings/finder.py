@@ -16,11 +16,11 @@ from stealth_model.encoder.model import Chunk
 from stealth_model.encoder.packing import Layout, runs_within
 from stealth_model.encoder.readers import LexiconReader
 from stealth_model.findings.slots import Slotted, fill_slots, rows_for
-from stealth_model.findings.tagger import Kind, Tagger
+from stealth_model.findings.tagger import Tagger
+from stealth_model.findings.tags import Tags
 from stealth_model.locations import assets_dir
 
 _ROWS_AT_ONCE = 1024
-_STATED = slice(Kind.PRESENT, Kind.FAMILY + 1)
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,19 +35,6 @@ class Mentions:
     """`[slots]` a `Kind` up to `FAMILY`. Each message's used slots come first, in its order."""
     overflow: Tensor
     """`[messages]` whether some mentions found no room."""
-
-
-@dataclass(frozen=True, repr=False)
-class Tags:
-    """The head's decisions. Each is `[pieces]`, unless it says otherwise."""
-
-    inside: Tensor
-    """Whether the piece is part of a mention that gets a slot."""
-    begins: Tensor
-    votes: Tensor
-    """`[pieces, 3]` the chances of present, absent and family."""
-    affirmed: Tensor
-    """`[messages]`"""
 
 
 class Finder:
@@ -69,14 +56,15 @@ class Finder:
         """`chunk` has kept its states. Without each message's `slots`, only `affirmed` is found."""
         sizes, inputs = chunk.tokens.pieces.slots, chunk.encoded.inputs.float()
         states = cast(Tensor, chunk.encoded.states)
-        tags = tag(self.tagger, inputs, states, sizes, chunk.tokens.pieces.counts)
+        tags = Tags(self.tagger, inputs, states, sizes, chunk.tokens.pieces.counts)
+        affirmed = tags.affirmed()
         if not slots:
             nothing = chunk.encoded.messages[:0]
-            overflow = torch.zeros_like(tags.affirmed, dtype=torch.bool)
-            return Mentions(tags.affirmed, nothing, nothing[:, 0].long(), overflow)
+            overflow = torch.zeros_like(affirmed, dtype=torch.bool)
+            return Mentions(affirmed, nothing, nothing[:, 0].long(), overflow)
 
         reader = cast(LexiconReader, self.encoder.backbone.reader)
-        each = (values.split(sizes) for values in (inputs, tags.inside, tags.begins, tags.votes))
+        each = (values.split(sizes) for values in (inputs, *tags.mentions()))
         notes = list(zip(*each, slots, strict=True))
         vectors, assertions, overflow = [], [], []
         for run in runs_within(list(map(rows_for, sizes, slots)), _ROWS_AT_ONCE):
@@ -84,9 +72,7 @@ class Finder:
             vectors.append(self._encode(slotted))
             assertions += [note.assertions for note in slotted]
             overflow += [note.overflow for note in slotted]
-        return Mentions(
-            tags.affirmed, torch.cat(vectors), torch.cat(assertions), torch.stack(overflow)
-        )
+        return Mentions(affirmed, torch.cat(vectors), torch.cat(assertions), torch.stack(overflow))
 
     def _encode(self, notes: list[Slotted]) -> Tensor:
         """-> `[slots, dim]`. A mention attends only to itself, as if it had come alone."""
@@ -96,28 +82,6 @@ class Finder:
         hidden = self.encoder.backbone.transformer(torch.cat([note.rows for note in notes]), layout)
         pairs = zip(notes, hidden.float().split(sizes), strict=True)
         return self.encoder._project(torch.cat([note.means @ rows for note, rows in pairs]))
-
-
-def tag(
-    tagger: Tagger, inputs: Tensor, states: Tensor, sizes: Sequence[int], counts: Tensor
-) -> Tags:
-    """Each message has room for `sizes` of the pieces, and fills the first `counts` of them."""
-    room = torch.tensor(sizes, dtype=torch.int64, device=inputs.device)
-    owners = torch.repeat_interleave(room, output_size=len(inputs))
-    places = torch.arange(len(inputs), device=inputs.device) - (room.cumsum(0) - room)[owners]
-    real = places < counts[owners]
-    follows = real & (places > 0)
-    logits, starts = tagger(inputs, states, follows, max(sizes))
-
-    chances = logits.softmax(1)
-    votes = chances[:, _STATED]
-    inside = real & (votes.sum(1) > 0.5)
-    begins = inside & ((starts > 0) | ~(follows & inside.roll(1)))
-    mentioned = real & (chances[:, Kind.NOTHING] < 0.5)
-    denied = mentioned & (chances[:, Kind.PRESENT] < chances[:, Kind.ABSENT :].sum(1))
-    totals = states.new_zeros(len(sizes), 2)
-    totals = totals.index_add(0, owners, torch.stack([denied, mentioned], 1).to(totals.dtype))
-    return Tags(inside, begins, votes, 1 - totals[:, 0] / totals[:, 1].clamp(min=1))
 
 
 @cache

@@ -1,5 +1,6 @@
 """The trained head, which says of each piece whether it is part of a mention, and of what kind."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -13,12 +14,15 @@ from torch import Tensor, nn
 
 from stealth_model._io import StrPath, read_versioned, write_bytes, write_versioned
 from stealth_model.encoder.hub import read_tensors
+from stealth_model.encoder.linear import Linear
 from stealth_model.errors import StealthError
 
 _FORMAT, _VERSION = "stealth-findings", 1
 _SETTINGS, _WEIGHTS = "findings.json", "findings.safetensors"
 REACH = 64
 """Pieces that one layer can see to each side. It is a power of two."""
+PIECES_AT_ONCE = 1024
+_FEW_PIECES = 32
 
 
 class Kind(IntEnum):
@@ -65,13 +69,16 @@ class Tagger(nn.Module):
         `inputs` and `states` are `[pieces, encoder width]`. `follows` `[pieces]` says whether a
         piece comes after another of its own note, and no note has more than `longest` pieces.
         """
-        both = torch.stack([inputs, states], 1)
+        pieces = len(follows)
+        spare = -pieces % _FEW_PIECES if pieces > _FEW_PIECES else 0
+        both = F.pad(torch.stack([inputs, states], 1), (0, 0, 0, 0, 0, spare))
         hidden = self.entry(F.layer_norm(both, both.shape[2:]).flatten(1))
-        # The second direction reads the pieces in reverse, where each follows its successor.
-        links = torch.stack([follows, follows.roll(-1).flip(0)])[..., None].to(hidden.dtype)
+        follows = F.pad(follows.to(hidden.dtype), (0, spare + 1))
+        links = torch.stack([follows[:-1], follows[1:]], 1).view(-1, 1)
+        sources = _sources(len(hidden), min(longest, REACH), hidden.device)
         for layer in self.layers:
-            hidden = layer(hidden, links, min(longest, REACH))
-        logits = self.exit(self.norm(hidden)).float()
+            hidden = layer(hidden, links, sources)
+        logits = self.exit(self.norm(hidden))[:pieces].float()
         return logits[:, :-1], logits[:, -1]
 
     @classmethod
@@ -99,38 +106,54 @@ class Layer(nn.Module):
     def __init__(self, config: TaggerConfig) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(config.width)
-        self.signals = nn.Linear(config.width, 2 * config.width)
+        self.signals = _Linear(config.width, 2 * config.width)
         self.mix = _two_layers(2 * config.width, config.hidden, config.width)
         # Some channels start out holding only the next piece, and others a long stretch.
         gate_biases = self.signals.bias.data.view(2, 2, -1)[:, 0]
         gate_biases.copy_(torch.linspace(-2.5, 2.8, config.width // 2))
 
-    def forward(self, hidden: Tensor, links: Tensor, reach: int) -> Tensor:
-        """hidden `[pieces, width]`, links `[2, pieces, 1]` -> `[pieces, width]`."""
+    def forward(self, hidden: Tensor, links: Tensor, sources: Sequence[Tensor]) -> Tensor:
+        """`[pieces, width]` -> the same. Inside, a piece has two rows, one for each direction.
+
+        `links` `[2 * pieces, 1]` is 1 where a row's note has a piece for it to hear from.
+        """
         own = self.norm(hidden)
-        ahead, back = self.signals(own).chunk(2, 1)
-        gates, values = torch.stack([ahead, back.flip(0)]).chunk(2, 2)
-        gates = (gates / 6 + 0.5).clamp(0, 1)  # unlike a sigmoid, this reads no table
-        carried = _carry(gates * links, (1 - gates) * values, reach)
-        before, after = _earlier(carried, 1) * links
-        return hidden + self.mix(torch.cat([own, before, after.flip(0)], 1))
+        gates, values = self.signals(own).view(len(links), own.shape[1]).chunk(2, 1)
+        gates = F.hardsigmoid(gates)  # unlike a sigmoid, this reads no table
+        carried = _carry(gates * links, torch.addcmul(values, gates, values, value=-1), sources)
+        heard = carried.index_select(0, sources[0]) * links
+        return hidden + self.mix(torch.cat([own, heard.view_as(own)], 1))
 
 
-def _carry(gates: Tensor, values: Tensor, reach: int) -> Tensor:
-    """`h[t] = gates[t] * h[t - 1] + values[t]` over the last `reach` pieces, by doubling steps."""
-    step = 1
-    while step < reach:
-        values = torch.addcmul(values, gates, _earlier(values, step))
-        if 2 * step < reach:
-            gates = gates * _earlier(gates, step)
-        step *= 2
-    return values
+class _Linear(Linear):
+    """oneDNN is slow to start, and keeps code for each shape. So it gets a few large shapes."""
+
+    def forward(self, rows: Tensor) -> Tensor:  # type: ignore[override]
+        if len(rows) <= _FEW_PIECES:
+            return F.linear(rows, self.weight, self.bias)
+        if len(rows) <= PIECES_AT_ONCE:
+            return super().forward(rows)
+        return torch.cat([self(some) for some in rows.split(PIECES_AT_ONCE)])
 
 
-def _earlier(rows: Tensor, step: int) -> Tensor:
-    """What wraps around to the start meets the first piece's gate, which is shut."""
-    return rows.roll(step, 1)
+def _sources(pieces: int, reach: int, device: torch.device) -> Sequence[Tensor]:
+    """For each row, the row that lies 1, 2, 4 and so on pieces back in its direction.
+
+    Where that wraps around, it lies past the end of the row's note, behind a gate that is shut.
+    """
+    steps = [[[-2 << n, 2 << n]] for n in range(max(reach - 1, 1).bit_length())]
+    rows = torch.arange(2 * pieces, device=device).view(pieces, 2)
+    return ((rows + torch.tensor(steps, device=device)) % (2 * pieces)).flatten(1).unbind()
+
+
+def _carry(gates: Tensor, values: Tensor, sources: Sequence[Tensor]) -> Tensor:
+    """`h[t] = gates[t] * h[t - 1] + values[t]`, in steps that each double how far it reaches."""
+    for earlier in sources[:-1]:
+        values = torch.addcmul(values, gates, values.index_select(0, earlier))
+        gates = gates * gates.index_select(0, earlier)
+    return torch.addcmul(values, gates, values.index_select(0, sources[-1]))
 
 
 def _two_layers(width_in: int, hidden: int, width_out: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(width_in, hidden), nn.ReLU(), nn.Linear(hidden, width_out))
+    first, second = _Linear(width_in, hidden), _Linear(hidden, width_out)
+    return nn.Sequential(first, nn.ReLU(inplace=True), second)

@@ -66,7 +66,7 @@ def test_a_denial_reaches_across_the_encoder_s_windows(finder):
     assert found.assertions[:5].tolist() == [*[Kind.ABSENT] * 4, Kind.NOTHING]
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
 def test_it_works_in_lower_precision(finder, dtype):
     space = finder.encoder.space
     encoder = Encoder(finder.encoder.config, space).use(resolve_runtime("cpu", dtype))

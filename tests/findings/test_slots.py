@@ -9,7 +9,7 @@ from stealth_model.crypto import MAX_TEXT_BYTES
 from stealth_model.crypto.padding import padded_size
 from stealth_model.findings.finder import Finder
 from stealth_model.findings.slots import slots_for
-from stealth_model.findings.tagger import REACH, _carry
+from stealth_model.findings.tagger import REACH, _carry, _sources
 from tests.conftest import WORDS
 from tests.findings.reading import alone, chunk_of, random_finder, read, scripted_finder
 
@@ -97,13 +97,15 @@ def test_without_slots_only_the_factor_is_found(tiny_encoder):
 
 
 def test_doubling_steps_compute_the_recurrence():
-    gates, values = torch.rand(2, 2, REACH, 3, generator=torch.Generator().manual_seed(0))
+    gates, values = torch.rand(2, REACH, 2, 3, generator=torch.Generator().manual_seed(0))
     gates = gates**0.05
-    gates[:, 0] = 0
+    gates[0, 0] = gates[-1, 1] = 0
     wanted = values.clone()
     for place in range(1, REACH):
-        wanted[:, place] += gates[:, place] * wanted[:, place - 1]
-    torch.testing.assert_close(_carry(gates, values, REACH), wanted)
+        wanted[place, 0] += gates[place, 0] * wanted[place - 1, 0]
+        wanted[-1 - place, 1] += gates[-1 - place, 1] * wanted[-place, 1]
+    found = _carry(gates.flatten(0, 1), values.flatten(0, 1), _sources(REACH, REACH, gates.device))
+    torch.testing.assert_close(found, wanted.flatten(0, 1))
 
 
 def test_another_space_has_no_head(tiny_encoder):
