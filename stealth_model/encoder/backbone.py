@@ -1,8 +1,8 @@
 """The network, from the top down: reader, key-attentive transformer (Eq. 4) and pooling."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Self
 
 import torch
@@ -10,9 +10,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stealth_model.encoder.config import EncoderConfig
+from stealth_model.encoder.fixed_shapes import FixedShapes
 from stealth_model.encoder.lexicon import Lookup
 from stealth_model.encoder.linear import Linear
-from stealth_model.encoder.packing import Layout, batches, runs_within
+from stealth_model.encoder.packing import (
+    Framing,
+    Layout,
+    PackedWindows,
+    batches,
+    outline,
+    rectangle,
+    runs_within,
+)
 from stealth_model.encoder.prompts import Prompts
 from stealth_model.encoder.readers import ByteReader, KeyEncoder, LexiconReader, Tokens, WireReader
 from stealth_model.encoder.reference import Pooling, Reference
@@ -26,7 +35,9 @@ _GPU_ROWS = 65536
 # Padding that is worth one attention call less. On a GPU, launching costs more than rows do.
 _CPU_SPARE_ROWS = 0
 _GPU_SPARE_ROWS = 8192
+# Bytes of text that are read together. On a GPU, each reading may wait for the device once.
 _CHUNK_BYTES = 1 << 18
+_GPU_CHUNK_BYTES = 5 << 18
 
 
 @dataclass(frozen=True)
@@ -53,11 +64,13 @@ class Backbone(nn.Module):
         self.key_encoder = KeyEncoder(config) if config.key_bits else None
         self.reader: LexiconReader | ByteReader
         self.transformer: nn.Module
+        self.graphs: FixedShapes | None = None
         if reference is None:
             self.reader = ByteReader(config) if config.reader == "bytes" else WireReader(config)
             self.transformer = Transformer(config)
             self.head = None
-            self.query_rows = self.document_rows = torch.empty(0)
+            for side in "query", "document":
+                self.register_buffer(f"{side}_rows", torch.empty(0, config.width), persistent=False)
             return
         self.reader = LexiconReader(reference)
         with torch.device("meta"):  # skips initialising what is about to be replaced
@@ -83,6 +96,7 @@ class Backbone(nn.Module):
                 module.int8 = int8
         if isinstance(self.reader, LexiconReader):
             self.reader.table.use_int8(int8)
+        self.graphs = None  # they would read the weights from where those were
         return self.eval()
 
     def forward(
@@ -92,38 +106,64 @@ class Backbone(nn.Module):
 
         Each window begins with the query prompt if `as_messages`, or else the document prompt.
         """
-        pieces = tokens.pieces
-        rows = inputs = self.reader.fetch(pieces.ids, lookup)
+        counts = tokens.pieces.counts
+        inputs = self.reader.fetch(tokens.pieces.ids, lookup)
         keys = None if self.key_encoder is None else self.key_encoder(tokens.key_bits)
-        on_cpu = rows.device.type == "cpu"
-        totals = rows.new_zeros(len(pieces.slots), self.output_width, dtype=torch.float32)
-        states = totals.new_zeros(len(rows), self.output_width) if keep_states else None
         prompt = self.query_rows if as_messages else self.document_rows
-        if len(prompt):
-            rows = torch.cat([rows, prompt])
-        for batch in batches(
-            pieces.slots,
-            pieces.counts,
-            padded=tokens.padded,
-            window=self.config.window,
-            markers=self.reader.markers,
-            spare_rows=_CPU_SPARE_ROWS if on_cpu else _GPU_SPARE_ROWS,
-            max_rows=_CPU_ROWS if on_cpu and not self.training else _GPU_ROWS,
-            prompt=len(prompt),
-        ):
+        rows = torch.cat([inputs, prompt, self.reader.marker_rows])
+        totals = rows.new_zeros(counts.shape[0], self.output_width, dtype=torch.float32)
+        states = totals.new_zeros(rows.shape[0], self.output_width) if keep_states else None
+        replayed = tokens.padded and not (self.training or torch.compiler.is_compiling())
+        transformer = self.graphs if self.graphs and replayed else self.transformer
+        for batch in self._batches(tokens, as_messages):
             window_keys = None if keys is None else keys.index_select(0, batch.sequences)
-            hidden = self.transformer(self.reader.place(rows, batch), batch.layout, window_keys)
-            hidden = hidden.float()
+            hidden = transformer(self._place(rows, batch), batch.layout, window_keys).float()
             pooled = pool(hidden, batch.layout, self.config.pooling)
             if self.head is not None:
                 pooled = F.normalize(self.head(pooled).float(), dim=1)  # as the reference does
             totals = totals.index_add(0, batch.sequences, pooled * batch.counts[:, None])
             if states is not None:
-                held = batch.holds_token.nonzero()[:, 0]
-                outputs = hidden.index_select(0, held)
-                outputs = outputs if self.head is None else self.head(outputs).float()
-                states.index_copy_(0, batch.sources[held], outputs)
-        return Pooled(totals / pieces.counts.clamp(min=1)[:, None], states, inputs)
+                outputs = hidden if self.head is None else self.head(hidden).float()
+                states.index_copy_(0, batch.sources, outputs)
+        states = None if states is None else states[: inputs.shape[0]]
+        return Pooled(totals / counts.clamp(min=1)[:, None], states, inputs)
+
+    def outlined(self, tokens: Tokens, as_messages: bool = True) -> Tokens:
+        """`tokens` with the outline of its present sizes."""
+        sizes = (tokens.pieces.slots, tokens.per_message)
+        return replace(tokens, outline=outline(*sizes, self._framing(as_messages)))
+
+    def follows_outline(self, tokens: Tokens) -> bool:
+        """Whether a pass must work from tensors alone, as it may be compiled or replayed."""
+        wanted = torch.compiler.is_compiling() or (self.training and tokens.padded)
+        return wanted and tokens.outline is not None
+
+    def _framing(self, as_messages: bool) -> Framing:
+        prompt = self.query_rows if as_messages else self.document_rows
+        return Framing(self.config.window, self.reader.markers, len(prompt))
+
+    def _batches(self, tokens: Tokens, as_messages: bool) -> Iterable[PackedWindows]:
+        pieces, framing = tokens.pieces, self._framing(as_messages)
+        if tokens.outline and self.follows_outline(tokens):
+            secret = tokens.padded and not self.training
+            count = pieces.ids.shape[0]
+            return [rectangle(tokens.outline, count, pieces.counts, framing, padded=secret)]
+        on_cpu = pieces.ids.is_cpu
+        return batches(
+            pieces.slots,
+            pieces.counts,
+            framing,
+            padded=tokens.padded,
+            spare_rows=_CPU_SPARE_ROWS if on_cpu else _GPU_SPARE_ROWS,
+            max_rows=_CPU_ROWS if on_cpu and not self.training else _GPU_ROWS,
+        )
+
+    def _place(self, rows: Tensor, batch: PackedWindows) -> Tensor:
+        """Tokens, prompt and markers `[n, width]` -> the batch's `[rows, width]`."""
+        placed = rows.index_select(0, batch.sources)
+        if batch.closes is not None:
+            placed = torch.where(batch.closes[:, None], rows[-1], placed)
+        return placed + self.reader.positions.index_select(0, batch.positions)
 
 
 def pool(hidden: Tensor, layout: Layout, mode: Pooling) -> Tensor:
@@ -144,6 +184,6 @@ def pool(hidden: Tensor, layout: Layout, mode: Pooling) -> Tensor:
     return torch.cat(pooled)
 
 
-def chunks(sizes: Sequence[int]) -> Iterator[slice]:
+def chunks(sizes: Sequence[int], *, on_gpu: bool = False) -> Iterator[slice]:
     """Runs of texts whose token rows fit comfortably in memory together."""
-    return runs_within(sizes, _CHUNK_BYTES)
+    return runs_within(sizes, _GPU_CHUNK_BYTES if on_gpu else _CHUNK_BYTES)

@@ -11,11 +11,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from stealth_kernels import graphs
 from stealth_model._io import digest
 from stealth_model.crypto import DAMAGED, Keyed, Unlocked
 from stealth_model.crypto.ciphers import xor
 from stealth_model.encoder.backbone import Backbone, chunks
 from stealth_model.encoder.config import EncoderConfig
+from stealth_model.encoder.fixed_shapes import FixedShapes
 from stealth_model.encoder.lexicon import Lookup, Pieces
 from stealth_model.encoder.readers import Tokens
 from stealth_model.encoder.runtime import Runtime
@@ -92,6 +94,15 @@ class Encoder(nn.Module):
         self.to(runtime.device).backbone.use(runtime)
         return self.eval()
 
+    def use_cuda_graphs(self) -> Self:
+        """Until the next `use`, replay the transformer for padded envelopes. Not tried on a GPU."""
+        if not graphs.can_capture(self.runtime.device):
+            raise UsageError("CUDA graphs need a GPU. Use `device=cuda`, or leave them off.")
+        backbone = self.backbone
+        shape = (self.config.window, backbone.reader.markers)
+        backbone.graphs = FixedShapes(backbone.transformer, *shape)
+        return self
+
     def count_parameters(self) -> int:
         """Not counting frozen tables, which come from the reference."""
         return sum(parameter.numel() for parameter in self.parameters())
@@ -101,19 +112,22 @@ class Encoder(nn.Module):
         tensors = (tensor.cpu().reshape(-1) for tensor in self.state_dict().values())
         return digest([tensor.view(torch.uint8).numpy() for tensor in tensors])
 
-    def read(self, messages: Sequence[Unlocked], lookup: Lookup) -> Tokens:
+    def read(
+        self, messages: Sequence[Unlocked], lookup: Lookup, *, as_messages: bool = True
+    ) -> Tokens:
         """The network's input. Unlike `embed`, this refuses no message."""
         limit = 1 if self.aggregation is None else None
         per_message = [message.variants[:limit] for message in messages]
         variants = [variant for some in per_message for variant in some]
         padded = [m.padded for m, some in zip(messages, per_message, strict=True) for _ in some]
         key_encoder = self.backbone.key_encoder
-        return Tokens(
+        tokens = Tokens(
             pieces=self.backbone.reader.read(variants, padded, lookup),
             per_message=[len(some) for some in per_message],
             padded=any(padded),
             key_bits=None if key_encoder is None else key_encoder.read(variants),
         )
+        return self.backbone.outlined(tokens, as_messages)
 
     def forward(
         self, tokens: Tokens, lookup: Lookup, *, keep_states: bool = False, as_messages: bool = True
@@ -122,7 +136,11 @@ class Encoder(nn.Module):
         with torch.autocast(pooled.sequences.device.type, enabled=False):
             messages = variants = self._project(pooled.sequences)
             if self.aggregation is not None:
-                messages = self._project(self.aggregation(pooled.sequences, tokens.per_message))
+                if (outline := tokens.outline) and self.backbone.follows_outline(tokens):
+                    counts, most = outline.per_message, outline.most_per_message
+                else:
+                    counts, most = torch.tensor(tokens.per_message), max(tokens.per_message)
+                messages = self._project(self.aggregation(pooled.sequences, counts, most))
         return Encoded(messages, variants, pooled.states, pooled.inputs)
 
     @torch.no_grad()
@@ -137,8 +155,9 @@ class Encoder(nn.Module):
         """Like `embed`, but a run at a time, and everything secret stays in tensors."""
         if lookup not in get_args(Lookup):
             raise UsageError(f"Unknown lookup {lookup!r}. Use scan or table.")
-        for span in chunks([sum(len(v.wire) for v in m.variants) for m in messages]):
-            tokens = self.read(messages[span], lookup)
+        sizes = [sum(len(variant.wire) for variant in message.variants) for message in messages]
+        for span in chunks(sizes, on_gpu=self.runtime.device.type == "cuda"):
+            tokens = self.read(messages[span], lookup, as_messages=as_messages)
             encoded = self(tokens, lookup, keep_states=keep_states, as_messages=as_messages)
             errors: dict[int, str] = {}
             starts = accumulate(tokens.per_message[:-1], initial=0)
@@ -158,13 +177,13 @@ class Encoder(nn.Module):
 
         Without `as_messages` they get the document prompt, as corpus rows do.
         """
-        vectors = np.full((len(messages), self.space.dim), np.nan, np.float32)
         errors: dict[int, str] = {}
-        pieces = []
+        pieces, parts = [], [self.projection.weight.new_empty(0, self.space.dim)]
         for chunk in self.encode(messages, lookup, as_messages=as_messages):
             pieces.append(chunk.tokens.pieces)
-            vectors[chunk.span] = chunk.encoded.messages.cpu().numpy()
+            parts.append(chunk.encoded.messages)
             errors |= {chunk.span.start + place: cause for place, cause in chunk.errors.items()}
+        vectors = torch.cat(parts).cpu().numpy()
         if np.isnan(np.delete(vectors, [*errors], 0)).any():
             raise StealthError(NOT_FINITE)
         vectors[[*errors]] = np.nan
@@ -185,10 +204,10 @@ class VariantAggregation(nn.Module):
             nn.Linear(AGGREGATION_WIDTH, 1, bias=False),
         )
 
-    def forward(self, variants: Tensor, per_message: Sequence[int]) -> Tensor:
-        """`[sum(per_message), width]` -> `[len(per_message), width]`."""
-        counts = torch.tensor(per_message, device=variants.device)[:, None]
-        places = torch.arange(max(per_message), device=variants.device)
+    def forward(self, variants: Tensor, per_message: Tensor, most: int) -> Tensor:
+        """`[sum(per_message), width]` -> `[messages, width]`. `most` is the largest count."""
+        counts = per_message.to(variants.device, non_blocking=True)[:, None]
+        places = torch.arange(most, device=variants.device)
         grid = counts.cumsum(0) - counts + torch.minimum(places, counts - 1)
         scores = torch.where(places < counts, self.score(variants)[grid, 0], -math.inf)
         return (scores.softmax(1)[..., None] * variants[grid]).sum(1)

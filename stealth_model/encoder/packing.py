@@ -26,6 +26,31 @@ class Window(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Framing:
+    """What surrounds the tokens of every window: an opening marker, a prompt, perhaps a closing."""
+
+    window: int
+    """The most tokens in one, with the prompt's."""
+    markers: int
+    prompt: int = 0
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A batch's public sizes without Python lists, which a compiler would take for constants.
+
+    It describes one rectangle, in which every window has the size of the largest.
+    """
+
+    windows: Tensor
+    """`[windows, 5]`, the fields of `Window`."""
+    size: int
+    per_message: Tensor
+    """`[messages]` how many sequences each has."""
+    most_per_message: int
+
+
+@dataclass(frozen=True)
 class Layout:
     """How a packed `[rows, width]` tensor divides into windows."""
 
@@ -78,11 +103,9 @@ class PackedWindows:
     positions: Tensor
     """`[rows]` each row's place in its window. Place 0 is the opening marker."""
     sources: Tensor
-    """`[rows]` the token that each row takes, or a neighbour for rows that take none."""
-    holds_token: Tensor
-    """`[rows]` whether the row is one of its window's slots."""
-    closes: Tensor
-    """`[rows]` whether the row follows its window's last token. Secret when padded."""
+    """`[rows]` what each takes, of all the tokens, the prompt's and the markers, end to end."""
+    closes: Tensor | None
+    """`[rows]`, secret: whether the row is the closing marker, where `sources` cannot say."""
 
 
 def runs_within(sizes: Sequence[int], limit: int) -> Iterator[slice]:
@@ -100,38 +123,48 @@ def runs_within(sizes: Sequence[int], limit: int) -> Iterator[slice]:
 def batches(
     slots: Sequence[int],
     counts: Tensor,
+    framing: Framing,
     *,
     padded: bool,
-    window: int,
-    markers: int,
     spare_rows: int,
     max_rows: int,
-    prompt: int = 0,
 ) -> Iterator[PackedWindows]:
     """Pack all windows of all sequences, shortest first, about `max_rows` at a time.
 
     Each size takes one attention call, and may use up to `spare_rows` of padding to save calls.
-    Every window begins with the same `prompt` tokens, which lie after those of the last sequence.
     """
-    window, markers = window - prompt, markers + prompt
-    windows, start = [], 0
-    for sequence, total in enumerate(slots):
-        for offset in range(0, total, window):
-            taken = min(window, total - offset)
-            windows.append(Window(taken + markers, sequence, offset, start + offset, taken))
-        start += total
+    windows = _in_fewer_sizes(sorted(_cut(slots, framing)), spare_rows)
+    extra, tokens = framing.markers + framing.prompt, sum(slots)
+    for run in runs_within([window.size for window in windows], max_rows):
+        some = windows[run]
+        groups = [(len(list(same)), size) for size, same in groupby(w.size for w in some)]
+        table = torch.tensor(some).to(counts.device, non_blocking=True)
+        masked = padded or any(window.size > window.slots + extra for window in some)
+        yield _pack(table, groups, tokens, counts if masked else None, framing, padded)
 
-    prompt_tokens = range(start, start + prompt)
-    chosen: list[Window] = []
-    rows = 0
-    for candidate in _in_fewer_sizes(sorted(windows), spare_rows):
-        if chosen and rows + candidate.size > max_rows:
-            yield _pack(chosen, counts, markers, padded, prompt_tokens)
-            chosen, rows = [], 0
-        chosen.append(candidate)
-        rows += candidate.size
-    if chosen:
-        yield _pack(chosen, counts, markers, padded, prompt_tokens)
+
+def outline(slots: Sequence[int], per_message: Sequence[int], framing: Framing) -> Outline:
+    """On the host. It ends with an empty window, since a compiler treats a size of 1 apart."""
+    windows = [*_cut(slots, framing), Window(framing.markers + framing.prompt, 0, 0, 0, 0)]
+    size = max(window.size for window in windows)
+    table = torch.tensor([(size, *window[1:]) for window in windows])
+    return Outline(table, size, torch.tensor(per_message), max(per_message, default=0))
+
+
+def rectangle(
+    shape: Outline, tokens: int, counts: Tensor, framing: Framing, *, padded: bool
+) -> PackedWindows:
+    table = shape.windows.to(counts.device, non_blocking=True)
+    return _pack(table, [(table.shape[0], shape.size)], tokens, counts, framing, padded)
+
+
+def _cut(slots: Sequence[int], framing: Framing) -> Iterator[Window]:
+    room, extra, start = framing.window - framing.prompt, framing.markers + framing.prompt, 0
+    for sequence, total in enumerate(slots):
+        for offset in range(0, total, room):
+            taken = min(room, total - offset)
+            yield Window(taken + extra, sequence, offset, start + offset, taken)
+        start += total
 
 
 def _in_fewer_sizes(ascending: list[Window], spare_rows: int) -> list[Window]:
@@ -149,26 +182,27 @@ def _in_fewer_sizes(ascending: list[Window], spare_rows: int) -> list[Window]:
 
 
 def _pack(
-    windows: list[Window], counts: Tensor, markers: int, padded: bool, prompt: range
+    table: Tensor,
+    groups: list[tuple[int, int]],
+    tokens: int,
+    counts: Tensor | None,
+    framing: Framing,
+    secret: bool,
 ) -> PackedWindows:
-    device = counts.device
-    sizes, sequences, offsets, starts, slots = torch.tensor(windows, device=device).unbind(1)
-    rows = sum(window.size for window in windows)
+    """`table` has a row for each `Window`. Without `counts`, every row is in use."""
+    sizes, sequences, offsets, starts, slots = table.unbind(1)
+    rows = sum(windows * size for windows, size in groups)
     owners = torch.repeat_interleave(sizes, output_size=rows)
-    positions = torch.arange(rows, device=device) - (sizes.cumsum(0) - sizes)[owners]
+    firsts, starts, lasts = torch.stack([sizes.cumsum(0) - sizes, starts, slots])[:, owners]
+    positions = torch.arange(rows, device=table.device) - firsts
+    places = positions - (1 + framing.prompt)  # among the window's own tokens
+    opening = tokens + framing.prompt
+    sources = torch.where(places < 0, opening, starts) + places
+    sources = sources.masked_fill(positions == 0, opening)
+    sources = sources.masked_fill(places >= lasts, opening + framing.markers - 1)
+    if counts is None:
+        return PackedWindows(Layout(groups, None), sequences, slots, positions, sources, None)
     in_use = torch.minimum((counts[sequences] - offsets).clamp(min=0), slots)
-    groups = [(len(list(run)), size) for size, run in groupby(window.size for window in windows)]
-    masked = padded or any(window.size > window.slots + markers for window in windows)
-    places = positions - len(prompt)  # of a window's own tokens, from 1
-    sources = starts[owners] + torch.minimum(places, slots[owners]).clamp(min=1) - 1
-    if prompt:
-        sources = torch.where(places < 1, prompt.stop - 1 + places, sources)
-    return PackedWindows(
-        layout=Layout(groups, in_use + markers if masked else None, secret=padded),
-        sequences=sequences,
-        counts=in_use,
-        positions=positions,
-        sources=sources,
-        holds_token=(places >= 1) & (places <= slots[owners]),
-        closes=places == in_use[owners] + 1,
-    )
+    layout = Layout(groups, in_use + (framing.markers + framing.prompt), secret)
+    closes = places == in_use[owners] if framing.markers > 1 else None
+    return PackedWindows(layout, sequences, in_use, positions, sources, closes)

@@ -7,11 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from stealth_kernels import scan
 from stealth_model.crypto import PAD_BYTE, Keyed
 from stealth_model.encoder.config import EncoderConfig
 from stealth_model.encoder.lexicon import Lexicon, Lookup, Pieces, PieceTable, utf8
 from stealth_model.encoder.lexicon.reader import widen
-from stealth_model.encoder.packing import PackedWindows
+from stealth_model.encoder.packing import Outline
 from stealth_model.encoder.reference import Reference
 from stealth_model.errors import StealthError
 
@@ -28,6 +29,8 @@ class Tokens:
     padded: bool = False
     key_bits: Tensor | None = field(default=None, repr=False)
     """`[sequences, key_bits]`"""
+    outline: Outline | None = None
+    """What `torch.compile` and padded training read in place of the lists of sizes."""
 
 
 class LexiconReader(nn.Module):
@@ -54,14 +57,18 @@ class LexiconReader(nn.Module):
         return self.lexicon.read(ciphertexts, keystreams, padded, lookup)
 
     def fetch(self, ids: Tensor, lookup: Lookup) -> Tensor:
+        if lookup == "scan" and torch.compiler.is_compiling():
+            return _opaque_scan(self.table.weight, ids)
         return self.table(ids, lookup)
 
-    def place(self, rows: Tensor, batch: PackedWindows) -> Tensor:
-        """Token rows `[tokens, width]` -> the batch's `[rows, width]`, with [CLS] and [SEP]."""
-        opening, closing = self.marker_rows
-        rows = torch.where(batch.closes[:, None], closing, rows.index_select(0, batch.sources))
-        rows = torch.where(batch.positions[:, None] == 0, opening, rows)
-        return rows + self.positions.index_select(0, batch.positions)
+
+@torch.library.custom_op("stealth_model::scan_pieces", mutates_args=())
+def _opaque_scan(table: Tensor, ids: Tensor) -> Tensor:
+    """One operation to a compiler, which could otherwise turn the scan back into a look-up."""
+    return scan.fetch(table, ids, fixed=True).contiguous()
+
+
+_opaque_scan.register_fake(lambda table, ids: table.new_empty(ids.shape[0], table.shape[1]))
 
 
 class ByteReader(nn.Module):
@@ -77,23 +84,26 @@ class ByteReader(nn.Module):
         self.positions = nn.Parameter(scale * torch.randn(config.window + 1, config.width))
         self.opening = nn.Parameter(scale * torch.randn(config.width))
 
+    @property
+    def marker_rows(self) -> Tensor:
+        return self.opening[None]
+
     def read(self, variants: Sequence[Keyed], padded: Sequence[bool], lookup: Lookup) -> Pieces:
-        device = self.bytes.device
         slots = [len(variant.ciphertext) for variant in variants]
-        sizes = torch.tensor(slots, device=device)
-        octets = widen([variant.ciphertext for variant in variants], b" ", device)
-        octets = octets ^ widen([variant.keystream for variant in variants], b"\0", device)
+        sizes = torch.tensor(slots)
+        octets = widen([variant.ciphertext for variant in variants], b" ", None)
+        octets = octets ^ widen([variant.keystream for variant in variants], b"\0", None)
 
         # A space follows each text, so that no character can span two of them.
         owners = torch.repeat_interleave(sizes + 1)
         is_space = owners != F.pad(owners[1:], (0, 1), value=-1)
-        filler = (octets == PAD_BYTE) & torch.tensor(padded, device=device)[owners]
+        filler = (octets == PAD_BYTE) & torch.tensor(padded)[owners]
         trailing = filler & (filler | is_space).roll(-1)
         faults = ~(utf8.decode(octets)[1] | trailing)
         none = torch.zeros_like(sizes)
         counts = sizes - none.index_add(0, owners, filler.long())
         valid = none.index_add(0, owners, faults.long()) == 0
-        return Pieces(octets[~is_space], slots, counts, valid.tolist())
+        return self._pieces(octets[~is_space], slots, counts, valid.tolist())
 
     def fetch(self, ids: Tensor, lookup: Lookup) -> Tensor:
         if lookup == "table":
@@ -101,22 +111,22 @@ class ByteReader(nn.Module):
         one_hot = ids[:, None] == torch.arange(BYTE_VALUES, device=ids.device)
         return one_hot.to(self.bytes.dtype) @ self.bytes
 
-    def place(self, rows: Tensor, batch: PackedWindows) -> Tensor:
-        """Token rows `[tokens, width]` -> the batch's `[rows, width]`, with the CLS token."""
-        rows = rows.index_select(0, batch.sources)
-        rows = torch.where(batch.positions[:, None] == 0, self.opening, rows)
-        return rows + self.positions.index_select(0, batch.positions)
+    def _pieces(
+        self, octets: Tensor, slots: list[int], counts: Tensor, valid: list[bool]
+    ) -> Pieces:
+        """Bytes are read on the host, and sent on without waiting."""
+        octets, counts = (t.to(self.bytes.device, non_blocking=True) for t in (octets, counts))
+        return Pieces(octets, slots, counts, valid)
 
 
 class WireReader(ByteReader):
     """Nonce, ciphertext and tag as they were sent: the paper's input. It uses no keystream."""
 
     def read(self, variants: Sequence[Keyed], padded: Sequence[bool], lookup: Lookup) -> Pieces:
-        device = self.bytes.device
         wires = [variant.wire if variant.ciphertext else b"" for variant in variants]
         slots = [len(wire) for wire in wires]
-        octets = torch.tensor(list(b"".join(wires)), dtype=torch.int64, device=device)
-        return Pieces(octets, slots, torch.tensor(slots, device=device), [True] * len(wires))
+        octets = torch.tensor(list(b"".join(wires)), dtype=torch.int64)
+        return self._pieces(octets, slots, torch.tensor(slots), [True] * len(wires))
 
 
 class KeyEncoder(nn.Module):
@@ -139,7 +149,7 @@ class KeyEncoder(nn.Module):
         keys = bytearray().join(variant.key.ljust(self.key_bytes, b"\0") for variant in variants)
         octets = torch.frombuffer(keys, dtype=torch.uint8).view(len(variants), -1, 1)
         bits = (octets >> torch.arange(7, -1, -1, dtype=torch.uint8)) & 1
-        return bits.flatten(1).to(self.hidden.weight)
+        return bits.flatten(1).to(self.hidden.weight, non_blocking=True)
 
     def forward(self, bits: Tensor) -> Tensor:
         return F.relu(self.out(F.relu(self.hidden(bits))))

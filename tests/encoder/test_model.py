@@ -9,7 +9,7 @@ from stealth_model.crypto import DAMAGED, SCHEMES, Unlocked
 from stealth_model.crypto.chosen import seal_chosen
 from stealth_model.encoder import Encoder, load_encoder, preset_config, resolve_runtime
 from stealth_model.encoder.model import NOTHING_TO_READ, VariantAggregation
-from stealth_model.encoder.packing import batches
+from stealth_model.encoder.packing import Framing, batches
 from stealth_model.errors import StealthError, UsageError
 
 TEXTS = ["acute kidney failure", "fever", "chronic pain of the left lung, 5 µg " * 9, "asthma"]
@@ -70,8 +70,8 @@ def test_padding_to_save_attention_calls_changes_nothing(encoder, sealed, monkey
 )
 def test_each_size_pads_no_more_than_its_spare_rows(spare_rows, groups):
     slots = [8, 1, 2, 7, 1]
-    shape = {"padded": False, "window": 8, "markers": 1, "max_rows": 99}
-    [batch] = batches(slots, torch.tensor(slots), spare_rows=spare_rows, **shape)
+    shape = {"padded": False, "max_rows": 99}
+    [batch] = batches(slots, torch.tensor(slots), Framing(8, 1), spare_rows=spare_rows, **shape)
     assert batch.layout.groups == groups
 
 
@@ -147,7 +147,9 @@ def test_aggregation_is_eq_5():
         aggregation.score[0].weight[0, 0] = math.atanh(0.5)
         aggregation.score[2].weight[0, 0] = 2 * math.log(3)
     # The first message's scores are ln 3 and 0, so its weights are 3/4 and 1/4.
-    pooled = aggregation(torch.tensor([[1.0, 0.0], [0.0, 8.0], [5.0, 6.0]]), [2, 1])
+    pooled = aggregation(
+        torch.tensor([[1.0, 0.0], [0.0, 8.0], [5.0, 6.0]]), torch.tensor([2, 1]), 2
+    )
     torch.testing.assert_close(pooled, torch.tensor([[0.75, 2.0], [5.0, 6.0]]))
 
 
