@@ -28,11 +28,13 @@ if TYPE_CHECKING:
     from stealth_model.errors import StealthError
     from stealth_model.pipeline import Candidate, Reconstructor, Result
     from stealth_model.retrieval import Index
+    from stealth_model.service import Client
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Candidate",
+    "Client",
     "Envelope",
     "Index",
     "Key",
@@ -53,6 +55,7 @@ _HOMES = {
     "answers.results": ("Candidate", "Result"),
     "pipeline": ("Reconstructor",),
     "retrieval": ("Index",),
+    "service": ("Client",),
 }
 
 extras.explain_failed_imports()

@@ -37,6 +37,7 @@ class Watch:
 
     def __init__(self) -> None:
         self._regions: list[mmap.mmap] = []
+        self.seen = b""
 
     def hold(self, values: np.ndarray) -> np.ndarray:
         """A copy of `values` in watched memory."""
@@ -49,18 +50,28 @@ class Watch:
         held[...] = values
         return held
 
-    def unmap(self) -> None:
-        for region in self._regions:
-            region.madvise(mmap.MADV_DONTNEED)  # shared memory keeps its contents
-
-    def touched(self) -> bytes:
-        """A byte for each page: whether it was used since `unmap`."""
-        entries = b""
+    def look(self) -> None:
+        """Note which pages were used since the last look, and unmap them again."""
         with PAGE_MAP.open("rb", buffering=0) as page_map:
             for region in self._regions:
                 page_map.seek(np.frombuffer(region, "u1").ctypes.data // mmap.PAGESIZE * 8)
-                entries += page_map.read(-(-len(region) // mmap.PAGESIZE) * 8)
-        return (np.frombuffer(entries, "u8") >> 63).astype("u1").tobytes()
+                entries = page_map.read(-(-len(region) // mmap.PAGESIZE) * 8)
+                self.seen += np.packbits(np.frombuffer(entries, "u8") >> 63).tobytes()
+                region.madvise(mmap.MADV_DONTNEED)  # shared memory keeps its contents
+
+
+class _WatchedRows(StoredRows):
+    """A host gets control at every page fault. This one looks less often: after each row."""
+
+    def __init__(self, watch: Watch, lines: list[bytes]) -> None:
+        offsets = np.array(list(accumulate(map(len, lines), initial=0)))
+        super().__init__(watch.hold(np.frombuffer(b"".join(lines), "u1")), watch.hold(offsets))
+        self._watch = watch
+
+    def __getitem__(self, position: int) -> Record:
+        row = super().__getitem__(position)
+        self._watch.look()
+        return row
 
 
 def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
@@ -82,9 +93,11 @@ def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
             for text in targets:
                 variants = sample.encoder.config.variants
                 envelope = encrypt(text, key, scheme=settings.scheme, variants=variants)
-                watch.unmap()
+                watch.look()
+                watch.seen = b""
                 list(reconstructor.reconstruct([envelope], key, top_k=settings.top_k))
-                yield watch.touched()
+                watch.look()
+                yield watch.seen
 
         expected, seen = (list(observe(Key.generate())) for _ in range(2))
         return by_signature(seen, expected, targets, range(len(targets)))
@@ -103,7 +116,5 @@ def _watched_index(
 ) -> Index:
     """Laid out as a saved index is, though nothing is written."""
     lines = [row_line(Record(str(n), text.ljust(filler))) for n, text in enumerate(texts)]
-    offsets = np.array(list(accumulate(map(len, lines), initial=0)))
-    rows = StoredRows(watch.hold(np.frombuffer(b"".join(lines), "u1")), watch.hold(offsets))
-    segment = Segment(Searcher(watch.hold(vectors)), rows, [], 0)
+    segment = Segment(Searcher(watch.hold(vectors)), _WatchedRows(watch, lines), [], 0)
     return Index(segment, sample.space, IndexSettings("flat"))

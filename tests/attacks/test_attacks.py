@@ -189,7 +189,7 @@ def test_the_recorded_audit_has_every_attack_and_no_text():
 @needs_page_map
 def test_pages_show_the_answer_under_table_and_nothing_under_scan(full_audit):
     table, scan = cases(full_audit, "pages").values()
-    assert table.verdict == "leaks" and table.score > 10 * table.baseline and table.control > 0.95
+    assert table.verdict == "leaks" and table.score > 0.8 and table.control > 0.95
     assert scan.verdict == "no gain" and scan.score == pytest.approx(scan.baseline)
 
 

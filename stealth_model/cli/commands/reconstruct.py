@@ -8,6 +8,7 @@ import typer
 
 from stealth_model.cli import messages, options
 from stealth_model.cli.console import emit, note, progress_bar
+from stealth_model.cli.summary import summarise
 from stealth_model.crypto import MAX_TEXT_BYTES, BadEnvelope, Envelope, load_key
 from stealth_model.errors import worded
 
@@ -118,12 +119,4 @@ def reconstruct(
                 messages.StandardInput(answer).answer_all()
             else:
                 answer(stream)
-    counts = ", ".join(f"{count:,} {status}" for status, count in tally.counts.items())
-    resumed = f" ({tally.resumed:,} from an earlier run)" if tally.resumed else ""
-    note(f"{counts}{resumed}." + (f" Wrote {out} and its manifest." if out else ""))
-    if tally.overfull:
-        note(
-            f"Notes with too many findings, marked more_findings: {tally.overfull:,}. "
-            "Split them into shorter messages."
-        )
-    messages.raise_for_failures(tally.counts["error"], tally.total, tally.first_error)
+    summarise(tally, f"{out} and its manifest" if out else None)
