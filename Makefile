@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # faiss-gpu has wheels only for x86-64 Linux.
 REQUIREMENTS ?= $(shell [ "$$(uname -sm)" = "Linux x86_64" ] && nvidia-smi -L >/dev/null 2>&1 && echo requirements-gpu.txt || echo requirements.txt)
 
-.PHONY: demo setup test test-slim lint bench released-api clinical findings
+.PHONY: demo setup test test-slim lint gpu-check released-api clinical findings
 
 demo: setup
 	$(BIN)/streamlit run app.py
@@ -12,7 +12,6 @@ demo: setup
 setup: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest tests/benchmarks --collect-only --quiet --quiet
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # Downloads the slim distribution's dependencies into an empty environment.
@@ -24,8 +23,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy stealth_kernels stealth_model app.py pages scripts slim
 
-bench: $(VENV)/.installed-dev
-	$(BIN)/pytest tests/benchmarks
+# Installs nothing, as a GPU machine may have no network: it runs .venv's Python, or else $(PYTHON).
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m tests.benchmarks $(OPTIONS)
 
 # Rebuilds the shipped model: make clinical DATA=<the folder of docs/data.md>. A repeat resumes.
 clinical: setup

@@ -1,69 +1,140 @@
-"""The benchmarks' JSON file, and how a run stands against the GPU targets."""
+"""The check's JSON file, which is saved after every job, and how it stands against the targets."""
 
 import json
 import platform
 import re
-from importlib import metadata
+import threading
+import time
+from importlib import import_module, util
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
-from stealth_kernels.backends import use_triton
-from tests.benchmarks.rivals import DEVICE
-
 VERSION = 1
-CASE = ("kernel", "shape", "size", "dtype", "pass")
-FIGURES = ("ms", "iqr_ms", "cores_used", "peak_mb")
+RESULTS = Path(__file__).parents[2] / "assets" / "results"
+CASE = ("kernel", "shape", "size", "dtype")
+UNREACHED = {"status": "not run", "detail": "the run ended first"}
 
 
-def write(path, rows, clock):
-    """Rows that this run did not measure are kept only if the file came from the same set-up."""
-    setup = _setup() | {"clock": clock}
-    earlier = json.loads(path.read_text()) if path.exists() else {}
-    kept = earlier["rows"] if setup.items() <= earlier.items() else []
-    merged = {(*_case(row), row["implementation"]): row for row in [*kept, *rows]}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    ordered = [merged[key] for key in sorted(merged)]
-    path.write_text(json.dumps(setup | {"rows": ordered}, indent=1) + "\n")
+class Target(NamedTuple):
+    """STEALTH is to be `wanted` times as fast as the best of `rivals`, on rows with `labels`."""
+
+    labels: dict
+    rivals: tuple[str, ...]
+    wanted: float
 
 
-def target_lines(rows, device=DEVICE):
-    """One line for each target that this run's rows can judge."""
-    if device != "cuda":
-        return ["Not measured on a GPU. These are the CPU paths, which have no targets."]
-    whole = [row for row in rows if row["pass"] == "forward+backward" and row["status"] == "ok"]
-    times = {(_case(row), row["implementation"]): row["ms"] for row in whole}
-    lines = []
-    for row in (row for row in whole if row["implementation"] == "stealth"):
-        name = " ".join(map(str, _case(row)))
-        rival, target = ("sdpa", 1.3) if row["kernel"] == "attention" else ("eager", 3.0)
-        has_target = row["kernel"] == "attention" or (row["kernel"], row["size"]) == ("sie", 4096)
-        if has_target and (theirs := times.get((_case(row), rival))):
-            ratio = theirs / row["ms"]
-            lines.append(_verdict(ratio >= target, f"{name}: {ratio:.2f}x {rival}, of {target}x"))
-        if (row["kernel"], row["size"]) == ("sie", 65_536):
-            lines.append(_verdict(row["peak_mb"] < 1000, f"{name}: {row['peak_mb']} MB, of 1,000"))
-    return lines
+TARGETS = [
+    Target({"kernel": "attention", "dtype": "bfloat16"}, ("sdpa",), 1.3),
+    Target({"kernel": "attention", "dtype": "bfloat16"}, ("varlen", "flex"), 1.0),
+    Target({"kernel": "sie", "size": 4096}, ("eager",), 3.0),
+    Target({"kernel": "sie", "size": 4096}, ("torch.compile",), 1.5),
+    Target({"kernel": "ciphertext to answer"}, ("sentence-transformers",), 1.5),
+]
 
 
-def _verdict(met, text):
-    return f"{'met' if met else 'MISSED':7}{text}"
+class Report:
+    def __init__(self, setup, jobs, path=None):
+        self.header = _header(setup)
+        self.path = path or RESULTS / file_name(self.header["device"] if setup.on_gpu else None)
+        self.entries = {job.name: job.labels | UNREACHED for job in jobs}
+        self._started, self._lock = time.monotonic(), threading.Lock()
+
+    def record(self, job, outcome):
+        with self._lock:
+            self.entries[job.name] = job.labels | outcome
+            self._save()
+            said = f"{outcome['ms']} ms" if "ms" in outcome else outcome.get("detail", "")
+            print(f"{outcome['status']:9} {job.name}  {said}", flush=True)
+
+    @property
+    def failed(self):
+        """The jobs in which STEALTH's own code failed. A rival's failure is only a result."""
+        return [
+            name
+            for name, entry in self.entries.items()
+            if entry["status"] in ("failed", "out of memory")
+            and entry.get("implementation", "stealth").startswith("stealth")
+        ]
+
+    def finish(self):
+        """Save, and return the summary to print."""
+        content, lines = self._save(), [""]
+        for target in content["targets"]:
+            figure = f"{target['measured']}x, of {target['wanted']}x" if target["measured"] else ""
+            lines.append(f"{target['verdict']:13}{target['case']}, {target['target']}  {figure}")
+        statuses = [entry["status"] for entry in self.entries.values()]
+        lines += [f"FAILED {name}" for name in self.failed]
+        lines.append(", ".join(f"{statuses.count(s)} {s}" for s in dict.fromkeys(statuses)))
+        return "\n".join([*lines, f"Wrote {self.path} after {content['seconds']} s"])
+
+    def _save(self):
+        entries = self.entries.values()
+        rows = [entry for entry in entries if "kernel" in entry]
+        content = self.header | {
+            "finished": not any(UNREACHED.items() <= entry.items() for entry in entries),
+            "seconds": round(time.monotonic() - self._started),
+            "targets": judge(rows) if self.header["device_type"] == "cuda" else [],
+            "checks": [entry for entry in entries if "kernel" not in entry],
+            "rows": rows,
+        }
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        partial = self.path.with_name(f"{self.path.name}.partial")
+        partial.write_text(json.dumps(content, indent=1) + "\n")
+        partial.replace(self.path)
+        return content
+
+
+def judge(rows):
+    """Each target on each case that it covers, as called and, for kernels, under CUDA graphs."""
+    verdicts = []
+    for labels, rivals, wanted in TARGETS:
+        covered = [row for row in rows if labels.items() <= row.items()]
+        for ours in (row for row in covered if row["implementation"] == "stealth"):
+            theirs = [
+                r for r in covered if _case(r) == _case(ours) and r["implementation"] in rivals
+            ]
+            figures = {"ms": ""} | ({"graph_ms": ", as graphs"} if "graph_ms" in ours else {})
+            for figure, suffix in figures.items():
+                times = {row["implementation"]: row[figure] for row in theirs if figure in row}
+                ratio = min(times.values()) / ours[figure] if times and figure in ours else None
+                verdicts.append(
+                    {
+                        "target": f"against {' and '.join(times or rivals)}{suffix}",
+                        "case": _case(ours),
+                        "measured": ratio and round(ratio, 2),
+                        "wanted": wanted,
+                        "verdict": ("met" if ratio >= wanted else "missed")
+                        if ratio
+                        else "not measured",
+                    }
+                )
+    return verdicts
+
+
+def file_name(card):
+    if card is None:
+        return "kernels.json"
+    words = [word for word in re.findall(r"[a-z0-9]+", card.lower()) if word != "nvidia"]
+    return f"kernels-{'-'.join(words)}.json"
 
 
 def _case(row):
-    return tuple(row[name] for name in CASE)
+    return " ".join(str(row[name]) for name in CASE)
 
 
-def _setup():
-    fused = use_triton("auto", torch.empty(0, device=DEVICE))
+def _header(setup):
+    triton = setup.on_gpu and util.find_spec("triton") and import_module("triton").__version__
     return {
         "version": VERSION,
-        "device": torch.cuda.get_device_name() if DEVICE == "cuda" else _processor(),
-        "device_type": DEVICE,
+        "device": torch.cuda.get_device_name() if setup.on_gpu else _processor(),
+        "device_type": setup.device,
         "threads": torch.get_num_threads(),
-        "backend": "triton" if fused else "torch",
+        "backend": setup.timed_backend,
         "torch": str(torch.__version__),
-        "triton": metadata.version("triton") if fused else None,
+        "triton": triton or None,
+        "clock": "wall" if setup.on_gpu else "cpu",
     }
 
 

@@ -1,97 +1,99 @@
-"""The implementations that the kernel benchmarks set side by side."""
+"""The ways to compute attention that are timed side by side."""
 
-import timeit
-import warnings
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
-import pytest
-import torch
+import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import scaled_dot_product_attention
 
-from stealth_kernels import key_attention, sie_pairwise
-from tests.kernels.definitions import TOLERANCE, equation_4, equations_9_and_12, real_tokens
+from stealth_kernels import key_attention
+from tests.kernels.definitions import equation_4, real_tokens
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-# Forced on a GPU, so that the torch path can never be reported as a kernel.
-BACKEND = "triton" if DEVICE == "cuda" else "torch"
 # The fourth backend, `math`, is what `eager` measures.
 SDPA_BACKENDS = (
-    SDPBackend.FLASH_ATTENTION,
     SDPBackend.EFFICIENT_ATTENTION,
     SDPBackend.CUDNN_ATTENTION,
+    SDPBackend.FLASH_ATTENTION,
 )
+
+
+class Attention(NamedTuple):
+    """`attend(q, k, v, key_k, key_v)`, or without key terms `attend(q, k, v)`."""
+
+    attend: Callable
+    keyed: bool = True
+    pack: Callable = lambda padded: padded
+    """From `[batch, heads, tokens, head_size]` to the layout that it takes. It is not timed."""
+    unpack: Callable = lambda packed: packed
+    sdpa_backend: str | None = None
 
 
 def masked_sdpa(q, k, v, key_k, key_v, lengths):
     """Eq. 4 as one would write it with torch's fused attention."""
     real = real_tokens(lengths, q.shape[2])
     keys, values = k + key_k[:, :, None], v + key_v[:, :, None]
-    return scaled_dot_product_attention(q, keys, values, attn_mask=real.mT) * real
+    return F.scaled_dot_product_attention(q, keys, values, attn_mask=real.mT) * real
 
 
-def attention_of(implementation, inputs):
-    """The function, and what the report should add about it. `inputs` are what it will be given."""
-    if implementation == "sdpa":
-        backend = _fastest_sdpa_backend(inputs)
-        return partial(_sdpa_on, backend), {"sdpa_backend": backend.name.lower()}
-    if implementation == "torch.compile":
-        return _compiled(masked_sdpa), {}
-    return equation_4 if implementation == "eager" else partial(key_attention, backend=BACKEND), {}
+def stealth(setup, lengths, tokens):
+    return [Attention(partial(key_attention, lengths=lengths, backend=setup.timed_backend))]
 
 
-def sie_of(implementation):
-    if implementation == "torch.compile":
-        return _compiled(equations_9_and_12)
-    fused = partial(sie_pairwise, backend=BACKEND)
-    return fused if implementation == "stealth" else equations_9_and_12
+def eager(setup, lengths, tokens):
+    return [Attention(partial(equation_4, lengths=lengths))]
 
 
-def synchronised(run):
-    def run_and_wait():
-        run()
-        torch.cuda.synchronize()
+def sdpa(setup, lengths, tokens):
+    def attend(backend, *inputs):
+        with sdpa_kernel(backend):
+            return masked_sdpa(*inputs, lengths)
 
-    return run_and_wait if DEVICE == "cuda" else run
-
-
-def _compiled(function):
-    # Past a few shapes, torch.compile would go back to eager code without failing.
-    torch.compiler.reset()
-    return torch.compile(function, dynamic=False, fullgraph=True)
+    return [Attention(partial(attend, b), sdpa_backend=b.name.lower()) for b in SDPA_BACKENDS]
 
 
-def _sdpa_on(backend, *inputs):
-    with sdpa_kernel(backend):
-        return masked_sdpa(*inputs)
+def compiled_sdpa(setup, lengths, tokens):
+    return [Attention(partial(setup.compile(masked_sdpa, dynamic=False), lengths=lengths))]
 
 
-def _fastest_sdpa_backend(inputs):
-    if DEVICE == "cpu":
-        return SDPBackend.FLASH_ATTENTION  # The only fused one.
+def flex(setup, lengths, tokens):
+    """Its block mask is made beforehand, as a model makes one for all its layers."""
+    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
-    # In the layout that the benchmark will use. On torch 2.11 a bfloat16 backend can give wrong
-    # gradients, and a change of layout between calls is the suspected cause.
-    upstream = torch.randn_like(inputs[0])
+    def both_real(batch, head, query, key):
+        return (query < lengths[batch]) & (key < lengths[batch])
 
-    def run(backend):
-        return torch.autograd.grad(_sdpa_on(backend, *inputs), inputs[:5], upstream)
+    setup.need_gpu()  # it has no backward pass on a CPU
+    mask = create_block_mask(both_real, len(lengths), None, tokens, tokens, device=setup.device)
+    attend = partial(setup.compile(flex_attention, dynamic=False), block_mask=mask)
+    return [Attention(attend, keyed=False)]
 
-    def is_right(backend):
-        ours, theirs = run(backend)[0], run(SDPBackend.EFFICIENT_ATTENTION)[0]
-        return (ours - theirs).norm() < TOLERANCE[torch.bfloat16] * theirs.norm()
 
-    seconds = {}
-    for backend in SDPA_BACKENDS:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                if is_right(backend):
-                    timer = timeit.Timer(synchronised(partial(run, backend)))
-                    seconds[backend] = min(timer.repeat(repeat=10, number=1))
-        except torch.OutOfMemoryError:
-            raise
-        except RuntimeError:
-            continue  # This backend does not take a mask, or this dtype.
-    if not seconds:
-        pytest.skip("no fused SDPA backend takes these inputs")
-    return min(seconds, key=seconds.get)
+def varlen(setup, lengths, tokens):
+    """FlashAttention on sequences that already lie end to end."""
+    from torch.nn.attention.varlen import varlen_attn
+
+    real = real_tokens(lengths, tokens)[:, 0, :, 0]
+    bounds = F.pad(lengths.cumsum(0), (1, 0)).int()
+
+    def unpack(packed):
+        padded = packed.new_zeros(*real.shape, *packed.shape[1:])
+        padded[real] = packed
+        return padded.transpose(1, 2)
+
+    def attend(q, k, v):
+        return varlen_attn(q, k, v, bounds, bounds, tokens, tokens)
+
+    setup.need_gpu()
+    return [Attention(attend, False, lambda padded: padded.transpose(1, 2)[real], unpack)]
+
+
+ATTENTIONS = {
+    "stealth": stealth,
+    "sdpa": sdpa,
+    "varlen": varlen,
+    "flex": flex,
+    "eager": eager,
+    "torch.compile": compiled_sdpa,
+}
+"""Each gives its candidates. The fastest of them that answers rightly is reported."""

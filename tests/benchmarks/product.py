@@ -1,0 +1,203 @@
+"""The whole product on the device: answers, training and search, on a random reference.
+
+Imports are local, so that a missing package costs only the jobs that need it.
+"""
+
+import json
+import os
+import random
+import statistics
+import string
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import torch
+
+from tests.benchmarks.runner import NotRun
+from tests.benchmarks.timing import spread, time_calls
+
+MINILM = {"layers": 6, "width": 384, "heads": 12, "feedforward": 1536, "positions": 256}
+# The lowest cosine to the CPU's float32 embedding, and the largest relative error in a loss.
+LEAST_COSINE = {"float32": 0.99999, "float16": 0.999, "bfloat16": 0.99}
+LOSS_TOLERANCE = {"float32": 0.01, "float16": 0.03, "bfloat16": 0.05}
+ONE_RANK = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "TORCHELASTIC_RUN_ID": "check"}
+ONE_RANK |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
+
+
+def embeddings(setup, dtype, **options):
+    """Both lookups, with and without padding, against the CPU. Repeats let graphs be replayed."""
+    from stealth_model.crypto import Key, encrypt, unlock
+    from stealth_model.encoder import load_encoder
+
+    key, space = Key.generate(), _space(setup)
+    on_cpu = load_encoder(space=space, device="cpu", dtype="float32")
+    encoder = load_encoder(space=space, device=setup.device, dtype=dtype, **options)
+    least, waits = 1.0, {}
+    for seed in range(1 if setup.tiny else 4):
+        texts = [text for size in (3, 16, 40) for text in _texts(setup, 4, size, seed)]
+        for padded in False, True:
+            messages = [unlock(encrypt(text, key, pad=padded), key) for text in texts]
+            expected = on_cpu.embed(messages, "table").vectors
+            for lookup in "scan", "table":
+                with _counting_waits(setup) as caught:
+                    vectors = encoder.embed(messages, lookup).vectors
+                waits[f"{lookup}, padded" if padded else lookup] = _waits(caught)
+                cosine = float((vectors * expected).sum(1).min())
+                assert cosine >= LEAST_COSINE[dtype], f"{lookup} has a cosine of {cosine}"
+                least = min(least, cosine)
+    return {"least_cosine": round(least, 6)} | ({"waits": waits} if setup.on_gpu else {})
+
+
+def answers(setup, shape, pieces, dtype, implementation):
+    """Every message is in the corpus, and must be found. A rival gets its best batch size."""
+    from stealth_model.crypto import Key, encrypt
+    from stealth_model.encoder import load_encoder
+    from stealth_model.pipeline import Reconstructor
+
+    name, *options = implementation.split(", ")
+    if "graphs" in options:
+        setup.need_gpu()
+    texts, index = _corpus(setup, pieces)
+    key, placed = Key.generate(), {"device": setup.device, "dtype": dtype}
+    envelopes = [encrypt(text, key, pad="padded" in options) for text in texts]
+    encoder = load_encoder(space=index.space, **placed)
+    if name == "stealth":
+        ours = Reconstructor(index, encoder, lookup="table" if "table" in options else "scan")
+        runs = [lambda: list(ours.reconstruct(envelopes, key))]
+    else:
+        from stealth_model.encoder.baseline import PlaintextEmbedder
+        from stealth_model.evaluation.baseline import DecryptThenEmbed
+
+        embedder = PlaintextEmbedder(index.space, **placed)
+        sizes = (128, 512, 2048) if setup.on_gpu else (32,)
+        rivals = [DecryptThenEmbed(embedder, frozenset(), size) for size in sizes]
+        runs = [lambda r=r: r.reconstruct(envelopes, key, index, encoder.config) for r in rivals]
+
+    assert [result.text for result in runs[0]()] == texts, "some answers are wrong"
+    figures = min((time_calls(setup, run) for run in runs), key=lambda figures: figures["ms"])
+    return figures | {"per_second": round(1e3 * len(texts) / figures["ms"])}
+
+
+def training(setup, dtype, under_torchrun=False, **settings):
+    """The loss follows that of the same run on the CPU in float32."""
+    if settings.get("cuda_graphs"):
+        setup.need_gpu()
+    with patch.dict(os.environ, ONE_RANK if under_torchrun else {}):
+        losses, _, waits = _train(setup, device=setup.device, dtype=dtype, **settings)
+    expected = torch.tensor(_losses_on_the_cpu(setup))
+    torch.testing.assert_close(torch.tensor(losses), expected, rtol=LOSS_TOLERANCE[dtype], atol=0)
+    return {"waits": waits} if setup.on_gpu else {}
+
+
+def trainer_step(setup, preset, batch_size, dtype, implementation):
+    """From one step of `stealth train` to the next, with its loader and its curves."""
+    if graphs := implementation.endswith("graphs"):
+        setup.need_gpu()
+    settings = {"preset": preset, "batch_size": batch_size, "steps": 4 if setup.tiny else 40}
+    _, seconds, _ = _train(setup, device=setup.device, dtype=dtype, cuda_graphs=graphs, **settings)
+    return spread(seconds)
+
+
+def faiss_search(setup):
+    """On every GPU, from several threads at once."""
+    import faiss
+    import numpy as np
+
+    from stealth_model.retrieval.search import Searcher, unit_rows
+
+    if not faiss.get_num_gpus():
+        raise NotRun("FAISS sees no GPU: it needs faiss-gpu in place of faiss-cpu")
+    rows = unit_rows(np.random.default_rng(0).normal(size=(20_320, 256)), 256)
+    corpus, queries = rows[320:], rows[:320]
+    expected = Searcher(corpus).nearest(queries, 5)[1]
+    for gpu in range(faiss.get_num_gpus()):
+        searcher = Searcher(corpus, gpu=torch.device("cuda", gpu))
+        assert searcher.backend.endswith("on the GPU"), searcher.backend
+        with ThreadPoolExecutor(8) as pool:
+            found = pool.map(searcher.nearest, np.split(queries, 32), [5] * 32)
+        assert np.array_equal(np.vstack([positions for _, positions in found]), expected)
+
+
+def _train(setup, **settings):
+    """Each step's loss, the seconds from step to step, and the usual waits in one."""
+    from stealth_model.training import TrainConfig, train
+
+    defaults = {"preset": "byte", "batch_size": 8, "steps": 4 if setup.tiny else 12, "variants": 2}
+    config = TrainConfig.create(**defaults | settings, validate_every=1000, validation_size=8)
+    texts = [text for size in range(2, 10) for text in _texts(setup, 8 if setup.tiny else 64, size)]
+    marks = []
+
+    def mark(done, total):
+        if total == config.steps:
+            marks.append((_waits(caught), setup.clock()))
+
+    with TemporaryDirectory() as out, _counting_waits(setup) as caught:
+        train(config, out, texts=texts, space=_space(setup), progress=mark)
+        points = map(json.loads, Path(out, "curves.jsonl").read_text().splitlines())
+    steps = list(pairwise(marks[:-1]))  # the last step validates
+    return (
+        [point["loss"] for point in points if point["split"] == "train"],
+        [after[1] - before[1] for before, after in steps],
+        statistics.mode(after[0] - before[0] for before, after in steps),
+    )
+
+
+@cache
+def _losses_on_the_cpu(setup):
+    return _train(setup, device="cpu", dtype="float32")[0]
+
+
+@contextmanager
+def _counting_waits(setup):
+    """Has torch warn at each wait for the GPU, and yields the warnings."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        if setup.on_gpu:
+            torch.cuda.set_sync_debug_mode("warn")
+        try:
+            yield caught
+        finally:
+            if setup.on_gpu:
+                torch.cuda.set_sync_debug_mode("default")
+
+
+def _waits(caught):
+    return sum("synchronizing CUDA operation" in str(warning.message) for warning in caught)
+
+
+@cache
+def _corpus(setup, pieces):
+    from stealth_model.retrieval import Index
+
+    count = 4 if setup.tiny else 4096 if setup.on_gpu else 2048 // pieces
+    texts = _texts(setup, count, pieces)
+    return texts, Index.build(texts, space=_space(setup), device=setup.device, dtype="float32")
+
+
+@cache
+def _space(setup):
+    """That of a reference with all-MiniLM-L6-v2's shape, which does as well as it for timing."""
+    from stealth_model.encoder import Space
+    from tests.random_reference import write_reference
+
+    folder = Path(setup.scratch, f"reference-{os.getpid()}")
+    folder.mkdir(exist_ok=True)
+    write_reference(folder, _words(setup), **{} if setup.tiny else MINILM)
+    return Space.fit(str(folder), _texts(setup, 8 if setup.tiny else 512, 16))
+
+
+def _texts(setup, count, pieces, seed=0):
+    rng = random.Random(f"{pieces}/{seed}")
+    return [" ".join(rng.choices(_words(setup), k=pieces)) for _ in range(count)]
+
+
+@cache
+def _words(setup):
+    """Each is one piece."""
+    rng, count = random.Random(0), 100 if setup.tiny else 30_400
+    return ["".join(rng.choices(string.ascii_lowercase, k=rng.randint(4, 7))) for _ in range(count)]
