@@ -101,7 +101,7 @@ class Batches(Dataset[TrainingBatch]):
         ]
         tokens, pieces = self.encoder.read(messages, "table"), None
         if self.config.cuda_graphs:
-            tokens = _with_equal_slots(tokens)
+            tokens = self.encoder.backbone.outlined(_with_equal_slots(tokens))
         if self.targets.with_pieces:
             pieces = self._piece_targets(samples.tolist(), share, tokens, number)
             pieces = _in_fixed_shape(pieces) if self.config.cuda_graphs else pieces

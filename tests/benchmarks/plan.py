@@ -109,10 +109,12 @@ def _feature_checks(setup):
     dtypes = DTYPES if setup.on_gpu else ["float32"]
     half, group = ("float16", "NCCL") if setup.on_gpu else ("float32", "Gloo")
     return [
+        _check("embeddings under torch.compile", product.embeddings, setup, half, "torch.compile"),
         _check("kernels under torch.compile", kernel_checks.compiled, setup),
         _check("kernels under CUDA graphs", kernel_checks.replayed, setup),
         *(_check(f"embeddings {dtype}", product.embeddings, setup, dtype) for dtype in dtypes),
         *(_check(f"training {dtype}", product.training, setup, dtype) for dtype in dtypes[:2]),
+        _check("embeddings under CUDA graphs", product.embeddings, setup, half, "CUDA graphs"),
         _check("training under CUDA graphs", product.training, setup, half, cuda_graphs=True),
         _check(f"training with one {group} rank", product.training, setup, half, True),
         _check("faiss-gpu", product.faiss_search, setup),

@@ -30,27 +30,35 @@ ONE_RANK = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "TORCHELASTIC_RUN
 ONE_RANK |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
 
 
-def embeddings(setup, dtype, **options):
+def embeddings(setup, dtype, under=None):
     """Both lookups, with and without padding, against the CPU. Repeats let graphs be replayed."""
     from stealth_model.crypto import Key, encrypt, unlock
     from stealth_model.encoder import load_encoder
 
+    if under:
+        setup.need_gpu()
     key, space = Key.generate(), _space(setup)
     on_cpu = load_encoder(space=space, device="cpu", dtype="float32")
-    encoder = load_encoder(space=space, device=setup.device, dtype=dtype, **options)
+    encoder = load_encoder(space=space, device=setup.device, dtype=dtype)
+    if under == "CUDA graphs":
+        encoder.use_cuda_graphs()
+    elif under == "torch.compile":
+        torch.compiler.reset()
+        encoder.compile(fullgraph=True, dynamic=True)
     least, waits = 1.0, {}
     for seed in range(1 if setup.tiny else 4):
         texts = [text for size in (3, 16, 40) for text in _texts(setup, 4, size, seed)]
         for padded in False, True:
             messages = [unlock(encrypt(text, key, pad=padded), key) for text in texts]
             expected = on_cpu.embed(messages, "table").vectors
-            for lookup in "scan", "table":
+            for lookup in ["scan"] if under else ["scan", "table"]:
                 with _counting_waits(setup) as caught:
                     vectors = encoder.embed(messages, lookup).vectors
                 waits[f"{lookup}, padded" if padded else lookup] = _waits(caught)
                 cosine = float((vectors * expected).sum(1).min())
                 assert cosine >= LEAST_COSINE[dtype], f"{lookup} has a cosine of {cosine}"
                 least = min(least, cosine)
+    assert under != "CUDA graphs" or encoder.backbone.graphs.replay.captured
     return {"least_cosine": round(least, 6)} | ({"waits": waits} if setup.on_gpu else {})
 
 
@@ -67,6 +75,8 @@ def answers(setup, shape, pieces, dtype, implementation):
     key, placed = Key.generate(), {"device": setup.device, "dtype": dtype}
     envelopes = [encrypt(text, key, pad="padded" in options) for text in texts]
     encoder = load_encoder(space=index.space, **placed)
+    if "graphs" in options:
+        encoder.use_cuda_graphs()
     if name == "stealth":
         ours = Reconstructor(index, encoder, lookup="table" if "table" in options else "scan")
         runs = [lambda: list(ours.reconstruct(envelopes, key))]
