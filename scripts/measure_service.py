@@ -92,8 +92,9 @@ def send_singly(clients: Sequence[Client], texts: Sequence[str]) -> None:
         list(pool.map(sender, clients))
 
 
-def reconstruct(library: Reconstructor, envelopes: Sequence[Envelope]) -> None:
-    list(library.reconstruct(envelopes, KEY))
+def reconstruct(library: Reconstructor, *calls: Sequence[Envelope]) -> None:
+    for envelopes in calls:
+        list(library.reconstruct(envelopes, KEY))
 
 
 def measure(messages: int, index: str, dtype: str) -> dict[str, Any]:
@@ -107,9 +108,13 @@ def measure(messages: int, index: str, dtype: str) -> dict[str, Any]:
 
         # The two take turns, so that a machine whose speed drifts favours neither.
         repeats = messages // ROUNDS // len(texts)
-        in_one_call, from_senders, memory = [], [], []
+        groups = [envelopes[start : start + SENDERS] for start in range(0, 5 * SENDERS, SENDERS)]
+        in_one_call, in_groups, from_senders, memory = [], [], [], []
         for _ in range(ROUNDS):
             in_one_call.append(len(texts) / seconds(partial(reconstruct, library, envelopes)))
+            in_groups.append(
+                sum(map(len, groups)) / seconds(partial(reconstruct, library, *groups))
+            )
             some = texts * repeats
             from_senders.append(len(some) / seconds(partial(send_singly, clients, some)))
             memory.append(metrics(url)["process_resident_memory_bytes"] / 2**20)
@@ -132,6 +137,8 @@ def measure(messages: int, index: str, dtype: str) -> dict[str, Any]:
             "library_per_second": round(median(in_one_call)),
             "server_per_second": round(median(from_senders)),
             "ratio": round(median(from_senders) / median(in_one_call), 2),
+            "library_per_second_in_calls_of_16": round(median(in_groups)),
+            "ratio_to_calls_of_16": round(median(from_senders) / median(in_groups), 2),
             "mean_batch": round(counted["stealth_batch_messages_sum"] / batches, 1),
             "model_ms_per_message": round(1000 * counted["stealth_batch_seconds_sum"] / sent, 2),
         },

@@ -1,13 +1,13 @@
 """Requests that wait at the same time are answered in one pass of the model."""
 
+import asyncio
 import logging
 import time
 import traceback
-from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
 from stealth_model.service.metrics import Metrics
@@ -24,11 +24,11 @@ _LONGEST_PAUSE = 0.02
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class _Job:
     request: Request
     load: int
-    records: Future[list[bytes]] = field(default_factory=Future)
+    records: asyncio.Future[list[bytes] | None]
 
     @property
     def settings(self) -> tuple[int, bool]:
@@ -36,55 +36,63 @@ class _Job:
 
 
 class Batcher:
-    """Any thread may `submit` and `close`. One calls `run`."""
+    """The event loop forms the batches, and another thread, in `run`, answers one at a time."""
 
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
-        self._arriving: SimpleQueue[_Job | None] = SimpleQueue()
+        self._for_model: SimpleQueue[list[_Job] | None] = SimpleQueue()
         self._waiting: list[_Job] = []
-        self._closed = False
+        self._busy = False
+        self._expected = 0  # the requests that the next batch is waiting for
+        self._pause: asyncio.TimerHandle | None = None
 
-    def submit(self, request: Request, load: int) -> Future[list[bytes]]:
-        self._arriving.put(job := _Job(request, load))
-        return job.records
-
-    def close(self) -> None:
-        self._arriving.put(None)
+    async def records(self, request: Request, load: int) -> list[bytes]:
+        self._waiting.append(job := _Job(request, load, asyncio.Future()))
+        self._dispatch()
+        if (records := await job.records) is None:
+            raise Refusal("failed")
+        return records
 
     def run(self, reconstructor: "Reconstructor") -> None:
-        """Answer what is submitted, until `close`."""
-        while self._waiting or not self._closed:
-            if not self._waiting:
-                self._receive(timeout=None)
-            while not self._arriving.empty():
-                self._receive(timeout=None)
-            if batch := self._next_batch():
-                started = time.monotonic()
-                records = self._answer(reconstructor, batch)
-                senders = len(batch) + len(self._waiting) + self._arriving.qsize()
-                for job, some in zip(batch, records, strict=True):
-                    if some is None:
-                        job.records.set_exception(Refusal("failed"))
-                    else:
-                        job.records.set_result(some)
-                self._gather(senders, min(time.monotonic() - started, _LONGEST_PAUSE))
+        """Answer batches until `close`."""
+        for batch in iter(self._for_model.get, None):
+            started = time.monotonic()
+            records = self._answer(reconstructor, batch)
+            loop, seconds = batch[0].records.get_loop(), time.monotonic() - started
+            with suppress(RuntimeError):  # the loop is closed, after a drain that took too long
+                loop.call_soon_threadsafe(self._deliver, batch, records, seconds)
 
-    def _receive(self, timeout: float | None) -> None:
-        if job := self._arriving.get(timeout=timeout):
-            self._waiting.append(job)
-        else:
-            self._closed = True
+    def close(self) -> None:
+        self._for_model.put(None)
 
-    def _gather(self, senders: int, seconds: float) -> None:
-        """Give those who were just answered a moment to ask again.
+    def _deliver(
+        self, batch: list[_Job], records: list[list[bytes] | None], seconds: float
+    ) -> None:
+        """Hand out the records, and give their senders a moment to ask again.
 
-        Otherwise they split into groups that take turns, and each group pays for a scan of the
+        Otherwise senders split into groups that take turns, and each group pays for a scan of the
         whole index. A lone sender never waits, nor does one that finds the server idle.
         """
-        deadline = time.monotonic() + seconds
-        with suppress(Empty):
-            while len(self._waiting) < senders and _load(self._waiting) < _FULL_BATCH:
-                self._receive(timeout=max(0, deadline - time.monotonic()))
+        for job, some in zip(batch, records, strict=True):
+            if not job.records.cancelled():
+                job.records.set_result(some)
+        self._busy, self._expected = False, len(batch) + len(self._waiting)
+        pause = min(seconds, _LONGEST_PAUSE)
+        self._pause = asyncio.get_running_loop().call_later(pause, self._stop_expecting)
+        self._dispatch()
+
+    def _stop_expecting(self) -> None:
+        self._expected = 0
+        self._dispatch()
+
+    def _dispatch(self) -> None:
+        if self._busy or not self._waiting:
+            return
+        if len(self._waiting) >= self._expected or _load(self._waiting) >= _FULL_BATCH:
+            if self._pause:
+                self._pause.cancel()
+            self._busy = True
+            self._for_model.put(self._next_batch())
 
     def _next_batch(self) -> list[_Job]:
         """The oldest job, and the next ones that have its settings."""
@@ -97,7 +105,7 @@ class Batcher:
             else:
                 rest.append(job)
         self._waiting = rest
-        return [job for job in batch if job.records.set_running_or_notify_cancel()]
+        return batch
 
     def _answer(
         self, reconstructor: "Reconstructor", batch: list[_Job]

@@ -66,7 +66,7 @@ class Endpoints:
             records, load = [], load_of(request)
             if messages:
                 with self._admission.admitted(sender, load):
-                    records = await asyncio.wrap_future(self.batcher.submit(request, load))
+                    records = await self.batcher.records(request, load)
             sealed = Reply(description, records).seal(request.key, head)
             outcome, response = ANSWERED, Response(sealed, media_type=protocol.MEDIA_TYPE)
         except Refusal as refusal:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from stealth_model._io import StrPath
 from stealth_model.crypto import padded_size
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 _DRAIN_SECONDS = 120
 _IDLE_SECONDS = 75  # longer than nginx keeps an idle connection, so that nginx closes it first
+_MAX_HEADER_BYTES = 64 * 1024
 _PR_SET_DUMPABLE = 4
 
 
@@ -147,12 +149,32 @@ def forbid_core_dumps() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, ctypes.c_ulong(0))
 
 
+class _BoundedHeaders(HttpToolsProtocol):
+    """httptools nearly halves a request's cost beside h11, but would hold headers of any size."""
+
+    _besides_body = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._besides_body += len(data)
+        super().data_received(data)
+        if self._besides_body > _MAX_HEADER_BYTES:
+            self.transport.close()
+
+    def on_body(self, body: bytes) -> None:
+        self._besides_body -= len(body)
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._besides_body = 0
+        super().on_message_complete()
+
+
 def _config(endpoints: Endpoints, cert: StrPath | None, key: StrPath | None) -> uvicorn.Config:
     if key and not cert:
         raise UsageError("`tls_key` needs its certificate. Give `tls_cert` too.")
     config = uvicorn.Config(
         endpoints.app,
-        http="h11",  # unlike httptools, it limits the size of headers
+        http=_BoundedHeaders,
         ws="none",
         lifespan="off",
         log_config=None,

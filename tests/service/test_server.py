@@ -1,3 +1,4 @@
+import itertools
 import json
 import logging
 import shutil
@@ -5,6 +6,7 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,7 +16,7 @@ from stealth_model.crypto import Key, encrypt
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.pipeline import Reconstructor
 from stealth_model.retrieval import Index
-from stealth_model.service import Client, ServerKey, endpoints
+from stealth_model.service import Client, ServerKey, batching, endpoints
 from stealth_model.service.admission import Admission, load_of
 from stealth_model.service.protocol import PATH, Limits, Reply, Request
 from stealth_model.service.refusals import REFUSALS, Refusal
@@ -100,6 +102,25 @@ def test_waiting_requests_share_a_batch_and_each_gets_its_own_answer(reconstruct
     assert model.batches == [1, 16, 16]
 
 
+def test_senders_that_come_straight_back_stay_in_one_batch(reconstructor, monkeypatch):
+    clock = SimpleNamespace(monotonic=itertools.count(step=60).__next__)  # so no pause runs out
+    monkeypatch.setattr(batching, "time", clock)
+    monkeypatch.setattr(batching, "_LONGEST_PAUSE", 60)
+    model = Watched(reconstructor)
+    with serving(model) as server, ThreadPoolExecutor(4) as pool:
+        model.gate.clear()
+        model.batches.clear()
+        first = pool.submit(ask, server.url, ["first"])
+        wait_until(lambda: model.batches)
+        others = [pool.submit(ask, server.url, ["other"]) for _ in range(3)]
+        queued(server, 4)
+        model.gate.set()
+        first.result()
+        ask(server.url, ["first again"])
+        assert all(one.result() for one in others)
+    assert model.batches == [1, 4]
+
+
 def test_a_bad_message_fails_alone(server):
     key = Key.generate()
     envelopes = [
@@ -154,6 +175,17 @@ def test_a_request_past_a_limit_is_refused(server):
 def test_a_large_body_is_refused_before_it_is_sent(server):
     with connect(server.url) as connection:
         assert response_of(start_upload(connection, 10**12)).status == 413
+
+
+def test_endless_headers_are_cut_off_but_a_long_lived_connection_is_not(server):
+    with connect(server.url) as connection:
+        for _ in range(3):
+            connection.request("POST", PATH, bytes(200_000), {"Filler": "x" * 30_000})
+            assert response_of(connection).error == "malformed"
+        connection.send(b"GET /healthz HTTP/1.1\r\nFiller: ")
+        with pytest.raises(ConnectionError):
+            for _ in range(1000):
+                connection.send(b"x" * 65_536)
 
 
 def test_unfinished_uploads_are_bounded_in_number_and_in_time(server, monkeypatch):
