@@ -108,7 +108,7 @@ def measure(messages: int, index: str, dtype: str) -> dict[str, Any]:
 
         # The two take turns, so that a machine whose speed drifts favours neither.
         repeats = messages // ROUNDS // len(texts)
-        groups = [envelopes[start : start + SENDERS] for start in range(0, 5 * SENDERS, SENDERS)]
+        groups = [envelopes[start : start + SENDERS] for start in range(0, 10 * SENDERS, SENDERS)]
         in_one_call, in_groups, from_senders, memory = [], [], [], []
         for _ in range(ROUNDS):
             in_one_call.append(len(texts) / seconds(partial(reconstruct, library, envelopes)))

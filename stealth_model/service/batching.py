@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _FULL_BATCH = 128
 """A load beyond which a larger batch is no quicker, and only keeps its first senders waiting."""
-_LONGEST_PAUSE = 0.02
+_LONGEST_PAUSE = 0.05
 
 log = logging.getLogger(__name__)
 

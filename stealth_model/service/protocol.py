@@ -137,8 +137,9 @@ class Description:
     @classmethod
     def from_dict(cls, document: dict[str, Any]) -> "Description":
         """Fields that a later server adds are passed over."""
-        limits = Limits(**_known(Limits, document["limits"]))
-        return cls(**_known(cls, document) | {"limits": limits})
+        known = _known(cls, document)
+        known["limits"] = Limits(**_known(Limits, document["limits"]))
+        return cls(**known)
 
 
 @dataclass(frozen=True)

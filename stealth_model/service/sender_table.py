@@ -37,7 +37,8 @@ class SenderTable:
         rows = _rows(source, column)
         is_file = isinstance(source, str | PathLike) and Path(source).is_file()
         start = [] if is_file else list(islice(rows, SAMPLE_ROWS))
-        columns, length = {}, 0
+        columns: dict[str, None] = {}
+        length = 0
         for _, cells in _rows(source, column) if is_file else start:
             columns |= dict.fromkeys(cells)
             length += 1

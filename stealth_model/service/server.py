@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _DRAIN_SECONDS = 120
 _IDLE_SECONDS = 75  # longer than nginx keeps an idle connection, so that nginx closes it first
+_UNREAD_MILLISECONDS = 30_000
 _MAX_HEADER_BYTES = 64 * 1024
 _PR_SET_DUMPABLE = 4
 
@@ -60,15 +61,7 @@ class Server:
         family, address = listening_address(host, port, has_tokens=admitted is not None)
         self._limits, self._endpoints = limits, Endpoints(keys, admitted, limits)
         self._http = uvicorn.Server(_config(self._endpoints, tls_cert, tls_key))
-        try:
-            self._socket = socket.create_server(address, family=family)
-        except OSError as error:
-            raise StealthError(
-                f"Cannot listen on {host}, port {port}: {os.strerror(error.errno or 0)}. "
-                "Choose another `port` or `host`."
-            ) from None
-        # asyncio would leave this off here, and a reply's body would wait 40 ms behind its head.
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._socket = _listener(family, address)
         name, port = self._socket.getsockname()[:2]
         name = f"[{name}]" if family == socket.AF_INET6 else name
         self.url = f"{'https' if tls_cert else 'http'}://{name}:{port}"
@@ -147,6 +140,22 @@ def forbid_core_dumps() -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":  # where dumps go to a pipe, as under systemd, the limit is ignored
         ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, ctypes.c_ulong(0))
+
+
+def _listener(family: socket.AddressFamily, address: tuple[str, int]) -> socket.socket:
+    """Its connections inherit its options."""
+    try:
+        listener = socket.create_server(address, family=family)
+    except OSError as error:
+        raise StealthError(
+            f"Cannot listen on {address[0]}, port {address[1]}: {os.strerror(error.errno or 0)}. "
+            "Choose another `port` or `host`."
+        ) from None
+    # asyncio would leave this off here, and a reply's body would wait 40 ms behind its head.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if sys.platform == "linux":  # a reply that nobody reads must not be held for ever
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_MILLISECONDS)
+    return listener
 
 
 class _BoundedHeaders(HttpToolsProtocol):

@@ -101,7 +101,7 @@ class Transport:
             if connection.sock is None:
                 connection.timeout = min(self._timeout, _CONNECT_SECONDS)
                 connection.connect()
-                connection.sock.settimeout(self._timeout)
+            connection.sock.settimeout(self._timeout)
             connection.request("POST", self._path, body, {"Content-Type": MEDIA_TYPE})
             response = connection.getresponse()
             content = _content(response)

@@ -4,8 +4,11 @@ import logging
 import shutil
 import socket
 import subprocess
+import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from http.client import IncompleteRead
 from types import SimpleNamespace
 
 import pytest
@@ -214,6 +217,35 @@ def test_a_full_queue_refuses_at_once_and_a_drain_finishes_it(reconstructor):
             ask(server.url, ["late"], timeout=1)
         model.gate.set()
         assert [result.text for future in admitted for result in future.result()] == TEXTS[:4]
+
+
+def test_memory_stays_flat_under_a_flood_of_refused_requests(reconstructor):
+    model, large = Watched(reconstructor), sealed(["x" * 60_000] * 2)
+    with serving(model, max_queue=1) as server, ThreadPoolExecutor(1) as pool:
+        model.gate.clear()
+        pool.submit(ask, server.url, ["first"])
+        queued(server, 1)
+        tracemalloc.start()
+        try:
+            statuses = {post(server.url, body).status for body in [large, large * 2] * 50}
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+            model.gate.set()
+    assert statuses == {503, 413}
+    assert peak < 20 * len(large)  # of the 150 times as much that was sent
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it takes a socket option of Linux")
+def test_a_reply_that_nobody_reads_is_dropped(reconstructor, monkeypatch):
+    monkeypatch.setattr("stealth_model.service.server._UNREAD_MILLISECONDS", 100)
+    model = Watched(reconstructor, records=lambda *_, **__: [bytes(2**24)])
+    with serving(model) as server, connect(server.url) as connection:
+        connection.request("POST", PATH, sealed(["a"]))
+        response = connection.getresponse()
+        wait_until(lambda: not server._http.server_state.connections, 20)
+        with pytest.raises((ConnectionError, IncompleteRead)):
+            response.read()
 
 
 def test_a_rate_is_kept_over_time_and_counts_long_messages_as_more():
