@@ -28,9 +28,13 @@ class Runtime:
         """The type of the weights as they are held, and of all that is not quantised."""
         return torch.float32 if self.dtype == torch.int8 else self.dtype
 
+    @property
+    def dtype_name(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
     def __str__(self) -> str:
         card = f" ({torch.cuda.get_device_name(self.device)})" if self.device.type == "cuda" else ""
-        return f"device {self.device}{card}, dtype {str(self.dtype).removeprefix('torch.')}"
+        return f"device {self.device}{card}, dtype {self.dtype_name}"
 
 
 def has_quick_bfloat16(device: torch.device) -> bool:

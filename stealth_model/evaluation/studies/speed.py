@@ -1,4 +1,4 @@
-"""Ciphertext to answer, beside decrypt-then-embed with the same index, device and precision."""
+"""Ciphertext to answer, beside decrypt-then-embed on the same index, device and threads."""
 
 import ctypes
 import importlib.util
@@ -8,32 +8,45 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import accumulate, count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 from unittest import mock
 
 import pandas as pd
 import torch
 
-from stealth_model.crypto import Envelope, Key, encrypt
-from stealth_model.encoder import Encoder, EncoderConfig, Lookup, load_encoder
+from stealth_model._io import StrPath
+from stealth_model.crypto import MAX_TEXT_BYTES, Envelope, Key, encrypt
+from stealth_model.encoder import Encoder, EncoderConfig, Lookup, load_encoder, resolve_runtime
 from stealth_model.encoder.baseline import PlaintextEmbedder
 from stealth_model.encoder.lexicon import Lexicon
+from stealth_model.encoder.runtime import has_quick_bfloat16
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.evaluation.baseline import DecryptThenEmbed
-from stealth_model.evaluation.studies.onnx_baseline import onnx_is_comparable, run_on_onnx
+from stealth_model.evaluation.studies.speed_coding import Coding
+from stealth_model.evaluation.studies.speed_peers import Peer, networks
 from stealth_model.pipeline import Reconstructor, Result
 from stealth_model.progress import Progress
 from stealth_model.retrieval import Index
 
 __all__ = ["measure_speed"]
 
-Contender = Reconstructor | DecryptThenEmbed
+Contender = Reconstructor | DecryptThenEmbed | Peer
+Baseline = TypeVar("Baseline", DecryptThenEmbed, Peer)
 
 BASELINES = {"torch": "decrypt-then-embed (torch)", "onnx": "decrypt-then-embed (onnx)"}
-_BATCH_SIZES = {"cpu": (8, 16, 32, 64, 128, 256), "cuda": (32, 64, 128, 256, 512, 1024, 2048)}
 _LATENCY_QUERIES = 25
+_LONG_BYTES = MAX_TEXT_BYTES
+_CPU_PIECES = 8192  # in one timed round, which then takes a second or two
+_LEAST_BATCH_PIECES = {"cpu": 64, "cuda": 512}
+
+
+class _Label(NamedTuple):
+    model: str
+    lookup: str | None
+    """None for a peer."""
+    dtype: str
 
 
 @dataclass(frozen=True)
@@ -47,14 +60,22 @@ class _Workload:
     levels: EncoderConfig
 
     def answer(self, contender: Contender, part: slice = slice(None)) -> list[Result]:
+        envelopes = self.envelopes[part]
         if isinstance(contender, Reconstructor):
-            return list(contender.reconstruct(self.envelopes[part], self.key))
-        return contender.reconstruct(self.envelopes[part], self.key, self.index, self.levels)
+            return list(contender.reconstruct(envelopes, self.key))
+        if isinstance(contender, Peer):
+            return contender.reconstruct(envelopes, self.key, self.levels)
+        return contender.reconstruct(envelopes, self.key, self.index, self.levels)
 
     def seconds(self, contender: Contender, part: slice = slice(None)) -> float:
         started = time.perf_counter()
         self.answer(contender, part)  # answers are read back, so a GPU is done
         return time.perf_counter() - started
+
+    def latency(self, contender: Contender) -> float:
+        """The median seconds of one message on its own."""
+        places = range(0, len(self.texts), -(-len(self.texts) // _LATENCY_QUERIES))
+        return statistics.median(self.seconds(contender, slice(at, at + 1)) for at in places)
 
 
 def measure_speed(
@@ -64,55 +85,89 @@ def measure_speed(
     lookups: Sequence[Lookup] = ("scan", "table"),
     limit: int | None = None,
     repeats: int = 3,
+    coding: StrPath | None = None,
+    index: StrPath = "icd10",
     device: str = "auto",
     dtype: str = "auto",
     progress: Progress | None = None,
 ) -> pd.DataFrame:
-    """One row for each set of texts and each baseline, model and lookup; see docs/speed.md.
+    """A row for each set of texts and each peer, model, lookup and precision; see docs/speed.md.
 
-    The first `limit` texts of a set are its messages and its corpus. The contenders take turns for
-    `repeats` rounds, so that a slow spell of the machine falls on all of them.
+    The first `limit` texts of a set are its corpus, and the first of those its messages. The
+    contenders take turns for `repeats` rounds, so that a slow spell of the machine falls on all of
+    them. Rows for one long message follow, and with `coding`, a file of labelled messages, rows
+    for `index`. On a CPU, `dtype="auto"` times every precision that is of use there.
     """
     if not (data and models and lookups) or repeats < 1 or (limit is not None and limit < 1):
         raise UsageError("There is nothing to time. Give texts, a model, and counts of 1 or more.")
     if importlib.util.find_spec("sentence_transformers") is None:
         raise StealthError("The baseline is missing. Run `pip install sentence-transformers`.")
-    encoders = {
-        model.config.preset if isinstance(model, Encoder) else Path(model).name: (
-            model if isinstance(model, Encoder) else load_encoder(model, device=device, dtype=dtype)
-        )
-        for model in models
-    }
+    encoders = _encoders(models, device, dtype)
     first = next(iter(encoders.values()))
-    space, runtime = first.space, first.runtime
-    if any(encoder.runtime != runtime for encoder in encoders.values()):
-        raise UsageError("The models differ in device or precision. Load them all alike.")
-    device, dtype = str(runtime.device), str(runtime.dtype).removeprefix("torch.")
+    space, device = first.space, str(first.runtime.device)
+    coder = None if coding is None else Coding(coding, index, device)
     lexicon = Lexicon.from_tokenizer(space.reference.tokenizer_file)
     workloads = {name: _workload(name, some[:limit], lexicon, first) for name, some in data.items()}
-    embedders = {"torch": PlaintextEmbedder(space, device=device, dtype=dtype)}
-    if onnx_is_comparable(runtime):
-        embedders["onnx"] = run_on_onnx(PlaintextEmbedder(space, device=device, dtype=dtype))
+    floats = "float32" if device == "cpu" else first.runtime.dtype_name
+    embedder = PlaintextEmbedder(space, device=device, dtype=floats)
+    runtimes = [*networks(embedder)] if device == "cpu" else []
 
-    total = len(data) * (len(embedders) + len(encoders) * len(lookups)) * (repeats + 1)
-    done = count(1)
-    tables = []
+    each = 1 + len(runtimes) + len(encoders) * len(lookups)
+    done, total = count(1), len(data) * each * (repeats + 1) + 1 + bool(coder)
+
+    def step() -> None:
+        if progress:
+            progress(next(done), total)
+
+    rows, fields = [], []
     for name, workload in workloads.items():
         sized = zip(workload.texts, workload.pieces, strict=True)
         long_texts = frozenset(text for text, pieces in sized if pieces > space.reference.window)
-        contenders: dict[tuple[str, str | None], Contender] = {}
-        for backend, embedder in embedders.items():
-            baseline = DecryptThenEmbed(embedder, long_texts, batch_size=1)
-            contenders[BASELINES[backend], None] = _at_best_batch_size(baseline, workload)
-        for model, encoder in encoders.items():
+        baseline = _at_best_batch_size(DecryptThenEmbed(embedder, long_texts), workload)
+        field: dict[_Label, Contender] = {_Label(BASELINES["torch"], None, floats): baseline}
+        for runtime, precision, network in runtimes:
+            peer = _at_best_batch_size(Peer(network, space, workload.index), workload)
+            field[_Label(f"decrypt-then-embed ({runtime})", None, precision)] = peer
+        for (model, precision), encoder in encoders.items():
             for lookup in lookups:
-                contenders[model, lookup] = Reconstructor(workload.index, encoder, lookup=lookup)
-        table = _race(
-            contenders, workload, repeats, lambda: progress and progress(next(done), total)
-        )
-        table.insert(0, "data", name)
-        tables.append(table.assign(dtype=dtype, threads=torch.get_num_threads()))
-    return pd.concat(tables, ignore_index=True)
+                ours = Reconstructor(workload.index, encoder, lookup=lookup)
+                field[_Label(model, lookup, precision)] = ours
+        fields.append(field)
+        rows += [{"part": "texts", "data": name} | r for r in _race(field, workload, repeats, step)]
+
+    name, workload = next(iter(workloads.items()))
+    fastest = min(row["latency_ms"] for row in rows if row["data"] == name and not row["lookup"])
+    timed = _long_message(fields[0], workload, repeats)
+    rows += [{"part": "long message", "data": name} | row for row in timed]
+    step()
+    if coder:
+        for row in coder.rows([precision for _, precision in encoders]):
+            ratio = round(row["search_ms"] / fastest, 2)
+            rows.append({"part": "coding", **row, "search_vs_fastest": ratio})
+        step()
+    table = pd.DataFrame(rows).assign(threads=torch.get_num_threads())
+    counts = {"batch_size", "texts", "index_rows", "peak_mb", "matches_lost"} & {*table}
+    return table.astype(dict.fromkeys(counts, "Int64"))
+
+
+def _encoders(
+    models: Sequence[str | Encoder], device: str, dtype: str
+) -> dict[tuple[str, str], Encoder]:
+    """By name and precision. A model that is already loaded keeps its own."""
+    runtime, dtypes = resolve_runtime(device, dtype), [dtype]
+    if dtype == "auto" and runtime.device.type == "cpu":
+        dtypes = ["float32", *["bfloat16"] * has_quick_bfloat16(runtime.device), "int8"]
+    encoders = {}
+    for model in models:
+        if isinstance(model, Encoder):
+            encoders[model.config.preset, model.runtime.dtype_name] = model
+            continue
+        for precision in dtypes:
+            encoder = load_encoder(model, device=device, dtype=precision)
+            encoders[Path(model).name, encoder.runtime.dtype_name] = encoder
+    if len({encoder.runtime.device for encoder in encoders.values()}) > 1:
+        raise UsageError("The models are on different devices. Load them all on one.")
+    return encoders
 
 
 def _workload(name: str, texts: Sequence[str], lexicon: Lexicon, encoder: Encoder) -> _Workload:
@@ -122,82 +177,115 @@ def _workload(name: str, texts: Sequence[str], lexicon: Lexicon, encoder: Encode
         raise StealthError(
             f"{name} has no text that the model reads. Give a file with words in it."
         )
-    key, device = Key.generate(), encoder.runtime.device
+    key, device, pieces = Key.generate(), encoder.runtime.device, [*filter(None, counts)]
     index = Index.build(kept, space=encoder.space, device=str(device), dtype="float32")
+    if device.type == "cpu":
+        size = 1 + sum(total < _CPU_PIECES for total in accumulate(pieces))
+        kept, pieces = kept[:size], pieces[:size]
     envelopes = [encrypt(text, key) for text in kept]
-    return _Workload(kept, [*filter(None, counts)], envelopes, key, device, index, encoder.config)
+    return _Workload(kept, pieces, envelopes, key, device, index, encoder.config)
 
 
-def _at_best_batch_size(baseline: DecryptThenEmbed, workload: _Workload) -> DecryptThenEmbed:
+def _at_best_batch_size(baseline: Baseline, workload: _Workload) -> Baseline:
     """Double the batch until it holds everything, or two sizes in a row have been no faster."""
     workload.seconds(baseline, slice(8))
+    least = _LEAST_BATCH_PIECES[workload.device.type] / statistics.mean(workload.pieces)
     seconds: dict[int, float] = {}
-    for size in _BATCH_SIZES[workload.device.type]:
-        seconds[size] = workload.seconds(replace(baseline, batch_size=size))
-        best = min(seconds, key=seconds.__getitem__)
-        if size >= min(len(workload.texts), 4 * best):
+    for size in (1 << doublings for doublings in count(int(least).bit_length())):
+        baseline.batch_size = size
+        seconds[size] = workload.seconds(baseline)
+        baseline.batch_size = min(seconds, key=seconds.__getitem__)
+        if size >= min(len(workload.texts), 4 * baseline.batch_size):
             break
-    return replace(baseline, batch_size=best)
+    return baseline
 
 
 def _race(
-    contenders: Mapping[tuple[str, str | None], Contender],
-    workload: _Workload,
-    repeats: int,
-    step: Callable[[], object],
-) -> pd.DataFrame:
+    field: Mapping[_Label, Contender], workload: _Workload, repeats: int, step: Callable[[], None]
+) -> Iterator[dict[str, Any]]:
     profiles = {}
-    for label, contender in contenders.items():
+    for label, contender in field.items():
+        workload.latency(contender)  # a runtime prepares itself for each new shape
         profiles[label] = _profile(contender, workload)
         step()
-    rounds: dict[tuple[str, str | None], list[float]] = {label: [] for label in contenders}
+    rounds: dict[_Label, list[float]] = {label: [] for label in field}
+    alone: dict[_Label, list[float]] = {label: [] for label in field}
     for _ in range(repeats):
-        for label, contender in contenders.items():
+        for label, contender in field.items():
             rounds[label].append(len(workload.texts) / workload.seconds(contender))
+            alone[label].append(workload.latency(contender))
             step()
 
     rates = {label: statistics.median(found) for label, found in rounds.items()}
-    rows = []
-    for (model, lookup), rate in rates.items():
-        ratios = {
-            f"vs_{backend}": round(rate / rates[name, None], 2) if (name, None) in rates else None
-            for backend, name in BASELINES.items()
+    waits = {label: statistics.median(found) for label, found in alone.items()}
+    peers = [label for label in field if label.lookup is None]
+    rivals = {kind: [p for p in peers if p.model == name] for kind, name in BASELINES.items()}
+    rivals |= {"fastest": peers, "float32": [p for p in peers if p.dtype == "float32"]}
+    for label, rate in rates.items():
+        yield {
+            **label._asdict(),
+            "texts_per_second": round(rate, 1),
+            **{
+                f"vs_{kind}": round(rate / max(rates[p] for p in some), 2) if some else None
+                for kind, some in rivals.items()
+            },
+            "spread": round((max(rounds[label]) - min(rounds[label])) / rate, 2),
+            "latency_ms": round(1e3 * waits[label], 2),
+            "latency_vs_fastest": round(waits[label] / min(waits[p] for p in peers), 2),
+            **profiles[label],
+            "batch_size": getattr(field[label], "batch_size", None),
+            "texts": len(workload.texts),
+            "pieces": round(statistics.mean(workload.pieces), 1),
+            "index_rows": len(workload.index),
         }
-        spread = (max(rounds[model, lookup]) - min(rounds[model, lookup])) / rate
-        rows.append(
-            {"model": model, "lookup": lookup, "texts_per_second": round(rate, 1), **ratios}
-            | {"spread": round(spread, 2), **profiles[model, lookup]}
-            | {"batch_size": getattr(contenders[model, lookup], "batch_size", None)}
-            | {"texts": len(workload.texts), "pieces": round(statistics.mean(workload.pieces), 1)}
-        )
-    return pd.DataFrame(rows).astype({"batch_size": "Int64"})
+
+
+def _long_message(
+    field: Mapping[_Label, Contender], workload: _Workload, repeats: int
+) -> Iterator[dict[str, Any]]:
+    """The largest message that an envelope may hold, for torch and the first model and lookup."""
+    octets = " ".join(workload.texts).encode() + b" "
+    text = (octets * (1 + _LONG_BYTES // len(octets)))[:_LONG_BYTES].decode(errors="ignore")
+    long = replace(workload, texts=[text], envelopes=[encrypt(text, workload.key)])
+    (baseline, embedding), *_ = field.items()
+    assert isinstance(embedding, DecryptThenEmbed)
+    first = next(label for label in field if label.lookup)
+    timed: dict[_Label, Contender] = {baseline: replace(embedding, long_texts=None)}
+    timed |= {label: field[label] for label in field if label[:2] == first[:2]}
+    rounds = [[long.seconds(each) for each in timed.values()] for _ in range(min(repeats, 2))]
+    least = [min(seconds) for seconds in zip(*rounds, strict=True)]
+    for label, seconds in zip(timed, least, strict=True):
+        figures = {"latency_ms": 1e3 * seconds, "latency_vs_torch": seconds / least[0]}
+        yield label._asdict() | {name: round(figure, 2) for name, figure in figures.items()}
 
 
 def _profile(contender: Contender, workload: _Workload) -> dict[str, Any]:
-    """Everything but throughput, which is timed apart from these instruments."""
-    size = len(workload.texts)
-    places = range(0, size, -(-size // _LATENCY_QUERIES))
-    latencies = [workload.seconds(contender, slice(place, place + 1)) for place in places]
+    """Stages, memory and answers. Throughput is timed apart from these instruments."""
     peak_megabytes = _watch_memory(workload.device)
-    with _timing(_transformer(contender), workload.device) as passes:
+    if isinstance(contender, Peer):
         results = workload.answer(contender)
+        network = contender.seconds.pop("network")
+    else:
+        with _timing(_transformer(contender), workload.device) as passes:
+            results = workload.answer(contender)
+        network = sum(passes)
     answers, seconds = [result.candidates[0] for result in results], contender.seconds
     stages = {
         "unlock": seconds["unlock"],
-        "read": seconds["encode"] - sum(passes),
-        "network": sum(passes),
+        "read": seconds["encode"] - network,
+        "network": network,
         "search": sum(spent for name, spent in seconds.items() if name not in ("unlock", "encode")),
     }
     exact = [found.text == text for found, text in zip(answers, workload.texts, strict=True)]
-    return {f"{stage}_ms": round(1e3 * spent / size, 3) for stage, spent in stages.items()} | {
-        "latency_ms": round(1e3 * statistics.median(latencies), 1),
+    return {f"{stage}_ms": round(1e3 * s / len(answers), 3) for stage, s in stages.items()} | {
         "peak_mb": peak_megabytes(),
         "exact_match": round(statistics.fmean(exact), 4),
+        "mean_cosine": round(statistics.fmean(found.score for found in answers), 4),
         "least_score": round(min(found.score for found in answers), 4),
     }
 
 
-def _transformer(contender: Contender) -> torch.nn.Module:
+def _transformer(contender: Reconstructor | DecryptThenEmbed) -> torch.nn.Module:
     if isinstance(contender, Reconstructor):
         return contender.encoder.backbone.transformer
     return contender.embedder.model[0].auto_model
