@@ -107,7 +107,7 @@ class Limits:
     max_top_k: int = 20
     max_queue: int = 4096
     """The messages that wait or are being answered."""
-    rate: int = 1000
+    rate: int = 5000
     """The messages that each sender may send in a second."""
 
 

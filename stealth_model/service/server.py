@@ -7,6 +7,7 @@ import socket
 import sys
 import threading
 from collections.abc import Sequence
+from itertools import product
 from typing import TYPE_CHECKING, Self
 
 import uvicorn
@@ -79,9 +80,10 @@ class Server:
         """Check and warm the model, and become ready."""
         if reconstructor.exposure is not None:
             raise StealthError(f"A server takes only the hidden path. {reconstructor.exposure}")
-        trial = Request.of(["ready"])  # the first pass compiles kernels, and lays out the index
-        for findings in {False, reconstructor.has_findings}:
-            reconstructor.records(trial.envelopes, [trial.key], top_k=1, findings=findings)
+        # First passes lay out the index and compile kernels, of which a batch has its own.
+        for count, findings in product((1, 16), {False, reconstructor.has_findings}):
+            trial = Request.of(["ready"] * count)
+            reconstructor.records(trial.envelopes, [trial.key] * count, top_k=1, findings=findings)
         self._reconstructor = reconstructor
         self._endpoints.description = description = describe(reconstructor, self._limits)
         return description

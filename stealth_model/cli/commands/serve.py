@@ -102,8 +102,8 @@ def _log_requests() -> None:
 
 
 def _drain_on_signals(server: "Server") -> None:
-    def drain(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once
+    def drain(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # from now on, Ctrl-C ends it at once
         server.drain()
 
     for number in (signal.SIGTERM, signal.SIGINT):
