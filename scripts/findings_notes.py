@@ -21,7 +21,7 @@ from stealth_model._io import write_text
 from stealth_model.data import load_records
 
 PHRASES = Path(__file__).with_name("findings_phrases")
-NOTES = 200_000
+NOTES = 130_000
 NO_PUNCTUATION, TYPO, STRAY_WORD, SPLICED = 0.12, 0.02, 0.03, 0.2
 USUAL_ROWS = 6
 """`clinical` has this many rows or more of a term that medical prose uses."""
@@ -31,6 +31,7 @@ _JOINED = re.compile(r"[,;:(]|\b(and|or|with|due|by|other|specified|type|followi
 _DENYING = re.compile(r"\b(no|not|non\w*|without|absen\w+|negative|free|never|normal|lack)\b")
 _KIN = re.compile(r"\b(famil\w+|mother|father|maternal|parent\w*|sibling|child|relative)s?\b")
 _NO_CONDITION = re.compile(r"\b(history|hx|screening|encounter|examination|suspected|ruled)\b")
+_CASE = re.compile(r"An? \d+-\w+-old .*\b(physician|office|emergency|hospital|clinic)\b")
 _BEFORE_NOUN = re.compile(r"\b(WITH|OF|FOR|FROM|AND|HAD|HAS|HAVE|MY|AFTER|ABOUT|BY) $")
 _SMALL_WORDS = ENGLISH_STOP_WORDS - {"back", "side"} | {"patients", "people", "include", "cause"}
 
@@ -86,6 +87,8 @@ class Prose:
     def __init__(self, train: Path, terms: Terms) -> None:
         self.medical = list(_sentences(train, "pubmedqa_contexts", "medquad_answers"))
         self.other = list(_sentences(train, "banking77", "wikitext2", "mmlu", "unfair_tos"))
+        cases = (row.text for row in load_records(train / "mmlu.jsonl") if _CASE.match(row.text))
+        self.cases = [sentence for case in cases for sentence in _split(case)]
         self.known = set(terms.usual)
         in_terms = Counter(word for term in terms.whole for word in re.findall(r"[a-z]+", term))
         in_prose = Counter(word for text in self.medical for word in re.findall(r"[a-z]+", text))
@@ -143,7 +146,7 @@ def compose(train: Path, clinical_terms: Path, count: int) -> Iterator[str]:
         "abbreviation": partial(rng.choice, terms.abbreviations),
         "inverted_term": lambda: " - ".join(rng.choice(terms.paths)),
         "word": partial(rng.choice, prose.words),
-        "prose": partial(sentence, prose.medical),
+        "prose": lambda: sentence(prose.cases if rng.random() < 0.25 else prose.medical),
         "off_topic": partial(sentence, prose.other),
         "space": lambda: " ",
         "digit": lambda: str(rng.randint(1, 9)),
@@ -181,9 +184,13 @@ def _as_typed(note: str, words: Sequence[str], rng: random.Random) -> str:
 def _sentences(train: Path, *names: str) -> Iterator[str]:
     for name in names:
         for row in load_records(train / f"{name}.jsonl"):
-            for sentence in re.split(r"(?<=[a-z])[.?] +", row.text):
-                if 15 < len(sentence) < 140 and "<unk>" not in sentence:
-                    yield _plain(sentence).rstrip(" .")
+            yield from _split(row.text)
+
+
+def _split(text: str) -> Iterator[str]:
+    for sentence in re.split(r"(?<=[a-z])[.?] +", text):
+        if 15 < len(sentence) < 140 and "<unk>" not in sentence:
+            yield _plain(sentence).rstrip(" .")
 
 
 def _plain(text: str) -> str:

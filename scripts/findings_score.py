@@ -94,7 +94,10 @@ def main(head: Path) -> None:
     lines = Path(__file__).with_name("findings_dev.txt").read_text().splitlines()
     names = [line for line in lines if line.count("[") == 1 and line[0] + line[-1] == "[]"]
     coder, rng = Coder(head), random.Random(0)
-    score("sentences", [line for line in lines if line not in names], coder, show=True)
+    sentences = [line for line in lines if line not in names]
+    score("sentences", sentences, coder, show=True)
+    ended = [line.rstrip(".") + "." for line in rng.sample(sentences, len(sentences))]
+    score("notes", [" ".join(ended[at : at + 12]) for at in range(0, len(ended), 12)], coder)
     score("names", names, coder, show=True)
     for name, separator in SEPARATORS.items():
         lists = [separator.join(rng.sample(names, rng.randint(2, 5))) for _ in range(LISTS)]
