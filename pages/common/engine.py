@@ -3,9 +3,12 @@
 Torch loads in a thread of its own, so that a page can draw first.
 """
 
+import gc
 import importlib
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -34,6 +37,17 @@ ICD_MODELS = {"clinical": "The reference, tuned on diagnoses and their codes."} 
 # Two threads that import one package at once can each get half of it.
 _IMPORTING = threading.Lock()
 _BUILDING = threading.Lock()
+_CATEGORIES = 2000  # near enough for a progress bar, and counting them would add to the wait
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Loading makes millions of objects that stay, and walking them is a fifth of a cold start."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 class Engine:
@@ -80,18 +94,19 @@ class Engine:
                     self._encoders[model] = load_encoder(model, space=space)
         return self._encoders[model]
 
+    @_without_collecting()
     def _open(self, model: str, report: Report) -> "StagedIndex":
         load_library("stealth_model.pipeline")
         from pages.common.staged_index import StagedIndex
         from stealth_model.pipeline import Reconstructor
 
-        def indexing(done: int, total: int | None) -> None:
-            report("Indexing the categories, once", 0.4 + 0.4 * done / (total or done + 1))
+        def indexing(done: int, _: int | None) -> None:
+            report("Indexing the categories, once", 0.55 + 0.3 * done / _CATEGORIES)
 
-        report("Opening the index", 0.4)
+        report("Reading the corpus and the vocabulary", 0.25)
         space = self.space(model) if self.is_builtin else None
         staged = StagedIndex(self.source, indexing, space=space)
-        report("Loading the model", 0.8)
+        report("Loading the model", 0.85)
         encoder, key = self.encoder(model, staged.index.space), Key.generate()
         # The first answer compiles loops and prepares tables, which no visitor should wait for.
         list(Reconstructor(staged.index, encoder).reconstruct([encrypt("warm up", key)], key))

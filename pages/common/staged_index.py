@@ -23,21 +23,14 @@ class StagedIndex:
         try:
             self.index = Index.load(builtin_folder(name, self._space), space=self._space)
         except StealthError:
-            self.index = self._build(FIRST_STAGE, progress)
+            self.index = builtin_index(FIRST_STAGE, progress, space=self._space)
             self.whole = name == FIRST_STAGE
 
     def finish(self, progress: Progress) -> None:
         """Build the rest. Other threads may search `index` meanwhile."""
         if not self.whole:
-            self.index = self._build(self._name, progress)
+            total = sum(1 for _ in load_records(self._name))
+            self.index = builtin_index(
+                self._name, lambda done, _: progress(done, total), space=self._space
+            )
             self.whole = True
-
-    def _build(self, name: str, progress: Progress) -> Index:
-        total = 0
-
-        def report(done: int, _: int | None) -> None:
-            nonlocal total  # counted late, because a cached stage never needs the corpus
-            total = total or sum(1 for _ in load_records(name))
-            progress(done, total)
-
-        return builtin_index(name, report, space=self._space)

@@ -35,7 +35,7 @@ def test_a_staged_index_answers_from_the_categories_and_is_built_once(
         reports.append(counts)
 
     staged = StagedIndex("icd10", report, space=tiny_space)
-    assert (len(staged.index), staged.whole, reports[-1]) == (2, False, (2, 2))
+    assert (len(staged.index), staged.whole, reports[-1][0]) == (2, False, 2)
     staged.finish(report)
     assert (len(staged.index), staged.whole, reports[-1]) == (4, True, (4, 4))
 

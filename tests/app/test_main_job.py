@@ -8,6 +8,7 @@ from pages.common.state import SAMPLES
 from pages.common.tour import STEPS
 from stealth_model.crypto import SCHEMES, Envelope, Key, encrypt, parse_key
 from stealth_model.crypto.plaintext import decrypt
+from stealth_model.encoder import legibility
 
 OFF_TOPIC = SAMPLES["Off topic"]
 
@@ -51,6 +52,19 @@ def test_a_sentence_stays_in_the_corpus_that_it_was_added_to(visit):
     assert visitor.click("Put this sentence in the corpus").answer[0] == "Match"
     assert visitor.click("Remove").upload("corpus", "cars.txt", b"old car").answer[0] == "No match"
     assert visitor.set(corpus_source="Built in").answer == ("Match", OFF_TOPIC)
+
+
+def test_a_corpus_can_have_the_multilingual_reference(visit, tiny_reference, monkeypatch):
+    monkeypatch.setattr(legibility, "MULTILINGUAL_REFERENCE", str(tiny_reference))
+    visitor = visit("reconstruct", corpus_source="Upload", reference="Multilingual", model="fast")
+    visitor.set(text="left lung", compare=True).upload("corpus", "c.txt", b"left lung\nfever")
+    assert visitor.answer == ("Match", "left lung")
+    assert [row[:2] for row in visitor.rows[-2:]] == [
+        ["full", "Match"],
+        ["decrypt-then-embed", "Match"],
+    ]
+    _, encoder = visitor.app.session_state["upload_corpus"].memory["encoder"]
+    assert encoder.space.reference_name == str(tiny_reference)
 
 
 def test_a_new_key_waits_for_a_yes(visit):
