@@ -2,14 +2,23 @@
 
 import streamlit as st
 
-from pages.common import answers, engine, layout, markup, state, tour
+from pages.common import answers, corpus, engine, layout, markup, round_trip, state, tour
 from pages.common.markup import card, div
-from stealth_model.crypto import encrypt
+from pages.common.round_trip import RoundTrip
 
-EXAMPLE = "broken thigh bone"
+NOTE = state.SAMPLES["A note"]
+OTHER_NOTE = "Broken wrist after a fall at home. Has had migraines for years, but no seizures."
+WATCHERS = {
+    "The network sees": "Sealed bytes, and so only their sizes and times. Padding gives notes of "
+    "about one length the same size, and a reply's size says nothing of its answer.",
+    "The host sees": "That, and which memory the process touches. Every vocabulary entry and "
+    "every corpus row is read for every note, so the addresses depend only on those sizes.",
+    "The trusted process sees": "Everything: it has the key, and the text as values in tensors. "
+    "It makes no string of the note, and none of the answer.",
+}
 LIMITS = {
     "It holds the key": "The trusted process is as powerful as one that decrypts. Whoever can "
-    "read its memory can recover the text.",
+    "read its memory can recover the text, and shutting them out takes an enclave.",
     "It only finds what is there": "A message comes back exactly only if the corpus already "
     "holds it. Exact answers can never exceed coverage.",
     "Embeddings leak the text": "Guard them as you would plaintext. Deleting a message's "
@@ -21,58 +30,72 @@ LIMITS = {
 
 def pipeline() -> None:
     steps = (
-        card("Unlock", "Checks the key and expands it into a keystream."),
-        card("Encode", "Turns ciphertext and keystream into one vector."),
-        card("Search", "Finds the nearest entry of a public corpus."),
+        card("Unlock", "Unwraps the key, and expands it into a keystream."),
+        card("Encode", "Turns ciphertext and keystream into vectors."),
+        card("Search", "Scores every entry, and seals the best."),
     )
     markup.show(
         "pipeline",
-        card("Envelope", "The sender encrypts. Networks and disks see only this."),
-        div("boundary", div("label", "Trusted process · holds the key"), div("steps", *steps)),
-        card("Answer", "A corpus entry and its grade. No other text leaves."),
+        card("Request", "The sender pads a note, and seals it to the server's public key."),
+        div("boundary", div("label", "Trusted process · on a host"), div("steps", *steps)),
+        card("Reply", "The sender opens it, and finds corpus entries and no other text."),
     )
+
+
+def two_trips() -> tuple[RoundTrip, RoundTrip]:
+    model = engine.started().default_model
+    index, encoder = engine.index(model), engine.encoder(model)
+    from stealth_model.pipeline import Reconstructor
+    from stealth_model.service.protocol import Limits
+    from stealth_model.service.server import describe
+
+    reconstructor = Reconstructor(index, encoder)
+    about = corpus.derived("service", index, None, lambda: describe(reconstructor, Limits()))
+    first, second = (round_trip.send(note, reconstructor, about) for note in (NOTE, OTHER_NOTE))
+    return first, second
 
 
 def example() -> None:
     with st.container(horizontal=True):
-        if st.button("Run an example", type="primary", icon=":material/play_arrow:"):
+        if st.button("Send a note", type="primary", icon=":material/play_arrow:"):
             state.update(example=True)
         if st.button("Take the ten-minute tour", icon=":material/explore:"):
             tour.go(0)
     if not st.session_state.get("example"):
         return
-    shared, key = engine.ready(), st.session_state.master_key
-    from stealth_model.pipeline import Reconstructor
-
-    envelope = encrypt(EXAMPLE, key)
-    model = shared.default_model
-    [result] = Reconstructor(engine.index(model), shared.encoder(model)).reconstruct(
-        [envelope], key
-    )
-    ciphertext = envelope.variants[0].ciphertext.hex(" ")
+    index = engine.index(engine.started().default_model)
+    trip, other = state.remember("trips", index, two_trips)
     markup.show(
         "cards",
-        div("card", div("label", "A patient writes"), div("entry", EXAMPLE)),
-        div(
-            "card",
-            div("label", f"Sent as {envelope.scheme}"),
-            div("entry", div("bytes", ciphertext)),
-        ),
-        answers.card(result, "code"),
+        div("card", div("label", "The sender writes"), NOTE),
+        on_the_wire("The request", trip.request, other.request),
+        on_the_wire("The reply", trip.reply, other.reply),
     )
+    answers.show(trip.result, answers.key_column(index.columns))
+    st.caption(
+        "This is the protocol of `stealth send` and `stealth serve`, with both ends inside the "
+        f"app. The other note is “{OTHER_NOTE}”"
+    )
+
+
+def on_the_wire(label: str, sealed: bytes, other: bytes) -> object:
+    sizes = f"{len(sealed):,} bytes. For another note: {len(other):,}."
+    ending = div("bytes", f"… {sealed[-24:].hex(' ')}")
+    return div("card", div("label", label), ending, div("note", sizes))
 
 
 def home() -> None:
     pipeline()
     with layout.plain_errors():
         example()
+    st.header("Who sees what")
+    markup.show("cards", *(card(title, note) for title, note in WATCHERS.items()))
     st.header("Why not just decrypt?")
     st.markdown(
         "Often you should: the answers are the same. But decrypting makes a string, and strings "
-        "end up in logs and tracebacks. It also runs a tokenizer, whose memory accesses can give "
-        "the text away to the machine that hosts an enclave. STEALTH makes no such string and "
-        "calls no tokenizer, and its encoder runs the same tensor operations for any two texts of "
-        "equal length and word-piece count. The text does still exist, as values in tensors."
+        "end up in logs and tracebacks. It also runs a tokenizer and a search, whose memory "
+        "accesses can give the text away to the machine that hosts an enclave. The Attacks page "
+        "shows how much."
     )
     st.header("Know the limits")
     markup.show("cards limits", *(card(title, note) for title, note in LIMITS.items()))
@@ -80,8 +103,8 @@ def home() -> None:
 
 layout.show_page(
     "home",
-    "STEALTH takes an encrypted message and its key, and returns the nearest entry of a public "
-    "corpus, such as a diagnosis code. It never returns any other text.",
+    "STEALTH takes an encrypted message and its key, and returns the nearest entries of a public "
+    "corpus, such as a note's diagnosis codes. It never returns any other text.",
     home,
     title="From ciphertext to a public answer",
 )

@@ -72,11 +72,18 @@ def opens(envelope: Envelope | BadEnvelope, key: Key) -> bool:
     return False
 
 
+def wants_findings(reconstructor: "Reconstructor") -> bool:
+    if not reconstructor.has_findings:
+        st.caption("This gives one entry a message. Only `clinical` lists a note's findings.")
+        return False
+    return state.choose("Answer with", ["Every finding", "One entry"], "answer_with") != "One entry"
+
+
 def run(
     reconstructor: "Reconstructor", envelopes: Envelopes, key: AnyKey, findings: bool
 ) -> tuple[list[Result], dict[str, float]]:
     with st.spinner("Reconstructing"):
-        results = list(reconstructor.reconstruct(envelopes, key))
+        results = list(reconstructor.reconstruct(envelopes, key, findings=findings))
     return results, reconstructor.seconds
 
 
@@ -163,7 +170,10 @@ def reconstruct() -> None:
             corpus.reconstructor(model, index),
             answers.key_column(index.columns),
         )
-        findings = False
+        with entry:
+            findings = wants_findings(reconstructor)
+        if reconstructor.exposure:
+            choices.caption(reconstructor.exposure)
         same = envelopes, key, index, model, st.session_state.lookup, findings
         answer = partial(run, reconstructor, envelopes, key, findings)
         results, seconds = state.remember("results", same, answer)
@@ -173,15 +183,11 @@ def reconstruct() -> None:
                 downloads.offer(label, name, make)
         place = messages.pick(len(results))
         result = results[place]
-        if findings and result.status != "error":
-            markup.table(answers.finding_headings(column), answers.finding_rows(result, column))
-            additions(None, None)
-        else:
-            st.html(answers.card(result, column))
-            sealed = texts and isinstance(envelopes[place], Envelope)
-            additions(texts[place] if sealed else None, result.text)
-            if result.candidates:
-                candidates(result, len(index), column)
+        answers.show(result, column)
+        can_add = texts and not findings and isinstance(envelopes[place], Envelope)
+        additions(texts[place] if can_add else None, result.text)
+        if result.candidates and not findings:
+            candidates(result, len(index), column)
         if result.status != "error":
             stages(seconds, len(results))
         with below, layout.plain_errors():

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import streamlit as st
 from markupsafe import Markup
 
 from pages.common import markup
@@ -28,8 +29,20 @@ def grade(status: str) -> Markup:
     return tag(name, tone)
 
 
-def card(result: Result, column: str) -> Markup:
-    """The answer, with the whole of its row. `column` is the corpus's `key_column`."""
+def show(result: Result, column: str) -> None:
+    """`column` is the corpus's `key_column`."""
+    if result.findings is None or result.status == "error":
+        st.html(_card(result, column))
+        return
+    markup.table(finding_headings(column), finding_rows(result, column), "findings")
+    st.caption(
+        "Confidence is the chance that the code's category is right. It says nothing of the "
+        "assertion. A person should check both."
+    )
+
+
+def _card(result: Result, column: str) -> Markup:
+    """The answer, with the whole of its row."""
     _, tone, meaning = GRADES[result.status]
     head, fields = [grade(result.status)], []
     if result.score is not None:

@@ -28,7 +28,7 @@ def picker() -> None:
     chosen = state.choose("Corpus", options, "corpus_source", format_func=lambda o: names.get(o, o))
     if chosen == "Upload":
         tables.uploader("Corpus file", "corpus", uploads.CORPUS)
-        help = "Multilingual reads other languages and scripts. It downloads 470 MB, once."
+        help = "Multilingual reads other languages and scripts. It downloads about 500 MB, once."
         state.choose("Reference encoder", ["Default", "Multilingual"], "reference", help=help)
 
 

@@ -68,7 +68,7 @@ class Engine:
         with self._starting:
             if model not in self._openings:
                 job = self._openings[model] = Job("Loading PyTorch", partial(self._open, model))
-                self.jobs += [job, Job("Waiting to index ICD-10-CM", partial(_finish, job))]
+                self.jobs += [job, Job("Waiting to index ICD-10-CM", partial(self._finish, model, job))]
             return self._openings[model]
 
     def holds(self, index: "Index") -> bool:
@@ -98,7 +98,6 @@ class Engine:
     def _open(self, model: str, report: Report) -> "StagedIndex":
         load_library("stealth_model.pipeline")
         from pages.common.staged_index import StagedIndex
-        from stealth_model.pipeline import Reconstructor
 
         def indexing(done: int, _: int | None) -> None:
             report("Indexing the categories, once", 0.55 + 0.3 * done / _CATEGORIES)
@@ -107,28 +106,35 @@ class Engine:
         space = self.space(model) if self.is_builtin else None
         staged = StagedIndex(self.source, indexing, space=space)
         report("Loading the model", 0.85)
-        encoder, key = self.encoder(model, staged.index.space), Key.generate()
-        # The first answer compiles loops and prepares tables, which no visitor should wait for.
-        list(Reconstructor(staged.index, encoder).reconstruct([encrypt("warm up", key)], key))
+        _warm(staged.index, self.encoder(model, staged.index.space))
         return staged
 
+    def _finish(self, model: str, opening: "Job[StagedIndex]", report: Report) -> None:
+        """This takes minutes, so it leaves a core to the pages and the visitor's browser."""
+        if (staged := opening.result()).whole:
+            return
+        import torch
 
-def _finish(opening: "Job[StagedIndex]", report: Report) -> None:
-    """This takes minutes, so it leaves a core to the pages and the visitor's browser."""
-    if (staged := opening.result()).whole:
-        return
-    import torch
+        def indexing(done: int, total: int | None) -> None:
+            report(f"Indexing ICD-10-CM, once: {done:,} of {total:,} rows", done / (total or 1))
 
-    def indexing(done: int, total: int | None) -> None:
-        report(f"Indexing ICD-10-CM, once: {done:,} of {total:,} rows", done / (total or 1))
+        with _BUILDING:
+            threads = torch.get_num_threads()
+            torch.set_num_threads(max(1, threads - 1))
+            try:
+                staged.finish(indexing)
+            finally:
+                torch.set_num_threads(threads)
+        _warm(staged.index, self.encoder(model))
 
-    with _BUILDING:
-        threads = torch.get_num_threads()
-        torch.set_num_threads(max(1, threads - 1))
-        try:
-            staged.finish(indexing)
-        finally:
-            torch.set_num_threads(threads)
+
+def _warm(index: "Index", encoder: "Encoder") -> None:
+    """The first answer compiles loops and lays out the index, which no visitor should wait for."""
+    from stealth_model.pipeline import Reconstructor
+
+    reconstructor, key = Reconstructor(index, encoder), Key.generate()
+    envelope = encrypt("fever", key)
+    list(reconstructor.reconstruct([envelope], key, findings=reconstructor.has_findings))
 
 
 def load_library(module: str) -> None:

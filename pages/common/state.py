@@ -11,6 +11,7 @@ from stealth_model.crypto import DEFAULT_SCHEME, Key
 T = TypeVar("T")
 
 SAMPLES = {
+    "A note": "Type 2 diabetes and high blood pressure. Denies chest pain. Mother had breast cancer.",
     "In the corpus": "Type 2 diabetes mellitus",
     "In other words": "my kidneys have been failing for years",
     "Off topic": "Please move Thursday's budget meeting to noon",
@@ -19,7 +20,7 @@ SAMPLES = {
 }
 
 DEFAULTS: dict[str, Any] = {
-    "text": SAMPLES["In other words"],
+    "text": SAMPLES["A note"],
     "text_source": "Type",
     "scheme": DEFAULT_SCHEME,
     "variants": 1,
@@ -28,6 +29,7 @@ DEFAULTS: dict[str, Any] = {
     "corpus_source": "Built in",
     "reference": "Default",
     "added": (),
+    "answer_with": "Every finding",
     "model": "full",
     "icd_model": "clinical",
     "lookup": "scan",

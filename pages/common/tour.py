@@ -27,17 +27,16 @@ STEPS = [
     ),
     Step(
         "reconstruct",
-        "Get an answer from ciphertext",
-        "The corpus holds this message, so it comes back exactly. Pick the sample *In other "
-        "words*, and you get the nearest entry instead.",
-        {"text": SAMPLES["In the corpus"]},
+        "Code a note from its ciphertext",
+        "With `clinical`, each finding gets a code, and is marked as present, absent or in the "
+        "family. Choose *One entry* and the sample *In the corpus*, and that comes back exactly.",
     ),
     Step(
         "reconstruct",
         "Only the corpus can come out",
         "Nothing in a list of diseases is near this message. Put the sentence in the corpus and "
         "it is a match. Take it out, and it is gone again.",
-        {"text": SAMPLES["Off topic"]},
+        {"text": SAMPLES["Off topic"], "answer_with": "One entry"},
     ),
     Step(
         "reconstruct",
@@ -49,7 +48,7 @@ STEPS = [
         "reconstruct",
         "Compare the models",
         "Scroll down: `full` agrees with decrypt-then-embed, and the paper's network is lost.",
-        {"text": SAMPLES["In the corpus"], "compare": True},
+        {"text": SAMPLES["In the corpus"], "answer_with": "One entry", "compare": True},
     ),
     Step(
         "coverage",

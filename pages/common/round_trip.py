@@ -1,0 +1,34 @@
+"""One request to the service and its reply: the real protocol, with no socket between the ends."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from stealth_model.answers.records import unpack
+from stealth_model.answers.results import Result
+from stealth_model.crypto.server_keys import ServerKey
+from stealth_model.service.protocol import Description, Reply, Request
+
+if TYPE_CHECKING:
+    from stealth_model.pipeline import Reconstructor
+
+
+@dataclass(frozen=True)
+class RoundTrip:
+    request: bytes
+    reply: bytes
+    result: Result
+
+
+def send(text: str, reconstructor: "Reconstructor", description: Description) -> RoundTrip:
+    server = ServerKey.generate()
+    request = Request.of([text], top_k=1, findings=description.findings)
+    sent = request.seal(server.public)
+
+    got = Request.open(sent, [server])
+    records = reconstructor.records(
+        got.envelopes, [got.key], top_k=got.top_k, findings=got.findings
+    )
+    reply = Reply(description, records).seal(got.key, sent)
+
+    [record] = Reply.open(reply, request.key, sent).records
+    return RoundTrip(sent, reply, unpack(record))
