@@ -109,7 +109,7 @@ def candidates(result: Result, rows: int, column: str) -> None:
     )
 
 
-def stages(seconds: dict[str, float], count: int) -> None:
+def stages(seconds: dict[str, float], count: int, rows: int) -> None:
     times = pd.DataFrame({"stage": list(seconds), "ms": [1000 * s for s in seconds.values()]})
     chart = alt.Chart(times).mark_bar(cornerRadiusEnd=3, color=charts.INDIGO)
     chart = chart.encode(
@@ -119,7 +119,7 @@ def stages(seconds: dict[str, float], count: int) -> None:
     )
     what = "This message" if count == 1 else f"These {count} messages"
     slowest = times.stage[times.ms.idxmax()]
-    reading = f"{what} took {times.ms.sum():,.0f} ms on this machine, led by the {slowest} stage."
+    reading = f"{what} took {times.ms.sum():,.0f} ms here, against {rows:,} rows, led by {slowest}."
     charts.show(chart, reading, 80 + 26 * len(times))
 
 
@@ -184,12 +184,14 @@ def reconstruct() -> None:
         place = messages.pick(len(results))
         result = results[place]
         answers.show(result, column)
+        if corpus.is_own() and "multilingual" in (result.error or ""):
+            markup.notice("To do that here, set Reference encoder to Multilingual.")
         can_add = texts and not findings and isinstance(envelopes[place], Envelope)
         additions(texts[place] if can_add else None, result.text)
         if result.candidates and not findings:
             candidates(result, len(index), column)
         if result.status != "error":
-            stages(seconds, len(results))
+            stages(seconds, len(results), len(index))
         with below, layout.plain_errors():
             if len(results) > 1:
                 batch(results, texts, column, findings)

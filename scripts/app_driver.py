@@ -88,7 +88,7 @@ def settle(page: Page) -> None:
 
 def open_page(page: Page, name: str) -> None:
     page.get_by_test_id("stSidebar").get_by_text(name, exact=True).click()
-    expect(page.locator("h1")).to_have_text(name)
+    expect(page).to_have_title(f"{name} · STEALTH")
     settle(page)
 
 

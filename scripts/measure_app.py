@@ -50,8 +50,8 @@ def start(page: Page, clock: Clock, stack: ExitStack, cache: str, **environment:
             clock.server = stack.enter_context(serving(folder, **environment))
             page.goto(clock.server.url)
             page.get_by_text("Know the limits").wait_for()
-        page.get_by_role("button", name="Run an example").click()
-        page.wait_for_selector(".answer")
+        page.get_by_role("button", name="Send a note").click()
+        page.wait_for_selector(".findings")
 
 
 def queries(page: Page, clock: Clock, name: str) -> None:
@@ -61,7 +61,7 @@ def queries(page: Page, clock: Clock, name: str) -> None:
         settle(page)
         with clock.span(name):
             send(page, text)
-            page.wait_for_selector(f".answer .entry:text-is('{text}')")
+            page.wait_for_selector(f".findings td:has-text('{text}')")
             settle(page)
 
 

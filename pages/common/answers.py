@@ -95,7 +95,8 @@ def _finding(finding: NoteFinding, column: str) -> list[object]:
     entry, assertion = finding.entry, tag(*ASSERTIONS[finding.assertion])
     if entry is None:
         return ["Something that the corpus has no entry for", "", assertion, ""]
-    return [entry.text, code(entry, column), assertion, markup.meter(finding.confidence, ".0%")]
+    name = entry.fields.get("description") or entry.text  # an alias could pass for the note's words
+    return [name, code(entry, column), assertion, markup.meter(finding.confidence, ".0%")]
 
 
 def as_file(name: str, results: list[Result], columns: list[str], findings: bool) -> bytes:

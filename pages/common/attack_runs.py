@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import streamlit as st
 
-from pages.common import engine, recorded
+from pages.common import engine, layout, recorded
 from pages.common.jobs import Job, Report
 from pages.common.recorded import Recorded
 from stealth_model.attacks import Attack, Settings
@@ -51,7 +51,8 @@ def cases(attack: Attack) -> dict[str, Case]:
     for run in recorded.load_all("attacks"):
         found |= _cases(attack, run, is_live=False)
     if job := st.session_state.get("attack_runs", {}).get(attack.name):
-        found |= _cases(attack, job.watch(), is_live=True)
+        with layout.plain_errors():
+            found |= _cases(attack, job.watch(), is_live=True)
     return found
 
 

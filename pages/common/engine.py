@@ -5,6 +5,7 @@ Torch loads in a thread of its own, so that a page can draw first.
 
 import gc
 import importlib
+import logging
 import os
 import threading
 from collections.abc import Iterator
@@ -41,11 +42,15 @@ _CATEGORIES = 2000  # near enough for a progress bar, and counting them would ad
 
 
 @contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Loading makes millions of objects that stay, and walking them is a fifth of a cold start."""
-    gc.disable()
+def _loading() -> Iterator[None]:
+    gc.disable()  # loading makes millions of objects, and walking them is a fifth of a cold start
     try:
         yield
+    except StealthError:
+        raise
+    except Exception as error:
+        logging.getLogger(__name__).exception("Loading failed")
+        raise StealthError("The model or the index did not load. Run `stealth doctor`.") from error
     finally:
         gc.enable()
 
@@ -59,7 +64,7 @@ class Engine:
         self.jobs: list[Job] = []
         self._openings: dict[str, Job[StagedIndex]] = {}
         self._encoders: dict[str, Encoder] = {}
-        self._starting, self._loading = threading.Lock(), threading.Lock()
+        self._starting, self._adding = threading.Lock(), threading.Lock()
         self.opening(self.default_model)
 
     def opening(self, model: str) -> "Job[StagedIndex]":
@@ -68,7 +73,10 @@ class Engine:
         with self._starting:
             if model not in self._openings:
                 job = self._openings[model] = Job("Loading PyTorch", partial(self._open, model))
-                self.jobs += [job, Job("Waiting to index ICD-10-CM", partial(self._finish, model, job))]
+                self.jobs += [
+                    job,
+                    Job("Waiting to index ICD-10-CM", partial(self._finish, model, job)),
+                ]
             return self._openings[model]
 
     def holds(self, index: "Index") -> bool:
@@ -89,12 +97,12 @@ class Engine:
             raise StealthError(f"The model {model} is missing from this installation.")
         if model not in self._encoders:
             space = space or self.space(model)
-            with self._loading:
+            with self._adding:
                 if model not in self._encoders:
                     self._encoders[model] = load_encoder(model, space=space)
         return self._encoders[model]
 
-    @_without_collecting()
+    @_loading()
     def _open(self, model: str, report: Report) -> "StagedIndex":
         load_library("stealth_model.pipeline")
         from pages.common.staged_index import StagedIndex

@@ -76,7 +76,7 @@ def confirmed(label: str, loss: str, action: Callable[[], None], icon: str | Non
     def ask() -> None:
         st.markdown(loss)
         with st.container(horizontal=True):
-            answers = st.button("Go ahead", type="primary", on_click=action), st.button("Cancel")
+            answers = st.button("Go ahead", on_click=action), st.button("Cancel")
         if any(answers):
             st.rerun()
 

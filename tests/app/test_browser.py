@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import time
 
 import pytest
@@ -27,13 +28,14 @@ from stealth_model.crypto.plaintext import decrypt
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH")
 
 SECRET = "<b>zebra</b> ![stripes](zebra.png) in my garden"
+CODED = [("E11", "Present"), ("I10", "Present"), ("R07", "Absent"), ("C50", "In the family")]
 STATS_SECONDS = 5.1  # Streamlit reuses its memory figures for this long
 
 
 @pytest.fixture(scope="module")
-def server(small_index, tmp_path_factory):
+def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("elsewhere")
-    with serving(folder, STEALTH_APP_INDEX=str(small_index)) as server:
+    with serving(folder, STEALTH_APP_INDEX="icd10-categories") as server:
         yield server
     log = (folder / "server.log").read_text()
     assert "zebra" not in log
@@ -77,6 +79,28 @@ def streamlit_holds_a_file(server, wait=0):
     return "UploadedFileManager" in server.get("/_stcore/metrics?families=cache_memory_bytes")
 
 
+def findings(page):
+    """Code and assertion of each row, all of which must have a confidence."""
+    expect(page.locator(".findings .meter")).to_have_text([re.compile(r"\d+%")] * 4)
+    rows = page.locator(".findings tbody tr").all()
+    return [tuple(row.locator("td").all_inner_texts()[1:3]) for row in rows]
+
+
+def test_home_and_reconstruct_open_on_the_findings_of_a_note(page):
+    open_page(page, "Home")
+    page.get_by_role("button", name="Send a note").click()
+    assert findings(page) == CODED
+    sizes = re.findall(r"([\d,]+) bytes. For another note: ([\d,]+)", page.inner_text("body"))
+    assert len(sizes) == 2 and all(one == other for one, other in sizes)
+
+    open_page(page, "Reconstruct")
+    assert findings(page) == CODED
+    rows = csv.DictReader(io.StringIO(download(page, "Results as CSV").decode("utf-8-sig")))
+    assert [row["entry_code"] for row in rows] == [code for code, _ in CODED]
+    page.get_by_text("A batch").click()
+    expect(page.locator("tr", has_text="Migraine").last).to_contain_text("G43")
+
+
 def test_a_download_holds_text_that_the_click_itself_submits(page, server):
     open_page(page, "Encrypt")
     key, box = parse_key(download(page, "Key")), page.get_by_label("Messages, one a line")
@@ -87,6 +111,7 @@ def test_a_download_holds_text_that_the_click_itself_submits(page, server):
 
     open_page(page, "Reconstruct")
     expect(box).to_have_value(SECRET)
+    page.get_by_text("One entry").click()
     page.get_by_role("button", name="Put this sentence in the corpus").click()
     expect(page.locator(".answer .entry")).to_have_text(SECRET)
     for text in ("Asthma", "Migraine"):
@@ -97,9 +122,9 @@ def test_a_download_holds_text_that_the_click_itself_submits(page, server):
 
     other = new_visitor(page.context.browser, width=390, height=800)
     other.goto(f"{server.url}/reconstruct")
-    expect(other.locator(".answer")).to_be_visible()
+    expect(other.locator(".findings")).to_be_visible()
     assert "zebra" not in other.content()
-    typed, answer = (other.locator(part).bounding_box() for part in ("textarea", ".answer"))
+    typed, answer = (other.locator(part).bounding_box() for part in ("textarea", ".findings"))
     assert answer["y"] - typed["y"] < 400
     other.close()
 

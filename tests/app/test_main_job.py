@@ -13,10 +13,10 @@ from stealth_model.encoder import legibility
 OFF_TOPIC = SAMPLES["Off topic"]
 
 
-def test_home_runs_an_example_in_one_click(visit):
-    grade, text = visit("home").click("Run an example").answer
+def test_home_sends_a_note_in_one_click(visit):
+    grade, text = visit("home").click("Send a note").answer
     assert grade == "Related"
-    assert "fracture" in text.lower()
+    assert "diabetes" in text.lower()
 
 
 def test_the_downloads_hold_what_was_asked_for(visit):
@@ -141,7 +141,7 @@ def test_text_key_and_corpus_survive_a_change_of_page_until_a_reset(visit):
 
     visitor.confirm("Reset everything")
     assert visitor.app.session_state["master_key"] != key
-    assert visitor.app.text_area(key="text").value == SAMPLES["In other words"]
+    assert visitor.app.text_area(key="text").value == SAMPLES["A note"]
     assert "pear" not in repr(visitor.app.session_state.to_dict())
     assert "fruit.txt" not in visitor.open("reconstruct").set(corpus_source="Upload").html
 
@@ -151,7 +151,7 @@ def test_the_tour_fills_in_each_step(visit, earlier):
     visitor = visit("home", **earlier).click("Take the ten-minute tour")
     assert visitor.figures["Repeated blocks"] == "20 of 21"
     grades = [visitor.click("Next").answer[0] for _ in range(3)]
-    assert grades == ["Match", "No match", "Refused"]
+    assert grades == ["Related", "No match", "Refused"]
     if earlier:
         return
     for step in STEPS[4:]:
