@@ -35,10 +35,13 @@ def show(result: Result, column: str) -> None:
         st.html(_card(result, column))
         return
     markup.table(finding_headings(column), finding_rows(result, column), "findings")
-    st.caption(
-        "Confidence is the chance that the code's category is right. It says nothing of the "
-        "assertion. A person should check both."
-    )
+    if any(one.confidence is not None for one in result.findings):
+        st.caption(
+            "Confidence is the chance that the code's category is right. It says nothing of the "
+            "assertion. A person should check both."
+        )
+    elif any(one.entry for one in result.findings):
+        st.caption("There is no confidence, as only the whole of ICD-10-CM has been calibrated.")
 
 
 def _card(result: Result, column: str) -> Markup:

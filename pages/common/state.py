@@ -11,7 +11,8 @@ from stealth_model.crypto import DEFAULT_SCHEME, Key
 T = TypeVar("T")
 
 SAMPLES = {
-    "A note": "Type 2 diabetes and high blood pressure. Denies chest pain. Mother had breast cancer.",
+    "A note": "Type 2 diabetes and high blood pressure. Denies chest pain. "
+    "Mother had breast cancer.",
     "In the corpus": "Type 2 diabetes mellitus",
     "In other words": "my kidneys have been failing for years",
     "Off topic": "Please move Thursday's budget meeting to noon",

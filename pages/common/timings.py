@@ -10,6 +10,7 @@ KERNELS = {
     "attention": ("Key attention", "{shape} shape, {size:,} tokens"),
     "sie": ("SIE loss", "{shape}, {size:,} texts a batch"),
     "training step": ("Training step", "{shape} shape, {size:,} tokens"),
+    "stealth train": ("Trainer", "{shape}, {size:,} texts a batch"),
     "ciphertext to answer": ("Ciphertext to answer", "{shape}, {size:,} pieces a message"),
 }
 """Each one's title, and how to say its shape and size."""
@@ -18,35 +19,39 @@ KERNELS = {
 def speed() -> None:
     if (study := recorded.load("speed")) is None:
         return
-    rows = study.rows
+    rows = study.rows.query("part == 'texts'") if "part" in study.rows else study.rows
     data = state.choose("Texts", list(rows.data.unique()), "speed_data")
     rows = rows[rows.data == data]
     study.credit(f"From envelope to answer, on texts of {rows.pieces.iloc[0]:.0f} word pieces.")
     ours = rows.lookup.notna()
     rows = rows.assign(
-        contender=rows.model.where(~ours, rows.model + ", " + rows.lookup.fillna("")),
+        contender=rows.model.where(~ours, rows.model + ", " + rows.lookup + ", " + rows["dtype"]),
         family=rows.model.where(ours, "decrypt-then-embed"),
     )
-    chart = alt.Chart(rows).mark_bar(cornerRadiusEnd=3)
-    chart = chart.encode(
+    chart = alt.Chart(rows[["contender", "family", "texts_per_second", "latency_ms"]])
+    chart = chart.mark_bar(cornerRadiusEnd=3, size=charts.BAR).encode(
         x=alt.X("texts_per_second:Q", title="Texts a second"),
-        y=charts.category("contender", "Model and lookup"),
+        y=charts.captioned("contender"),
         color=charts.colour("family", charts.MODELS, legend=False),
         tooltip=["contender", "texts_per_second", "latency_ms"],
     )
-    first, rival = rows[ours].iloc[0], rows[~ours].texts_per_second.max()
+    hidden = rows[(rows.model == "full") & (rows.lookup == "scan")]
+    best, rival = (part.loc[part.texts_per_second.idxmax()] for part in (hidden, rows[~ours]))
     reading = (
-        f"`{first.model}` with `{first.lookup}` runs at {first.texts_per_second / rival:.2f} times "
-        "the speed of the quickest decrypt-then-embed."
+        f"`full` with `scan`, in {best['dtype']}, runs at "
+        f"{best.texts_per_second / rival.texts_per_second:.2f} times the speed of the quickest "
+        f"rival, {rival.model}."
     )
-    charts.show(chart, reading, 80 + 32 * len(rows))
-    columns = {
+    charts.show(chart, reading, 80 + charts.CAPTIONED_ROW * len(rows))
+    titles = {
         "texts_per_second": "Texts a second",
         "latency_ms": "One text, ms",
         "peak_mb": "Extra MB",
+        "mean_cosine": "Cosine to float32",
     }
+    columns = [name for name in titles if name in rows]
     markup.table(
-        ["Model and lookup", *columns.values()],
+        ["Model, lookup and precision", *map(titles.get, columns)],
         (
             [name, *map(recorded.number, rest)]
             for name, *rest in rows[["contender", *columns]].values

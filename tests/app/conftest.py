@@ -10,15 +10,20 @@ APP = Path(__file__).parents[2] / "app.py"
 
 
 @pytest.fixture(scope="session")
-def small_index(tmp_path_factory):
-    """The folder of an index of some 400 ICD-10-CM rows, which stands in for all of them."""
+def small_corpus():
+    """Some 500 ICD-10-CM rows, which stand in for all of them."""
     from stealth_model.data import load_records
+
+    wanted = ("A0", "C50", "E11", "F10", "G43", "I10", "J4", "K7", "M8", "N1", "R07", "S72")
+    return [row for row in load_records("icd10-short") if row.id.startswith(wanted)]
+
+
+@pytest.fixture(scope="session")
+def small_index(small_corpus, tmp_path_factory):
     from stealth_model.retrieval import Index
 
-    wanted = ("A0", "C50", "E11", "F10", "G43", "J4", "K7", "M8", "N1", "S72")
-    rows = [row for row in load_records("icd10-short") if row.id.startswith(wanted)]
     folder = tmp_path_factory.mktemp("index")
-    Index.build(rows, out=folder, group_by="code", device="cpu")
+    Index.build(small_corpus, out=folder, group_by="code", device="cpu")
     return folder
 
 

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -24,6 +25,8 @@ from scripts.app_driver import (
 )
 from stealth_model.crypto import Envelope, parse_key
 from stealth_model.crypto.plaintext import decrypt
+from stealth_model.encoder import Space
+from stealth_model.retrieval import Index
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH")
 
@@ -33,9 +36,13 @@ STATS_SECONDS = 5.1  # Streamlit reuses its memory figures for this long
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def server(small_corpus, tmp_path_factory):
+    """It searches a part of ICD-10-CM in the space of `clinical`, with that model's calibration."""
+    index = Index.build(small_corpus, space=Space.of_model("clinical"), group_by="code")
+    index.settings = replace(index.settings, calibration=index.space.tuning.calibration)
+    index.save(saved := tmp_path_factory.mktemp("clinical"))
     folder = tmp_path_factory.mktemp("elsewhere")
-    with serving(folder, STEALTH_APP_INDEX="icd10-categories") as server:
+    with serving(folder, STEALTH_APP_INDEX=str(saved)) as server:
         yield server
     log = (folder / "server.log").read_text()
     assert "zebra" not in log
@@ -80,10 +87,11 @@ def streamlit_holds_a_file(server, wait=0):
 
 
 def findings(page):
-    """Code and assertion of each row, all of which must have a confidence."""
-    expect(page.locator(".findings .meter")).to_have_text([re.compile(r"\d+%")] * 4)
-    rows = page.locator(".findings tbody tr").all()
-    return [tuple(row.locator("td").all_inner_texts()[1:3]) for row in rows]
+    """Category and assertion of each row, all of which must have a confidence."""
+    page.wait_for_selector(".findings")
+    rows = [row.locator("td").all_inner_texts() for row in page.locator(".findings tbody tr").all()]
+    assert all(re.fullmatch(r"\d+%", sure.strip()) for *_, sure in rows)
+    return [(code[:3], assertion) for _, code, assertion, _ in rows]
 
 
 def test_home_and_reconstruct_open_on_the_findings_of_a_note(page):
@@ -94,9 +102,10 @@ def test_home_and_reconstruct_open_on_the_findings_of_a_note(page):
     assert len(sizes) == 2 and all(one == other for one, other in sizes)
 
     open_page(page, "Reconstruct")
+    page.wait_for_selector(".vega-embed")
     assert findings(page) == CODED
     rows = csv.DictReader(io.StringIO(download(page, "Results as CSV").decode("utf-8-sig")))
-    assert [row["entry_code"] for row in rows] == [code for code, _ in CODED]
+    assert [row["entry_code"][:3] for row in rows] == [code for code, _ in CODED]
     page.get_by_text("A batch").click()
     expect(page.locator("tr", has_text="Migraine").last).to_contain_text("G43")
 

@@ -8,15 +8,27 @@ from pages.common.state import SAMPLES
 from pages.common.tour import STEPS
 from stealth_model.crypto import SCHEMES, Envelope, Key, encrypt, parse_key
 from stealth_model.crypto.plaintext import decrypt
+from stealth_model.data import corpora
 from stealth_model.encoder import legibility
+from stealth_model.retrieval import builtin
 
 OFF_TOPIC = SAMPLES["Off topic"]
 
 
-def test_home_sends_a_note_in_one_click(visit):
-    grade, text = visit("home").click("Send a note").answer
-    assert grade == "Related"
-    assert "diabetes" in text.lower()
+def test_the_built_in_corpus_is_indexed_for_the_other_models_only_on_demand(
+    visit, small_corpus, tmp_path, monkeypatch
+):
+    rows = [row for row in small_corpus if row.id in ("C50", "E11", "I10", "R07")]
+    monkeypatch.setattr(corpora, "icd10_records", lambda _: iter(rows))
+    monkeypatch.setattr(builtin, "cache_dir", lambda: tmp_path)
+    monkeypatch.setenv("STEALTH_APP_INDEX", "icd10-categories")
+    visitor = visit("home").click("Send a note")
+    assert [row[1] for row in visitor.rows] == ["E11", "I10", "R07", "C50"]
+    assert "no confidence" in visitor.app.caption[0].value
+    assert len([*tmp_path.glob("indexes/*/index.json")]) == 1
+    visitor.open("reconstruct").set(text="Type 2 diabetes mellitus", icd_model="full")
+    assert visitor.answer == ("Match", "Type 2 diabetes mellitus")
+    assert len([*tmp_path.glob("indexes/*/index.json")]) == 2
 
 
 def test_the_downloads_hold_what_was_asked_for(visit):
@@ -57,7 +69,7 @@ def test_a_sentence_stays_in_the_corpus_that_it_was_added_to(visit):
 def test_a_corpus_can_have_the_multilingual_reference(visit, tiny_reference, monkeypatch):
     monkeypatch.setattr(legibility, "MULTILINGUAL_REFERENCE", str(tiny_reference))
     visitor = visit("reconstruct", corpus_source="Upload", reference="Multilingual", model="fast")
-    visitor.set(text="left lung", compare=True).upload("corpus", "c.txt", b"left lung\nfever")
+    visitor.upload("corpus", "c.txt", b"left lung\nfever").set(text="left lung", compare=True)
     assert visitor.answer == ("Match", "left lung")
     assert [row[:2] for row in visitor.rows[-2:]] == [
         ["full", "Match"],
@@ -150,8 +162,8 @@ def test_text_key_and_corpus_survive_a_change_of_page_until_a_reset(visit):
 def test_the_tour_fills_in_each_step(visit, earlier):
     visitor = visit("home", **earlier).click("Take the ten-minute tour")
     assert visitor.figures["Repeated blocks"] == "20 of 21"
-    grades = [visitor.click("Next").answer[0] for _ in range(3)]
-    assert grades == ["Related", "No match", "Refused"]
+    assert visitor.click("Next").app.text_area(key="text").value == SAMPLES["A note"]
+    assert [visitor.click("Next").answer[0] for _ in range(2)] == ["No match", "Refused"]
     if earlier:
         return
     for step in STEPS[4:]:
