@@ -97,9 +97,9 @@ def choose(page: Page, label: str, option: str) -> None:
     page.get_by_role("option", name=option, exact=True).click()
 
 
-def download(page: Page, label: str) -> bytes:
+def download(page: Page, label: str, held_ms: int = 0) -> bytes:
     with page.expect_download() as saved:
-        page.get_by_role("button", name=label).first.click()
+        page.get_by_role("button", name=label).first.click(delay=held_ms)
     return saved.value.path().read_bytes()
 
 

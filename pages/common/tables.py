@@ -1,7 +1,6 @@
 """An uploaded table: the pickers that say how to read it, a preview, and its records."""
 
 import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, get_args
@@ -163,8 +162,9 @@ def _names_text(column: str) -> bool:
 def _preview(upload: Upload, table: _Table, text: str | None) -> None:
     shown = table.columns[:_PREVIEW_COLUMNS]
     shown = shown if text is None or text in shown else [*shown[:-1], text]
+    titles = {name: markup.shorten(name, 40) for name in shown}
     markup.table(
-        [markup.tag(name, "accent") if name == text else name for name in shown],
+        [markup.tag(title, "accent") if name == text else title for name, title in titles.items()],
         ([markup.shorten(row.get(n, ""), 60) for n in shown] for row in table.rows[:_PREVIEW_ROWS]),
         "preview",
     )
@@ -185,5 +185,5 @@ def _sheets(upload: Upload) -> list[str]:
         with zipfile.ZipFile(upload.open()) as book, book.open("xl/workbook.xml") as contents:
             sheets = ElementTree.fromstring(contents.read(2**20)).iterfind(".//{*}sheet")
             return [sheet.attrib["name"] for sheet in sheets]
-    except (StealthError, KeyError, RuntimeError, SyntaxError, zipfile.BadZipFile, zlib.error):
+    except Exception:  # whatever ZIP and XML parsers raise; the reader then names the fault
         return []

@@ -81,6 +81,10 @@ def opened(envelopes, key):
     return [(e.id, decrypt(e, key)) for e in map(Envelope.from_json, envelopes.splitlines())]
 
 
+def csv_rows(saved):
+    return csv.DictReader(io.StringIO(saved.decode("utf-8-sig")))
+
+
 def streamlit_holds_a_file(server, wait=0):
     time.sleep(wait)
     return "UploadedFileManager" in server.get("/_stcore/metrics?families=cache_memory_bytes")
@@ -104,7 +108,7 @@ def test_home_and_reconstruct_open_on_the_findings_of_a_note(page):
     open_page(page, "Reconstruct")
     page.wait_for_selector(".vega-embed")
     assert findings(page) == CODED
-    rows = csv.DictReader(io.StringIO(download(page, "Results as CSV").decode("utf-8-sig")))
+    rows = csv_rows(download(page, "Results as CSV"))
     assert [row["entry_code"][:3] for row in rows] == [code for code, _ in CODED]
     page.get_by_text("A batch").click()
     expect(page.locator("tr", has_text="Migraine").last).to_contain_text("G43")
@@ -113,19 +117,21 @@ def test_home_and_reconstruct_open_on_the_findings_of_a_note(page):
 def test_a_download_holds_text_that_the_click_itself_submits(page, server):
     open_page(page, "Encrypt")
     key, box = parse_key(download(page, "Key")), page.get_by_label("Messages, one a line")
-    for text in ("first", "Asthma\nMigraine", SECRET):
+    for text in ("first", "Asthma\nMigraine"):
         box.fill(text)
         assert [text for _, text in opened(download(page, "Envelopes"), key)] == text.split("\n")
-    envelopes = download(page, "Envelopes")
+    box.fill(SECRET)
+    envelopes = download(page, "Envelopes", held_ms=500)  # the page reruns under the finger
+    assert opened(envelopes, key) == [("1", SECRET)]
 
     open_page(page, "Reconstruct")
     expect(box).to_have_value(SECRET)
     page.get_by_text("One entry").click()
     page.get_by_role("button", name="Put this sentence in the corpus").click()
     expect(page.locator(".answer .entry")).to_have_text(SECRET)
-    for text in ("Asthma", "Migraine"):
+    for text, held_ms in (("Asthma", 0), ("Migraine", 500)):
         box.fill(text)
-        [row] = csv.DictReader(io.StringIO(download(page, "Results as CSV").decode("utf-8-sig")))
+        [row] = csv_rows(download(page, "Results as CSV", held_ms))
         assert row["text"] == text
         expect(page.locator(".answer .entry")).to_have_text(text)
 
