@@ -7,6 +7,16 @@ its linear layers in int8.
 """
 
 from stealth_kernels.layer.definition import Int8Weights, has_int8_products, linear
-from stealth_kernels.layer.native import FloatPass, Int8Pass, obstacle
+from stealth_kernels.layer.native import Int8Layer, Windows, add_norm, attend, obstacle, run_in_int8
 
-__all__ = ["FloatPass", "Int8Pass", "Int8Weights", "has_int8_products", "linear", "obstacle"]
+__all__ = [
+    "Int8Layer",
+    "Int8Weights",
+    "Windows",
+    "add_norm",
+    "attend",
+    "has_int8_products",
+    "linear",
+    "obstacle",
+    "run_in_int8",
+]

@@ -29,7 +29,7 @@ class Int8Weights:
         """From `nn.Linear`'s `[out, in]`."""
         integers, scales = quantise(weight.detach().float())
         integers = integers if has_int8_products() else integers.float()
-        return cls(integers.T, scales / 8)  # mixing both sides multiplies their product by 8
+        return cls(integers.T.contiguous(), scales / 8)  # mixing both sides multiplies by 8
 
 
 def mix(rows: Tensor) -> Tensor:
@@ -75,4 +75,4 @@ def has_int8_products() -> bool:
     if not (torch.cpu.get_capabilities().get("avx512_vnni") and torch.backends.mkldnn.enabled):
         return False
     extreme = torch.full((BLOCK, BLOCK), LARGEST, dtype=torch.int8, device="cpu")
-    return bool((multiply(extreme, Int8Weights(extreme.T, extreme)) == BLOCK * LARGEST**2).all())
+    return bool((multiply(extreme, Int8Weights(extreme, extreme)) == BLOCK * LARGEST**2).all())

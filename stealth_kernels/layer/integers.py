@@ -14,12 +14,16 @@ _PACKED = 32  # channels that make one vector of bytes
 
 
 def quantise(
-    code: Code, rows: Value, count: Value, width: Value, integers: Value, new_scales: Value
+    code: Code,
+    rows: Value,
+    count: Value,
+    width: Value,
+    scratch: Value,
+    integers: Value,
+    new_scales: Value,
 ) -> None:
-    """This overwrites `rows`."""
     for row in code.range(count):
-        start = rows + row * width
-        _quantise(code, _at(start), start, row, width, integers, new_scales)
+        _quantise(code, _at(rows + row * width), scratch, row, width, integers, new_scales)
 
 
 def attend(
@@ -34,12 +38,17 @@ def attend(
     parts: Value,
     scratch: Value,
     out: Value,
+    integers: Value,
+    new_scales: Value,
     begin: Value,
     end: Value,
     size: Value,
 ) -> None:
     product = _rescaled(sums, scales, columns, bias, width * 3)
     steps.attend(code, product, width, head, scale, parts, scratch, out, begin, end, size)
+    for passed in code.range(end - begin):
+        start = out + (begin + passed) * width
+        _quantise(code, _at(start), start, begin + passed, width, integers, new_scales)
 
 
 def add_norm(

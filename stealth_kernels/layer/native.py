@@ -13,6 +13,7 @@ from stealth_kernels.layer.definition import BLOCK, Int8Weights, multiply
 
 FLOATS, INTEGERS = "stealth_kernels.layer.floats", "stealth_kernels.layer.integers"
 _LANES = 8
+_Product = tuple[Int8Weights, Tensor, Tensor]  # weights, their scales and the bias
 
 
 def obstacle(width: int, heads: int, feedforward: int, *, int8: bool) -> str | None:
@@ -22,8 +23,8 @@ def obstacle(width: int, heads: int, feedforward: int, *, int8: bool) -> str | N
     return compiled.obstacle(INTEGERS if int8 else FLOATS, torch.device("cpu"))
 
 
-class FloatPass:
-    """Holds the rows that flow through the layers, and changes them in place."""
+class Windows:
+    """Which rows attend to which, with the memory that attention works in."""
 
     def __init__(
         self, hidden: Tensor, heads: int, groups: Sequence[tuple[int, int]], parts: Tensor | None
@@ -31,95 +32,106 @@ class FloatPass:
         """Rows past the last window are allowed, and come to nothing of use.
 
         Args:
-            hidden: `[rows, width]` float32, secret.
+            hidden: `[rows, width]` float32, for its shape.
             groups: (windows, size) for each run of equal windows, which lie end to end.
             parts: `[rows in windows]` integers, secret. A row attends to those of its window that
                 have the same number.
         """
-        spans, end = [], 0
+        self.spans, end = [], 0
         for windows, size in groups:
-            spans.append((end, end := end + windows * size, size))
-        count, width = _checked(hidden, hidden.shape).shape
+            self.spans.append((end, end := end + windows * size, size))
+        count, width = self.shape = hidden.shape
         if end > count or (parts is not None and parts.shape != (end,)):
             raise ValueError(f"The windows take {end} rows, which `hidden` or `parts` lacks.")
-        self.hidden, self._spans = hidden, spans
-        self._count, self._width = count, width
-        self._mixed = torch.zeros_like(hidden)
         head, longest = width // heads, max(size for _, size in groups) + _LANES
-        self._attention = (
+        self.mixed = hidden.new_zeros(self.shape, dtype=torch.float32)
+        self.arguments = (
             4 * width,
             4 * head,
             _bits(math.log2(math.e) / math.sqrt(head)),
-            torch.zeros(end + _LANES, dtype=torch.int32)
+            hidden.new_zeros(end + _LANES, dtype=torch.int32)
             if parts is None
             else F.pad(parts.to(torch.int32), (0, _LANES)),
-            hidden.new_zeros(longest * (2 * head + _LANES) + head * _LANES),
-            self._mixed,
+            self.mixed.new_zeros(longest * (2 * head + _LANES) + head * _LANES),
+            self.mixed,
         )
 
-    def attend(self, qkv: Tensor) -> Tensor:
-        """`[rows, 3 * width]` -> `[rows, width]`, which the next call overwrites."""
-        qkv = _checked(qkv, (self._count, 3 * self._width))
-        for span in self._spans:
-            compiled.call(FLOATS, "attend_floats", qkv, *self._attention, *span)
-        return self._mixed
 
-    def add_norm(self, product: Tensor, norm: nn.LayerNorm) -> None:
-        """`hidden = norm(hidden + product)`"""
-        product = _checked(product, self.hidden.shape)
-        compiled.call(FLOATS, "add_norm_floats", product, *self._norm(norm))
+def attend(qkv: Tensor, windows: Windows) -> Tensor:
+    """`[rows, 3 * width]` -> `[rows, width]`, which the next call overwrites."""
+    count, width = windows.shape
+    _check(qkv, count, 3 * width)
+    for span in windows.spans:
+        compiled.call(FLOATS, "attend_floats", qkv, *windows.arguments, *span)
+    return windows.mixed
 
-    def _norm(self, norm: nn.LayerNorm) -> tuple[Tensor | int, ...]:
-        affine = (_checked(part, (self._width,)) for part in (norm.weight, norm.bias))
-        return self._count, 4 * self._width, self.hidden, *affine, _bits(norm.eps)
+
+def add_norm(hidden: Tensor, product: Tensor, norm: nn.LayerNorm) -> None:
+    """`hidden = norm(hidden + product)`, in place."""
+    count, width = hidden.shape
+    rows = (_check(product, count, width), count, 4 * width, _check(hidden, count, width))
+    compiled.call(FLOATS, "add_norm_floats", *rows, *_affine(norm, width))
 
 
 Int8Linear = tuple[Int8Weights, Tensor]
 """Weights and bias."""
 
 
-class Int8Pass(FloatPass):
-    """Each step multiplies the rows that the step before it left quantised."""
+class Int8Layer:
+    """A layer's weights, checked once: for one message, checks cost as much as the loops."""
 
-    def __init__(
-        self, hidden: Tensor, heads: int, groups: Sequence[tuple[int, int]], parts: Tensor | None
-    ) -> None:
-        super().__init__(hidden, heads, groups, parts)
-        self._narrow = self._integers = torch.empty_like(hidden, dtype=torch.int8)
-        self._scales = hidden.new_empty(len(hidden))
-        self._quantise(hidden.clone())
-
-    def linear_attend(self, qkv: Int8Linear) -> None:
-        product = self._product(qkv, 3 * self._width)
-        for span in self._spans:
-            compiled.call(INTEGERS, "attend", *product, *self._attention, *span)
-        self._quantise(self._mixed)
-
-    def linear_add_norm(self, linear: Int8Linear, norm: nn.LayerNorm) -> None:
-        product = self._product(linear, self._width)
-        compiled.call(INTEGERS, "add_norm", *product, *self._norm(norm), self._narrow, self._scales)
-        self._integers = self._narrow
-
-    def linear_gelu(self, linear: Int8Linear) -> None:
-        width = len(linear[1])
-        if width % BLOCK:
-            raise ValueError(f"A width of {width} is not a multiple of {BLOCK}.")
-        product = self._product(linear, width)
-        self._integers = wide = self._narrow.new_empty(self._count, width)
-        compiled.call(INTEGERS, "gelu", *product, self._count, 4 * width, wide, self._scales)
-
-    def _product(self, linear: Int8Linear, width: int) -> tuple[Tensor, ...]:
-        weights, bias = linear
-        columns = _checked(weights.scales, (width,))
-        return multiply(self._integers, weights), self._scales, columns, _checked(bias, (width,))
-
-    def _quantise(self, rows: Tensor) -> None:
-        size = (self._count, 4 * self._width)
-        compiled.call(INTEGERS, "quantise", rows, *size, self._narrow, self._scales)
-        self._integers = self._narrow
+    def __init__(self, linears: Sequence[Int8Linear], norms: Sequence[nn.LayerNorm]) -> None:
+        """`linears` are the projection to q, k and v, the one after attention, up and down."""
+        self.width, self.feedforward = width, wide = linears[2][0].integers.shape
+        shapes = [(width, 3 * width), (width, width), (width, wide), (wide, width)]
+        if [weights.integers.shape for weights, _ in linears] != shapes or (width | wide) % BLOCK:
+            raise ValueError("These are not the linear layers of one transformer layer.")
+        self.qkv, self.attention_out, self.up, self.down = (
+            (weights, _check(weights.scales, size), _check(bias, size).detach())
+            for (weights, bias), (_, size) in zip(linears, shapes, strict=True)
+        )
+        self.attention_norm, self.feedforward_norm = (_affine(norm, width) for norm in norms)
 
 
-def _checked(floats: Tensor, shape: Sequence[int]) -> Tensor:
+def run_in_int8(hidden: Tensor, layers: Sequence[Int8Layer], windows: Windows) -> None:
+    """Pass `hidden` `[rows, width]` through the layers, in place.
+
+    Each loop reads one product, and leaves the rows for the next in int8.
+    """
+    (count, width), wide = windows.shape, layers[0].feedforward
+    _check(hidden, count, width)
+    if any((layer.width, layer.feedforward) != (width, wide) for layer in layers):
+        raise ValueError(f"The layers are not all {width} wide.")
+    narrow, widened = (hidden.new_empty(count, size, dtype=torch.int8) for size in (width, wide))
+    scales = hidden.new_empty(count)
+
+    def step(loop: str, rows: Tensor, linear: _Product, *rest: Tensor | int) -> None:
+        compiled.call(INTEGERS, loop, multiply(rows, linear[0]), scales, *linear[1:], *rest)
+
+    residual = (count, 4 * width, hidden)
+    compiled.call(INTEGERS, "quantise", hidden, count, 4 * width, windows.mixed, narrow, scales)
+    for layer in layers:
+        qkv = (multiply(narrow, layer.qkv[0]), scales, *layer.qkv[1:])
+        for span in windows.spans:
+            compiled.call(INTEGERS, "attend", *qkv, *windows.arguments, narrow, scales, *span)
+        step(
+            "add_norm",
+            narrow,
+            layer.attention_out,
+            *residual,
+            *layer.attention_norm,
+            narrow,
+            scales,
+        )
+        step("gelu", narrow, layer.up, count, 4 * wide, widened, scales)
+        step("add_norm", widened, layer.down, *residual, *layer.feedforward_norm, narrow, scales)
+
+
+def _affine(norm: nn.LayerNorm, width: int) -> tuple[Tensor, Tensor, int]:
+    return _check(norm.weight, width).detach(), _check(norm.bias, width).detach(), _bits(norm.eps)
+
+
+def _check(floats: Tensor, *shape: int) -> Tensor:
     if floats.dtype != torch.float32 or floats.shape != shape or not floats.is_contiguous():
         raise ValueError(f"The compiled layer takes contiguous float32 of shape {list(shape)}.")
     return floats

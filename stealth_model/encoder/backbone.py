@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from stealth_model.encoder.config import EncoderConfig
 from stealth_model.encoder.fixed_shapes import FixedShapes
 from stealth_model.encoder.lexicon import Lookup
-from stealth_model.encoder.linear import Linear
 from stealth_model.encoder.packing import (
     Framing,
     Layout,
@@ -91,9 +90,8 @@ class Backbone(nn.Module):
         """Move to `runtime` for inference. Pooling and what follows it stay in float32."""
         self.to(runtime.device).transformer.to(runtime.floats)
         int8 = runtime.dtype == torch.int8
-        for module in self.transformer.modules():
-            if isinstance(module, Linear):
-                module.int8 = int8
+        if isinstance(self.transformer, Transformer):
+            self.transformer.use_int8(int8)
         if isinstance(self.reader, LexiconReader):
             self.reader.table.use_int8(int8)
         self.graphs = None  # they would read the weights from where those were

@@ -8,10 +8,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
+
+Indices = TypeVar("Indices", np.ndarray, Tensor)
 
 
 class Window(NamedTuple):
@@ -43,7 +46,7 @@ class Outline:
     """
 
     windows: Tensor
-    """`[windows, 5]`, the fields of `Window`."""
+    """`[4, windows]`, the fields of `Window` after its size."""
     size: int
     per_message: Tensor
     """`[messages]` how many sequences each has."""
@@ -81,8 +84,8 @@ class Layout:
 
     def split_rows(self, packed: Tensor) -> list[Tensor]:
         """`[rows, ...]` -> one `[windows, size, ...]` view a group."""
-        parts = packed.split([windows * size for windows, size in self.groups])
-        return [part.unflatten(0, group) for part, group in zip(parts, self.groups, strict=True)]
+        parts = packed.split_with_sizes([windows * size for windows, size in self.groups])
+        return [torch.unflatten(x, 0, group) for x, group in zip(parts, self.groups, strict=True)]
 
     def split_windows(self, values: Tensor | None) -> Sequence[Tensor | None]:
         """`[windows, ...]` -> one view a group."""
@@ -138,24 +141,38 @@ def batches(
     for run in runs_within([window.size for window in windows], max_rows):
         some = windows[run]
         groups = [(len(list(same)), size) for size, same in groupby(w.size for w in some)]
-        table = torch.tensor(some).to(counts.device, non_blocking=True)
+        # numpy, because for one message each small torch operation costs several times as much.
+        table = np.array(some).T
+        sizes, _, _, starts, taken = table
+        owners = np.arange(len(some)).repeat(sizes)
+        positions = np.arange(len(owners)) - (sizes.cumsum() - sizes)[owners]
+        sources = _sources(positions, starts[owners], taken[owners], tokens, framing)
+        joined = np.concatenate([*table[[1, 2, 4]], owners, positions, sources])
+        indices = torch.as_tensor(joined).to(counts.device, non_blocking=True)
+        parts = indices.split_with_sizes([len(some)] * 3 + [len(owners)] * 3)
         masked = padded or any(window.size > window.slots + extra for window in some)
-        yield _pack(table, groups, tokens, counts if masked else None, framing, padded)
+        yield _packed(groups, parts, counts if masked else None, framing, padded)
 
 
 def outline(slots: Sequence[int], per_message: Sequence[int], framing: Framing) -> Outline:
     """On the host. It ends with an empty window, since a compiler treats a size of 1 apart."""
     windows = [*_cut(slots, framing), Window(framing.markers + framing.prompt, 0, 0, 0, 0)]
     size = max(window.size for window in windows)
-    table = torch.tensor([(size, *window[1:]) for window in windows])
-    return Outline(table, size, torch.tensor(per_message), max(per_message, default=0))
+    table = np.array([window[1:] for window in windows]).T.copy()
+    counts = torch.as_tensor(np.array(per_message, np.int64))
+    return Outline(torch.as_tensor(table), size, counts, max(per_message, default=0))
 
 
 def rectangle(
     shape: Outline, tokens: int, counts: Tensor, framing: Framing, *, padded: bool
 ) -> PackedWindows:
-    table = shape.windows.to(counts.device, non_blocking=True)
-    return _pack(table, [(table.shape[0], shape.size)], tokens, counts, framing, padded)
+    """All the windows, from tensors alone."""
+    sequences, offsets, starts, slots = shape.windows.to(counts.device, non_blocking=True).unbind()
+    rows = torch.arange(slots.shape[0] * shape.size, device=counts.device)
+    owners, positions = rows // shape.size, rows % shape.size
+    sources = _sources(positions, starts[owners], slots[owners], tokens, framing)
+    parts = (sequences, offsets, slots, owners, positions, sources)
+    return _packed([(slots.shape[0], shape.size)], parts, counts, framing, padded)
 
 
 def _cut(slots: Sequence[int], framing: Framing) -> Iterator[Window]:
@@ -181,28 +198,33 @@ def _in_fewer_sizes(ascending: list[Window], spare_rows: int) -> list[Window]:
     return [Window(sizes[window.size], *window[1:]) for window in ascending]
 
 
-def _pack(
-    table: Tensor,
+def _sources(
+    positions: Indices, starts: Indices, slots: Indices, tokens: int, framing: Framing
+) -> Indices:
+    """`PackedWindows.sources`, from each row's position and the start and slots of its window."""
+    places = positions - (1 + framing.prompt)  # among the window's own tokens
+    opening = tokens + framing.prompt
+    before, after = places < 0, places >= slots
+    return (
+        before * (opening + places * (positions > 0))
+        + after * (opening + framing.markers - 1)
+        + ~(before | after) * (starts + places)
+    )
+
+
+def _packed(
     groups: list[tuple[int, int]],
-    tokens: int,
+    parts: Sequence[Tensor],
     counts: Tensor | None,
     framing: Framing,
     secret: bool,
 ) -> PackedWindows:
-    """`table` has a row for each `Window`. Without `counts`, every row is in use."""
-    sizes, sequences, offsets, starts, slots = table.unbind(1)
-    rows = sum(windows * size for windows, size in groups)
-    owners = torch.repeat_interleave(sizes, output_size=rows)
-    firsts, starts, lasts = torch.stack([sizes.cumsum(0) - sizes, starts, slots])[:, owners]
-    positions = torch.arange(rows, device=table.device) - firsts
-    places = positions - (1 + framing.prompt)  # among the window's own tokens
-    opening = tokens + framing.prompt
-    sources = torch.where(places < 0, opening, starts) + places
-    sources = sources.masked_fill(positions == 0, opening)
-    sources = sources.masked_fill(places >= lasts, opening + framing.markers - 1)
+    """Without the sequences' true `counts`, every row is in use."""
+    sequences, offsets, slots, owners, positions, sources = parts
     if counts is None:
         return PackedWindows(Layout(groups, None), sequences, slots, positions, sources, None)
     in_use = torch.minimum((counts[sequences] - offsets).clamp(min=0), slots)
-    layout = Layout(groups, in_use + (framing.markers + framing.prompt), secret)
-    closes = places == in_use[owners] if framing.markers > 1 else None
+    lengths = in_use + (framing.markers + framing.prompt)
+    closes = positions + 1 == lengths[owners] if framing.markers > 1 else None
+    layout = Layout(groups, lengths, secret)
     return PackedWindows(layout, sequences, in_use, positions, sources, closes)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from contextlib import nullcontext
-from typing import cast
+from typing import Any, Self, cast
 
 import torch
 import torch.nn.functional as F
@@ -23,7 +23,8 @@ class Transformer(nn.Module):
         super().__init__()
         self.config = config
         self.pre_norm = config.pre_norm
-        self.checkpointing = False
+        self.checkpointing = self._int8 = False
+        self._int8_layers: list[fused.Int8Layer] = []
         self.distance_bias = DistanceBias(config.heads) if distance_bias else None
         self.layers = nn.ModuleList(Layer(config) for _ in range(config.layers))
         # BERT normalises what enters the stack; a pre-norm stack normalises what leaves it.
@@ -31,13 +32,13 @@ class Transformer(nn.Module):
 
     def forward(self, hidden: Tensor, layout: Layout, keys: Tensor | None = None) -> Tensor:
         """hidden `[rows, width]`, keys `[windows, width]` (Eq. 3's output) -> `[rows, width]`."""
-        dtype = self.norm.weight.dtype
-        inference = is_cpu_inference(self, hidden)
-        if inference:
+        norm, inference = self.norm, is_cpu_inference(self, hidden)
+        dtype, int8 = norm.weight.dtype, inference and self._int8
+        if inference and not int8:
             hidden = F.pad(hidden, (0, 0, 0, rounded_rows(len(hidden)) - len(hidden)))
-        hidden = hidden.to(dtype) if self.pre_norm else self.norm(hidden.to(dtype))
-        if inference and dtype == torch.float32 and self._can_fuse():
-            return self._fused(hidden, layout)[: layout.rows]
+        hidden = hidden.to(dtype) if self.pre_norm else norm(hidden.to(dtype))
+        if inference and dtype == torch.float32 and self._can_fuse(int8):
+            return self._fused(hidden, layout, int8)
         keys = None if keys is None else keys.to(dtype)
         bias = None
         if self.distance_bias is not None:
@@ -50,37 +51,44 @@ class Transformer(nn.Module):
         hidden = hidden[: layout.rows]
         return self.norm(hidden) if self.pre_norm else hidden
 
-    @property
-    def _int8(self) -> bool:
-        return cast(Layer, self.layers[0]).qkv.int8
+    def use_int8(self, enabled: bool) -> None:
+        """Have inference on a CPU round rows and weights to int8. Parameters stay as they are."""
+        self._int8, self._int8_layers = enabled, []
+        for module in self.modules():
+            if isinstance(module, Linear):
+                module.int8 = enabled
 
-    def _can_fuse(self) -> bool:
+    def train(self, mode: bool = True) -> Self:
+        self._int8_layers = []
+        return super().train(mode)
+
+    def _load_from_state_dict(self, *args: Any, **options: Any) -> None:
+        self._int8_layers = []
+        super()._load_from_state_dict(*args, **options)
+
+    def _can_fuse(self, int8: bool) -> bool:
         config = self.config
         return not (
             config.pre_norm
             or config.key_bits
             or self.distance_bias
-            or fused.obstacle(config.width, config.heads, config.feedforward, int8=self._int8)
+            or fused.obstacle(config.width, config.heads, config.feedforward, int8=int8)
         )
 
-    def _fused(self, hidden: Tensor, layout: Layout) -> Tensor:
+    def _fused(self, hidden: Tensor, layout: Layout, int8: bool) -> Tensor:
         """What the layers compute, by compiled loops that overwrite `hidden`."""
-        shape = (self.config.heads, layout.groups, layout.row_parts())
+        windows = fused.Windows(hidden, self.config.heads, layout.groups, layout.row_parts())
         layers = cast(Iterable[Layer], self.layers)
-        if self._int8:
-            integers = fused.Int8Pass(hidden, *shape)
-            for layer in layers:
-                integers.linear_attend(layer.qkv.quantised())
-                integers.linear_add_norm(layer.attention_out.quantised(), layer.attention_norm)
-                integers.linear_gelu(layer.up.quantised())
-                integers.linear_add_norm(layer.down.quantised(), layer.feedforward_norm)
+        if int8:
+            if not self._int8_layers:
+                self._int8_layers = [layer.quantised() for layer in layers]
+            fused.run_in_int8(hidden, self._int8_layers, windows)
         else:
-            floats = fused.FloatPass(hidden, *shape)
             for layer in layers:
-                mixed = floats.attend(layer.qkv(hidden))
-                floats.add_norm(layer.attention_out(mixed), layer.attention_norm)
-                floats.add_norm(layer.feed_forward(hidden), layer.feedforward_norm)
-        return hidden
+                mixed = fused.attend(layer.qkv(hidden), windows)
+                fused.add_norm(hidden, layer.attention_out(mixed), layer.attention_norm)
+                fused.add_norm(hidden, layer.feed_forward(hidden), layer.feedforward_norm)
+        return hidden[: layout.rows]
 
 
 class Layer(nn.Module):
@@ -106,6 +114,11 @@ class Layer(nn.Module):
             return hidden + self.feed_forward(self.feedforward_norm(hidden))
         hidden = self.attention_norm(hidden + self._attend(hidden, layout, keys, bias))
         return self.feedforward_norm(hidden + self.feed_forward(hidden))
+
+    def quantised(self) -> fused.Int8Layer:
+        linears = (self.qkv, self.attention_out, self.up, self.down)
+        norms = (self.attention_norm, self.feedforward_norm)
+        return fused.Int8Layer([linear.quantised() for linear in linears], norms)
 
     def feed_forward(self, hidden: Tensor) -> Tensor:
         return self.down(self.up(hidden, gelu=True))

@@ -6,7 +6,6 @@ import torch
 
 from stealth_kernels import layer
 from stealth_model.encoder import EncoderConfig, load_encoder, resolve_runtime, runtime
-from stealth_model.encoder.linear import Linear
 from stealth_model.encoder.packing import Layout
 from stealth_model.encoder.transformer import Transformer
 from stealth_model.errors import UsageError
@@ -64,7 +63,7 @@ def test_the_compiled_layers_are_the_plain_ones(monkeypatch, mask):
 
     def outputs():
         for int8 in False, True:
-            monkeypatch.setattr(Linear, "int8", int8)
+            transformer.use_int8(int8)
             yield transformer(rows, layout)[used]
 
     floats, integers = outputs()
@@ -75,6 +74,17 @@ def test_the_compiled_layers_are_the_plain_ones(monkeypatch, mask):
     error = (rounded - exact).norm()
     assert 0 < (integers - rounded).norm() < error
     assert (integers - exact).norm() < 1.1 * error
+
+
+@torch.no_grad()
+def test_weights_that_are_loaded_later_are_used():
+    config = EncoderConfig(layers=1, width=64, heads=2, feedforward=64, pre_norm=False, key_bits=0)
+    one, other = Transformer(config).eval(), Transformer(config).eval()
+    one.use_int8(True), other.use_int8(True)
+    inputs = torch.randn(5, 64), Layout([(1, 5)], None)
+    assert not torch.equal(one(*inputs), other(*inputs))
+    one.load_state_dict(other.state_dict())
+    assert torch.equal(one(*inputs), other(*inputs))
 
 
 def test_going_back_to_float32_loses_nothing(tiny_space, tiny_encoder, sealed):

@@ -40,17 +40,16 @@ def test_attention_on_every_remainder_of_its_tiles(width, heads, kinds, sharpnes
     groups = [(2, size) for size in range(1, 18)] + [(1, 70)]
     rows = sum(count * size for count, size in groups)
     qkv, parts = sharpness * torch.randn(rows + 3, 3 * width), torch.randint(kinds, (rows,))
-    steps = layer.FloatPass(
-        torch.empty(rows + 3, width), heads, groups, parts if kinds > 1 else None
-    )
+    windows = layer.Windows(qkv[:, :width], heads, groups, parts if kinds > 1 else None)
+    found = layer.attend(qkv, windows)[:rows]
     expected = attention(qkv, heads, groups, parts)
-    torch.testing.assert_close(steps.attend(qkv)[:rows], expected, atol=2e-6 * sharpness**3, rtol=0)
+    torch.testing.assert_close(found, expected, atol=2e-6 * sharpness**3, rtol=0)
 
 
 def test_a_window_of_nan_spoils_no_other():
     qkv = torch.randn(15, 96)
     qkv[5:10] = torch.nan
-    mixed = layer.FloatPass(torch.empty(15, 32), 2, [(3, 5)], None).attend(qkv)
+    mixed = layer.attend(qkv, layer.Windows(qkv[:, :32], 2, [(3, 5)], None))
     assert mixed.isnan().any(1).tolist() == [False] * 5 + [True] * 5 + [False] * 5
 
 
@@ -58,7 +57,7 @@ def test_the_residual_and_its_norm():
     hidden, product, norm = 5 + torch.randn(7, 96), torch.randn(7, 96), torch.nn.LayerNorm(96, 0.1)
     norm.weight.normal_(), norm.bias.normal_()
     expected = norm(hidden + product)
-    layer.FloatPass(hidden, 3, [(1, 7)], None).add_norm(product, norm)
+    layer.add_norm(hidden, product, norm)
     torch.testing.assert_close(hidden, expected)
 
 
@@ -66,7 +65,7 @@ def test_quantising_is_the_definition():
     rows = torch.randn(9, 192) * torch.logspace(-6, 6, 9)[:, None]
     rows[3] = 0
     integers, scales = torch.empty(9, 192, dtype=torch.int8), torch.empty(9)
-    compiled.call(native.INTEGERS, "quantise", rows.clone(), 9, 4 * 192, integers, scales)
+    compiled.call(native.INTEGERS, "quantise", rows, 9, 4 * 192, torch.empty(192), integers, scales)
     expected, expected_scales = definition.quantise(rows)
     assert torch.equal(scales, expected_scales)
     assert (integers != expected).sum() <= 1  # a product and a quotient may round apart
@@ -111,7 +110,7 @@ print(layer.linear(rows, layer.Int8Weights.of(rows), None).round().unique().toli
 
 def test_sizes_that_the_loops_would_overrun_are_refused():
     with pytest.raises(ValueError, match="take 10 rows"):
-        layer.FloatPass(torch.empty(9, 32), 2, [(2, 5)], None)
+        layer.Windows(torch.empty(9, 32), 2, [(2, 5)], None)
     with pytest.raises(ValueError, match="contiguous float32"):
-        layer.FloatPass(torch.empty(10, 32), 2, [(2, 5)], None).attend(torch.empty(10, 64))
+        layer.attend(torch.empty(10, 64), layer.Windows(torch.empty(10, 32), 2, [(2, 5)], None))
     assert layer.obstacle(48, 2, 64, int8=False) and layer.obstacle(32, 2, 64, int8=True)

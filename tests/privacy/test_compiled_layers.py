@@ -6,7 +6,6 @@ import torch
 from stealth_kernels import layer
 from stealth_kernels.layer import floats, integers
 from stealth_model.encoder import EncoderConfig, load_encoder
-from stealth_model.encoder.linear import Linear
 from stealth_model.encoder.packing import Layout
 from stealth_model.encoder.transformer import Transformer
 from tests.privacy.memcheck import memcheck, needs_valgrind, recorded_calls
@@ -17,14 +16,14 @@ PADDED = PAIRS["padded, unequal within a bucket"]
 
 @needs_valgrind
 @torch.no_grad()
-def test_no_branch_or_address_depends_on_a_row_or_its_part(tmp_path, monkeypatch):
+def test_no_branch_or_address_depends_on_a_row_or_its_part(tmp_path):
     """The controls that this check must catch are in test_machine_code.py."""
     config = EncoderConfig(layers=1, width=64, heads=2, feedforward=128, pre_norm=False, key_bits=0)
     transformer = Transformer(config).eval()
     layout = Layout([(2, 3), (1, 8), (1, 18)], None, secret=True, parts=torch.randint(2, (32,)))
     with recorded_calls() as calls:
         for int8 in False, True:
-            monkeypatch.setattr(Linear, "int8", int8)
+            transformer.use_int8(int8)
             transformer(torch.randn(32, 64), layout)
     assert {call[1] for call in calls} == {loop.__name__ for loop in floats.LOOPS + integers.LOOPS}
     assert memcheck(calls, tmp_path) == ""
