@@ -16,22 +16,24 @@ def attend_floats(
     begin: Value,
     end: Value,
     size: Value,
+    own: Value,
 ) -> None:
     product = _plain(qkv, width * 3)
-    steps.attend(code, product, width, head, scale, parts, scratch, out, begin, end, size)
+    steps.attend(code, product, width, head, scale, parts, scratch + own, out, begin, end, size)
 
 
 def add_norm_floats(
     code: Code,
     product: Value,
-    count: Value,
     width: Value,
     hidden: Value,
     weight: Value,
     bias: Value,
     eps: Value,
+    begin: Value,
+    end: Value,
 ) -> None:
-    for row in code.range(count):
+    for row in steps.rows_of(code, begin, end):
         added = _plain(product, width)(row)
         steps.add_norm(code, added, hidden + row * width, width, weight, bias, eps)
 

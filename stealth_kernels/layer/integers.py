@@ -16,14 +16,17 @@ _PACKED = 32  # channels that make one vector of bytes
 def quantise(
     code: Code,
     rows: Value,
-    count: Value,
     width: Value,
     scratch: Value,
     integers: Value,
     new_scales: Value,
+    begin: Value,
+    end: Value,
 ) -> None:
-    for row in code.range(count):
-        _quantise(code, _at(rows + row * width), scratch, row, width, integers, new_scales)
+    for row in steps.rows_of(code, begin, end):
+        _quantise(
+            code, _at(rows + row * width), scratch + row * width, row, width, integers, new_scales
+        )
 
 
 def attend(
@@ -43,12 +46,13 @@ def attend(
     begin: Value,
     end: Value,
     size: Value,
+    own: Value,
 ) -> None:
     product = _rescaled(sums, scales, columns, bias, width * 3)
-    steps.attend(code, product, width, head, scale, parts, scratch, out, begin, end, size)
-    for passed in code.range(end - begin):
-        start = out + (begin + passed) * width
-        _quantise(code, _at(start), start, begin + passed, width, integers, new_scales)
+    steps.attend(code, product, width, head, scale, parts, scratch + own, out, begin, end, size)
+    for row in steps.rows_of(code, begin, end):
+        start = out + row * width
+        _quantise(code, _at(start), start, row, width, integers, new_scales)
 
 
 def add_norm(
@@ -57,7 +61,6 @@ def add_norm(
     scales: Value,
     columns: Value,
     bias: Value,
-    count: Value,
     width: Value,
     hidden: Value,
     norm_weight: Value,
@@ -65,8 +68,10 @@ def add_norm(
     eps: Value,
     integers: Value,
     new_scales: Value,
+    begin: Value,
+    end: Value,
 ) -> None:
-    for row in code.range(count):
+    for row in steps.rows_of(code, begin, end):
         added, start = _rescaled(sums, scales, columns, bias, width)(row), hidden + row * width
         steps.add_norm(code, added, start, width, norm_weight, norm_bias, eps)
         _quantise(code, _at(start), sums + row * width, row, width, integers, new_scales)
@@ -78,12 +83,13 @@ def gelu(
     scales: Value,
     columns: Value,
     bias: Value,
-    count: Value,
     width: Value,
     integers: Value,
     new_scales: Value,
+    begin: Value,
+    end: Value,
 ) -> None:
-    for row in code.range(count):
+    for row in steps.rows_of(code, begin, end):
         source, start = _rescaled(sums, scales, columns, bias, width)(row), sums + row * width
         for block in code.range(width, 2 * VECTOR):
             for offset, value in [(at, source(at)) for at in offsets(block, 2)]:

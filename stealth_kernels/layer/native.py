@@ -9,10 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stealth_kernels import compiled
+from stealth_kernels.autograd import is_traced
+from stealth_kernels.layer import threads
 from stealth_kernels.layer.definition import BLOCK, Int8Weights, multiply
 
 FLOATS, INTEGERS = "stealth_kernels.layer.floats", "stealth_kernels.layer.integers"
 _LANES = 8
+_SHARE_ROWS, _LEAST_SHARED_ROWS = 32, 256
 _Product = tuple[Int8Weights, Tensor, Tensor]  # weights, their scales and the bias
 
 
@@ -20,11 +23,13 @@ def obstacle(width: int, heads: int, feedforward: int, *, int8: bool) -> str | N
     """Why the loops cannot run a layer of this shape, or None if they can."""
     if width % 32 or width // heads % 16 or (int8 and (width % BLOCK or feedforward % BLOCK)):
         return "the layer's widths do not divide into whole vectors"
+    if not int8 and torch.get_num_threads() > 2 and not threads.launcher():
+        return "the loops would have one thread, where torch has many"
     return compiled.obstacle(INTEGERS if int8 else FLOATS, torch.device("cpu"))
 
 
 class Windows:
-    """Which rows attend to which, with the memory that attention works in."""
+    """Which rows attend to which, how threads share them, and the memory that attention uses."""
 
     def __init__(
         self, hidden: Tensor, heads: int, groups: Sequence[tuple[int, int]], parts: Tensor | None
@@ -37,13 +42,23 @@ class Windows:
             parts: `[rows in windows]` integers, secret. A row attends to those of its window that
                 have the same number.
         """
-        self.spans, end = [], 0
-        for windows, size in groups:
-            self.spans.append((end, end := end + windows * size, size))
         count, width = self.shape = hidden.shape
+        many = count >= _LEAST_SHARED_ROWS and torch.get_num_threads() > 1
+        self._shared = many and threads.launcher() is not None and not is_traced(hidden)
+        share, head = _SHARE_ROWS if self._shared else count, width // heads
+        self.rows = [(begin, min(begin + share, count)) for begin in range(0, count, share)]
+        self.spans: list[tuple[int, int, int, int]] = []
+        """First row, end row, window size, and where in the scratch memory to work."""
+        end = scratch = 0
+        for windows, size in groups:
+            first, end, step = end, end + windows * size, size * -(-share // size)
+            for begin in range(first, end, step):
+                start = scratch if self._shared else 0
+                self.spans.append((begin, min(begin + step, end), size, 4 * start))
+                needed = (size + _LANES) * (2 * head + _LANES) + head * _LANES
+                scratch = max(scratch, start + needed)
         if end > count or (parts is not None and parts.shape != (end,)):
             raise ValueError(f"The windows take {end} rows, which `hidden` or `parts` lacks.")
-        head, longest = width // heads, max(size for _, size in groups) + _LANES
         self.mixed = hidden.new_zeros(self.shape, dtype=torch.float32)
         self.arguments = (
             4 * width,
@@ -52,25 +67,33 @@ class Windows:
             hidden.new_zeros(end + _LANES, dtype=torch.int32)
             if parts is None
             else F.pad(parts.to(torch.int32), (0, _LANES)),
-            self.mixed.new_zeros(longest * (2 * head + _LANES) + head * _LANES),
+            self.mixed.new_zeros(scratch),
             self.mixed,
         )
+
+    def run(
+        self, loops: str, name: str, shares: Sequence[Sequence[int]], *arguments: Tensor | int
+    ) -> None:
+        if self._shared:
+            threads.call(loops, name, arguments, shares)
+        else:
+            for share in shares:
+                compiled.call(loops, name, *arguments, *share)
 
 
 def attend(qkv: Tensor, windows: Windows) -> Tensor:
     """`[rows, 3 * width]` -> `[rows, width]`, which the next call overwrites."""
     count, width = windows.shape
     _check(qkv, count, 3 * width)
-    for span in windows.spans:
-        compiled.call(FLOATS, "attend_floats", qkv, *windows.arguments, *span)
+    windows.run(FLOATS, "attend_floats", windows.spans, qkv, *windows.arguments)
     return windows.mixed
 
 
-def add_norm(hidden: Tensor, product: Tensor, norm: nn.LayerNorm) -> None:
+def add_norm(hidden: Tensor, product: Tensor, norm: nn.LayerNorm, windows: Windows) -> None:
     """`hidden = norm(hidden + product)`, in place."""
-    count, width = hidden.shape
-    rows = (_check(product, count, width), count, 4 * width, _check(hidden, count, width))
-    compiled.call(FLOATS, "add_norm_floats", *rows, *_affine(norm, width))
+    count, width = windows.shape
+    rows = (_check(product, count, width), 4 * width, _check(hidden, count, width))
+    windows.run(FLOATS, "add_norm_floats", windows.rows, *rows, *_affine(norm, width))
 
 
 Int8Linear = tuple[Int8Weights, Tensor]
@@ -106,25 +129,19 @@ def run_in_int8(hidden: Tensor, layers: Sequence[Int8Layer], windows: Windows) -
     scales = hidden.new_empty(count)
 
     def step(loop: str, rows: Tensor, linear: _Product, *rest: Tensor | int) -> None:
-        compiled.call(INTEGERS, loop, multiply(rows, linear[0]), scales, *linear[1:], *rest)
+        shares = windows.spans if loop == "attend" else windows.rows
+        sums = multiply(rows, linear[0])
+        windows.run(INTEGERS, loop, shares, sums, scales, *linear[1:], *rest, scales)
 
-    residual = (count, 4 * width, hidden)
-    compiled.call(INTEGERS, "quantise", hidden, count, 4 * width, windows.mixed, narrow, scales)
+    residual = (4 * width, hidden)
+    windows.run(
+        INTEGERS, "quantise", windows.rows, hidden, 4 * width, windows.mixed, narrow, scales
+    )
     for layer in layers:
-        qkv = (multiply(narrow, layer.qkv[0]), scales, *layer.qkv[1:])
-        for span in windows.spans:
-            compiled.call(INTEGERS, "attend", *qkv, *windows.arguments, narrow, scales, *span)
-        step(
-            "add_norm",
-            narrow,
-            layer.attention_out,
-            *residual,
-            *layer.attention_norm,
-            narrow,
-            scales,
-        )
-        step("gelu", narrow, layer.up, count, 4 * wide, widened, scales)
-        step("add_norm", widened, layer.down, *residual, *layer.feedforward_norm, narrow, scales)
+        step("attend", narrow, layer.qkv, *windows.arguments, narrow)
+        step("add_norm", narrow, layer.attention_out, *residual, *layer.attention_norm, narrow)
+        step("gelu", narrow, layer.up, 4 * wide, widened)
+        step("add_norm", widened, layer.down, *residual, *layer.feedforward_norm, narrow)
 
 
 def _affine(norm: nn.LayerNorm, width: int) -> tuple[Tensor, Tensor, int]:

@@ -69,8 +69,7 @@ def attend(
     room = ((size + (LANES - 1)) & -LANES) * head
     keys, values, queries = scratch, scratch + room, scratch + room * 2
     scores = queries + head * LANES
-    for passed in code.range(end - begin, size):
-        first = begin + passed
+    for first in rows_of(code, begin, end, size):
         for column in code.range(width, head):
             _copy_head(code, qkv, first, size, column + width, width, head, keys, values)
             for query in code.range(size, LANES):
@@ -85,6 +84,10 @@ def attend(
                         place = first + (query + tile + row).intrinsic("smin", size - 1)
                         share = broadcast(shares + (tile + row) * 4)
                         (out + place * width + column + offset).write(mixed * share)
+
+
+def rows_of(code: Code, begin: Value, end: Value, step: Value | int = 1) -> Iterator[Value]:
+    return (begin + passed for passed in code.range(end - begin, step))
 
 
 def read(address: Value) -> Value:

@@ -46,7 +46,7 @@ class Outline:
     """
 
     windows: Tensor
-    """`[4, windows]`, the fields of `Window` after its size."""
+    """`[4 * windows]` each field of `Window` after its size, one after another."""
     size: int
     per_message: Tensor
     """`[messages]` how many sequences each has."""
@@ -158,7 +158,7 @@ def outline(slots: Sequence[int], per_message: Sequence[int], framing: Framing) 
     """On the host. It ends with an empty window, since a compiler treats a size of 1 apart."""
     windows = [*_cut(slots, framing), Window(framing.markers + framing.prompt, 0, 0, 0, 0)]
     size = max(window.size for window in windows)
-    table = np.array([window[1:] for window in windows]).T.copy()
+    table = np.array([window[1:] for window in windows]).T.flatten()
     counts = torch.as_tensor(np.array(per_message, np.int64))
     return Outline(torch.as_tensor(table), size, counts, max(per_message, default=0))
 
@@ -167,7 +167,8 @@ def rectangle(
     shape: Outline, tokens: int, counts: Tensor, framing: Framing, *, padded: bool
 ) -> PackedWindows:
     """All the windows, from tensors alone."""
-    sequences, offsets, starts, slots = shape.windows.to(counts.device, non_blocking=True).unbind()
+    table = shape.windows.to(counts.device, non_blocking=True)
+    sequences, offsets, starts, slots = table.view(4, -1).unbind()
     rows = torch.arange(slots.shape[0] * shape.size, device=counts.device)
     owners, positions = rows // shape.size, rows % shape.size
     sources = _sources(positions, starts[owners], slots[owners], tokens, framing)

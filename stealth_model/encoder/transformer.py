@@ -86,8 +86,8 @@ class Transformer(nn.Module):
         else:
             for layer in layers:
                 mixed = fused.attend(layer.qkv(hidden), windows)
-                fused.add_norm(hidden, layer.attention_out(mixed), layer.attention_norm)
-                fused.add_norm(hidden, layer.feed_forward(hidden), layer.feedforward_norm)
+                fused.add_norm(hidden, layer.attention_out(mixed), layer.attention_norm, windows)
+                fused.add_norm(hidden, layer.feed_forward(hidden), layer.feedforward_norm, windows)
         return hidden[: layout.rows]
 
 

@@ -1,5 +1,8 @@
 """int8 stays close to float32, and the compiled layers compute what the plain ones do."""
 
+import sys
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
@@ -74,6 +77,23 @@ def test_the_compiled_layers_are_the_plain_ones(monkeypatch, mask):
     error = (rounded - exact).norm()
     assert 0 < (integers - rounded).norm() < error
     assert (integers - exact).norm() < 1.1 * error
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the loops have one thread")
+@pytest.mark.parametrize("int8", [False, True])
+@torch.no_grad()
+def test_threads_change_no_bit(monkeypatch, int8):
+    config = EncoderConfig(layers=2, width=64, heads=2, feedforward=64, pre_norm=False, key_bits=0)
+    transformer = Transformer(config).eval()
+    transformer.use_int8(int8)
+    inputs = torch.randn(317, 64), Layout([(31, 5), (2, 31), (1, 100)], None)
+    outputs, shared = [], Mock(wraps=layer.threads.call)
+    monkeypatch.setattr(layer.threads, "call", shared)
+    for count in 1, 3:
+        monkeypatch.setattr(torch, "get_num_threads", lambda count=count: count)
+        outputs.append(transformer(*inputs))
+        assert shared.called == (count > 1)
+    assert torch.equal(*outputs)
 
 
 @torch.no_grad()

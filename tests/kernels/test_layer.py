@@ -57,7 +57,7 @@ def test_the_residual_and_its_norm():
     hidden, product, norm = 5 + torch.randn(7, 96), torch.randn(7, 96), torch.nn.LayerNorm(96, 0.1)
     norm.weight.normal_(), norm.bias.normal_()
     expected = norm(hidden + product)
-    layer.add_norm(hidden, product, norm)
+    layer.add_norm(hidden, product, norm, layer.Windows(hidden, 3, [(1, 7)], None))
     torch.testing.assert_close(hidden, expected)
 
 
@@ -65,7 +65,7 @@ def test_quantising_is_the_definition():
     rows = torch.randn(9, 192) * torch.logspace(-6, 6, 9)[:, None]
     rows[3] = 0
     integers, scales = torch.empty(9, 192, dtype=torch.int8), torch.empty(9)
-    compiled.call(native.INTEGERS, "quantise", rows, 9, 4 * 192, torch.empty(192), integers, scales)
+    compiled.call(native.INTEGERS, "quantise", rows, 4 * 192, rows.clone(), integers, scales, 0, 9)
     expected, expected_scales = definition.quantise(rows)
     assert torch.equal(scales, expected_scales)
     assert (integers != expected).sum() <= 1  # a product and a quotient may round apart
@@ -77,7 +77,7 @@ def test_gelu_is_within_its_stated_error():
     sums = F.pad(torch.ones(len(values), 1, dtype=torch.int32), (0, 63))
     integers, scales = torch.empty_like(sums, dtype=torch.int8), torch.empty_like(values)
     product = (sums, values, torch.ones(64), torch.zeros(64))
-    compiled.call(native.INTEGERS, "gelu", *product, len(values), 4 * 64, integers, scales)
+    compiled.call(native.INTEGERS, "gelu", *product, 4 * 64, integers, scales, 0, len(values))
     torch.testing.assert_close(integers[:, 0] * scales, F.gelu(values), atol=2e-4, rtol=0)
 
 
