@@ -1,6 +1,5 @@
 """The network, from the top down: reader, key-attentive transformer (Eq. 4) and pooling."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Self
@@ -25,7 +24,7 @@ from stealth_model.encoder.prompts import Prompts
 from stealth_model.encoder.readers import ByteReader, KeyEncoder, LexiconReader, Tokens, WireReader
 from stealth_model.encoder.reference import Pooling, Reference
 from stealth_model.encoder.runtime import Runtime
-from stealth_model.encoder.transformer import Transformer
+from stealth_model.encoder.transformer import Transformer, penalty
 from stealth_model.errors import UsageError
 
 # Rows in one pass through the transformer. On a CPU, more would only fall out of the cache.
@@ -160,7 +159,8 @@ class Backbone(nn.Module):
         """Tokens, prompt and markers `[n, width]` -> the batch's `[rows, width]`."""
         placed = rows.index_select(0, batch.sources)
         if batch.closes is not None:
-            placed = torch.where(batch.closes[:, None], rows[-1], placed)
+            closes = batch.closes[:, None].to(placed.dtype)  # on a CPU, `where` would branch on it
+            placed = torch.addcmul(placed * (1 - closes), closes, rows[-1])
         return placed + self.reader.positions.index_select(0, batch.positions)
 
 
@@ -174,11 +174,12 @@ def pool(hidden: Tensor, layout: Layout, mode: Pooling) -> Tensor:
         elif lengths is None:
             pooled.append(rows.mean(1) if mode == "mean" else rows.amax(1))
         else:
-            used = (torch.arange(rows.shape[1], device=rows.device) < lengths[:, None])[..., None]
+            used = torch.arange(rows.shape[1], device=rows.device) < lengths[:, None]
+            kept = rows * used[..., None].to(rows.dtype)
             if mode == "mean":
-                pooled.append(torch.where(used, rows, 0).sum(1) / lengths[:, None])
+                pooled.append(kept.sum(1) / lengths[:, None])
             else:
-                pooled.append(torch.where(used, rows, -math.inf).amax(1))
+                pooled.append((kept + penalty(~used, rows.dtype)[..., None]).amax(1))
     return torch.cat(pooled)
 
 

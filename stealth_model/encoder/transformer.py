@@ -166,6 +166,11 @@ class DistanceBias(nn.Module):
         return self.table[buckets].permute(2, 0, 1)
 
 
+def penalty(excluded: Tensor, dtype: torch.dtype) -> Tensor:
+    """Hugely negative if `excluded`, else 0. On a CPU, `where` and boolean masks would branch."""
+    return excluded.to(dtype) * (torch.finfo(dtype).min / 2)
+
+
 def _attend_group(
     qkv: Tensor,
     terms: Tensor | None,
@@ -177,8 +182,8 @@ def _attend_group(
     """qkv `[windows, size, 3, heads, head size]` -> `[windows * size, width]`."""
     q, k, v = (part.transpose(1, 2) for part in qkv.unbind(2))
     if parts is not None:
-        together = parts[:, None, :, None] == parts[:, None, None, :]
-        heads = F.scaled_dot_product_attention(q, k, v, attn_mask=together)
+        apart = parts[:, None, :, None] != parts[:, None, None, :]
+        heads = F.scaled_dot_product_attention(q, k, v, attn_mask=penalty(apart, q.dtype))
     elif bias is None:
         key_k, key_v = (None, None) if terms is None else terms.unbind(1)
         heads = key_attention(q, k, v, key_k, key_v, lengths, backend)
@@ -195,5 +200,5 @@ def _biased_attention(
     bias = bias[None, :, :size, :size].to(q.dtype)
     if lengths is not None:
         unused = torch.arange(size, device=q.device) >= lengths[:, None]
-        bias = torch.where(unused[:, None, None, :], -math.inf, bias)
+        bias = bias + penalty(unused[:, None, None, :], q.dtype)
     return F.scaled_dot_product_attention(q, k, v, attn_mask=bias)
