@@ -130,9 +130,11 @@ def scan_viterbi(setup):
 def scan_fetch(setup):
     size, count = _scan_sizes(setup)
     table, ids = torch.randn(size, _width(setup) + 3), torch.randint(size, (count,))
+    asked = torch.cat([ids, torch.tensor([-1, size, 1 << 32])]).to(setup.device)
     for rows in table, table[:, 3:].contiguous():  # rows that are aligned compile apart
-        fetched = scan.fetch(rows.to(setup.device), ids.to(setup.device), "triton")
-        assert torch.equal(fetched.cpu(), rows[ids])
+        fetched = scan.fetch(rows.to(setup.device), asked, "triton").cpu()
+        assert torch.equal(fetched[:count], rows[ids])
+        assert not fetched[count:].any(), "an id outside the table must give zeros"
 
 
 @naming_kernels

@@ -37,7 +37,8 @@ def stages(setup):
     batches = [("256 wide", size) for size in sized([32, 256, 1024, 4096], [256, 4096], [3])]
     huge = [("256 wide", size) for size in sized([65_536], [], [])]
     steps = sized([("default", 32), ("paper", 512)], [("default", 32)], [("default", 4)])
-    messages = [("full", pieces) for pieces in sized([16, 128], [16], [4])]
+    messages = [("batch", pieces) for pieces in sized([16, 128], [16], [4])]
+    alone = sized([("one message", 16)], [], [])
     presets = sized([("byte", 64), ("fast", 64)], [], [("fast", 4)])
     in_float32 = sized([("default", 256), ("paper", 1024)], [], [])
 
@@ -53,6 +54,7 @@ def stages(setup):
     answers = partial(rows, "ciphertext to answer", messages, "float16")
     others = [
         *answers("stealth, table", "stealth, padded", "stealth, padded, graphs"),
+        *rows("ciphertext to answer", alone, "float16", "stealth", "sentence-transformers"),
         *rows("stealth train", presets, "float16", "stealth", "stealth, graphs"),
         *rows("sie", huge, "float32", "stealth"),
         *rows("attention", in_float32, "float32", "stealth", "sdpa"),
@@ -61,12 +63,15 @@ def stages(setup):
     # Compiling takes far longer than timing, so idle workers do it first.
     rehearsals = [replace(job, recorded=False) for job in compiled if setup.on_gpu]
     tests = [_check(f"tests of {name}", run_tests, name) for name in TESTS]
+    slowest = _check(
+        "embeddings under torch.compile", product.embeddings, setup, "float16", "torch.compile"
+    )
     return [
         Stage(_kernel_checks(setup)),
         Stage(first, timed=True),
         Stage([*_feature_checks(setup), *rehearsals]),
         Stage([*answers("stealth", "sentence-transformers"), *compiled, *others], timed=True),
-        Stage(sized(tests, [], [])),
+        Stage([slowest, *sized(tests, [], [])]),
     ]
 
 
@@ -109,7 +114,6 @@ def _feature_checks(setup):
     dtypes = DTYPES if setup.on_gpu else ["float32"]
     half, group = ("float16", "NCCL") if setup.on_gpu else ("float32", "Gloo")
     return [
-        _check("embeddings under torch.compile", product.embeddings, setup, half, "torch.compile"),
         _check("kernels under torch.compile", kernel_checks.compiled, setup),
         _check("kernels under CUDA graphs", kernel_checks.replayed, setup),
         *(_check(f"embeddings {dtype}", product.embeddings, setup, dtype) for dtype in dtypes),

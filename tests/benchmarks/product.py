@@ -46,8 +46,9 @@ def embeddings(setup, dtype, under=None):
         torch.compiler.reset()
         encoder.compile(fullgraph=True, dynamic=True)
     least, waits = 1.0, {}
-    for seed in range(1 if setup.tiny else 4):
-        texts = [text for size in (3, 16, 40) for text in _texts(setup, 4, size, seed)]
+    count = 64 if setup.on_gpu else 4  # a GPU finds the pieces itself only in 16 KiB or more
+    for seed in range(3 if setup.on_gpu else 1):
+        texts = [text for size in (3, 16, 40) for text in _texts(setup, count, size, seed)]
         for padded in False, True:
             messages = [unlock(encrypt(text, key, pad=padded), key) for text in texts]
             expected = on_cpu.embed(messages, "table").vectors
@@ -72,6 +73,7 @@ def answers(setup, shape, pieces, dtype, implementation):
     if "graphs" in options:
         setup.need_gpu()
     texts, index = _corpus(setup, pieces)
+    texts = texts[:1] if shape == "one message" else texts
     key, placed = Key.generate(), {"device": setup.device, "dtype": dtype}
     envelopes = [encrypt(text, key, pad="padded" in options) for text in texts]
     encoder = load_encoder(space=index.space, **placed)
@@ -184,7 +186,7 @@ def _waits(caught):
 def _corpus(setup, pieces):
     from stealth_model.retrieval import Index
 
-    count = 4 if setup.tiny else 4096 if setup.on_gpu else 2048 // pieces
+    count = 4 if setup.tiny else 2048 if setup.on_gpu else 128
     texts = _texts(setup, count, pieces)
     return texts, Index.build(texts, space=_space(setup), device=setup.device, dtype="float32")
 

@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import torch
 
+from tests.benchmarks.runner import UNREACHED
+
 VERSION = 1
 RESULTS = Path(__file__).parents[2] / "assets" / "results"
 CASE = ("kernel", "shape", "size", "dtype")
-UNREACHED = {"status": "not run", "detail": "the run ended first"}
 
 
 class Target(NamedTuple):
@@ -30,7 +31,7 @@ TARGETS = [
     Target({"kernel": "attention", "dtype": "bfloat16"}, ("varlen", "flex"), 1.0),
     Target({"kernel": "sie", "size": 4096}, ("eager",), 3.0),
     Target({"kernel": "sie", "size": 4096}, ("torch.compile",), 1.5),
-    Target({"kernel": "ciphertext to answer"}, ("sentence-transformers",), 1.5),
+    Target({"kernel": "ciphertext to answer", "shape": "batch"}, ("sentence-transformers",), 1.5),
 ]
 
 

@@ -12,6 +12,7 @@ from queue import LifoQueue
 
 JOB_SECONDS = 150
 DETAIL_CHARACTERS = 400
+UNREACHED = {"status": "not run", "detail": "the run ended first"}
 
 
 class NotRun(Exception):
@@ -105,11 +106,8 @@ class _Worker:
             if self.pipe.poll(seconds):
                 outcome, sound = self.pipe.recv()
             else:
-                status = "failed" if seconds == JOB_SECONDS else "not run"
-                outcome, sound = (
-                    {"status": status, "detail": f"stopped after {seconds:.0f} s"},
-                    False,
-                )
+                hung = {"status": "failed", "detail": f"stopped after {seconds:.0f} s"}
+                outcome, sound = hung if seconds == JOB_SECONDS else UNREACHED, False
         except (EOFError, OSError):
             outcome, sound = {"status": "failed", "detail": "its process died"}, False
         if not sound:

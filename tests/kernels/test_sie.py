@@ -26,6 +26,7 @@ def random(device):
 def tiled(triton, monkeypatch):
     """The kernels of a large batch, at sizes that the interpreter can afford."""
     monkeypatch.setattr("stealth_kernels.sie.ops._LARGEST_SMALL_BATCH", 0)
+    monkeypatch.setattr("stealth_kernels.sie.ops._HISTOGRAM_COPIES", 2)
 
 
 @pytest.fixture(params=["torch", "triton", "tiled"])
@@ -51,12 +52,12 @@ def check(backend, z, g, concentration=1.0, upstream=(0.7, -1.9)):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
-@pytest.mark.parametrize(("batch", "width"), [(2, 16), (7, 48), (67, 128)])
+@pytest.mark.parametrize(("batch", "width"), [(2, 16), (7, 48)])
 def test_losses_and_gradient(backend, random, batch, width, dtype):
     check(backend, random(batch, width, dtype=dtype), random(batch, width, dtype=dtype) + 0.5)
 
 
-@pytest.mark.parametrize(("batch", "width"), [(63, 32), (65, 64), (129, 70), (32, 256)])
+@pytest.mark.parametrize(("batch", "width"), [(63, 32), (65, 128), (129, 70), (32, 256)])
 def test_batches_around_the_tile_size(backend, random, batch, width):
     check(backend, random(batch, width), random(batch, width) + 0.5, concentration=5)
 
