@@ -35,7 +35,7 @@ class _Losses(nn.Module):
             variants=self.ranks.gather(encoded.variants.unflatten(0, (len(encoded.messages), -1))),
             targets=batch.targets,
             samples=batch.samples,
-            pieces=batch.pieces and self._pieces(encoded.states, batch.pieces),
+            pieces=self._pieces(encoded.states, batch.pieces) if batch.pieces else None,
             progress=progress,
         )
         return self.loss(comparison)

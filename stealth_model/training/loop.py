@@ -47,9 +47,12 @@ class Run(ABC):
     ) -> None:
         self.config, self.out, self.runtime, self.ranks = config, out, runtime, ranks
         self.progress, self.notify = progress, notify
-        # Batches are read on the host, whatever device learns from them.
-        on_cpu, shared = runtime.device.type == "cpu", {id(encoder.space): encoder.space}
-        self.reader = encoder if on_cpu else copy.deepcopy(encoder, shared)
+        # Batches are read on the host, by a copy that needs no transformer.
+        uncopied = {
+            id(encoder.space): encoder.space,
+            id(encoder.backbone.transformer): nn.Identity(),
+        }
+        self.reader = copy.deepcopy(encoder, uncopied)
         # The weights stay in float32, and autocast supplies the lower precision.
         self.encoder = encoder.use(replace(runtime, dtype=torch.float32))
         if isinstance(transformer := encoder.backbone.transformer, Transformer):

@@ -3,6 +3,7 @@
 import pytest
 import torch.distributed as dist
 
+from stealth_kernels.graphs import tensors_in
 from stealth_model.training import SIELoss, TrainConfig
 from stealth_model.training.batches import Batches
 from stealth_model.training.distributed import Ranks
@@ -95,6 +96,7 @@ def test_replayed_steps_on_fixed_shapes_equal_ordinary_ones(prepare, recipe):
     with pretend_graphs():
         learner, batches = prepare(6, **recipe, cuda_graphs=True)
         replayed = losses(learner, batches)
+    assert all(tensor.is_contiguous() for tensor in tensors_in(batches))  # or pinning could fail
     assert 1 <= learner.replay.captured <= 2
     for ours, theirs in zip(replayed, expected, strict=True):
         assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-6)
