@@ -28,7 +28,10 @@ def attend(
     # A mask alone would let padding through, since 0 * NaN is NaN.
     q, k, v = (_KeepBits.apply(x, real) for x in (q, k, v))
     # An empty sequence sees its first, zeroed, token: some backends give NaN for an empty softmax.
-    out = scaled_dot_product_attention(q, k, v, attn_mask=positions < lengths.clamp(min=1))
+    hidden = positions >= lengths.clamp(min=1)
+    # Torch would turn a boolean mask into floats with `where`, which branches on a CPU.
+    mask = hidden.to(q.dtype) * (torch.finfo(q.dtype).min / 2)
+    out = scaled_dot_product_attention(q, k, v, attn_mask=mask)
     return _KeepBits.apply(out if bias is None else out + bias[:, :, None], real)
 
 
