@@ -110,7 +110,7 @@ def _pick(
         args=(slot, name, key),
         placeholder="Detect" if None in choices else "Choose",
         accept_new_options=typed,
-        width=160,
+        width=145,
     )
 
 

@@ -5,6 +5,7 @@ import io
 import re
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -81,6 +82,11 @@ def opened(envelopes, key):
     return [(e.id, decrypt(e, key)) for e in map(Envelope.from_json, envelopes.splitlines())]
 
 
+def least_contrast(page):
+    script = Path(__file__).with_name("contrast.js").read_text()
+    return page.locator(".tag, .note, th, button p").evaluate_all(script)
+
+
 def csv_rows(saved):
     return csv.DictReader(io.StringIO(saved.decode("utf-8-sig")))
 
@@ -103,6 +109,7 @@ def test_home_and_reconstruct_open_on_the_findings_of_a_note(page):
     page.get_by_role("button", name="Send a note").click()
     assert findings(page) == CODED
     sizes = re.findall(r"([\d,]+) bytes. For another note: ([\d,]+)", page.inner_text("body"))
+    assert least_contrast(page) >= 4.5
     assert len(sizes) == 2 and all(one == other for one, other in sizes)
 
     open_page(page, "Reconstruct")
@@ -136,11 +143,13 @@ def test_a_download_holds_text_that_the_click_itself_submits(page, server):
         expect(page.locator(".answer .entry")).to_have_text(text)
 
     other = new_visitor(page.context.browser, width=390, height=800)
+    other.emulate_media(color_scheme="dark")
     other.goto(f"{server.url}/reconstruct")
     expect(other.locator(".findings")).to_be_visible()
     assert "zebra" not in other.content()
     typed, answer = (other.locator(part).bounding_box() for part in ("textarea", ".findings"))
     assert answer["y"] - typed["y"] < 400
+    assert least_contrast(other) >= 4.5
     other.close()
 
     page.get_by_text("Upload", exact=True).first.click()
