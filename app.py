@@ -94,8 +94,8 @@ def home() -> None:
     st.markdown(
         "Often you should: the answers are the same. But decrypting makes a string, and strings "
         "end up in logs and tracebacks. It also runs a tokenizer and a search, whose memory "
-        "accesses can give the text away to the machine that hosts an enclave. The Attacks page "
-        "shows how much."
+        "accesses can give the text away to the machine that hosts an enclave. On the Attacks "
+        "page, *Page watching* does that to an ordinary search."
     )
     st.header("Know the limits")
     markup.show("cards limits", *(card(title, note) for title, note in LIMITS.items()))

@@ -1,5 +1,7 @@
 """What each kind of adversary learns, beside a baseline and a control."""
 
+from functools import partial
+
 import altair as alt
 import pandas as pd
 import streamlit as st
@@ -77,6 +79,29 @@ def every_case(rows: dict[str, Row], chosen: str) -> None:
     charts.show(bars + ticks, reading, 105 + charts.CAPTIONED_ROW * len(rows))
 
 
+def rerun_button(attack: Attack, case: Case | None) -> None:
+    possible = case is None or case.can_rerun
+    start = partial(attack_runs.rerun, attack)
+    icon = ":material/play_arrow:"
+    st.button("Rerun live", type="primary", icon=icon, on_click=start, disabled=not possible)
+    st.caption(
+        "A live run also shows the texts that were recovered."
+        if possible
+        else f"Only the cases of `{attack_runs.LIVE_MODEL}` can be rerun here."
+    )
+
+
+def outcome(cases: dict[str, Case], name: str, defended: bool) -> None:
+    case = cases[name]
+    case.credit()
+    rows = {label: (defended and one.defended) or one.exposed for label, one in cases.items()}
+    headline(rows[name])
+    if defended and case.defended:
+        effect(case.exposed, case.defended)
+    examples(rows[name])
+    every_case(rows, name)
+
+
 def adversaries() -> None:
     left, right = st.columns([1, 2.6], gap="large")
     with left:
@@ -84,15 +109,10 @@ def adversaries() -> None:
         attack = ATTACKS[
             st.radio("Adversary", titles, format_func=titles.get, **state.kept("attack"))
         ]
-        defended = attack.defence and st.toggle(
+        defended = attack.defence is not None and st.toggle(
             f"Defend with: **{attack.defence}**", **state.kept(f"defence_{attack.defence}")
         )
         st.caption(attack.remedy)
-        icon = ":material/play_arrow:"
-        st.button(
-            "Rerun live", type="primary", icon=icon, on_click=attack_runs.rerun, args=[attack]
-        )
-        st.caption("A live run also shows the texts that were recovered.")
     with right:
         about = (
             markup.card("The adversary", attack.adversary),
@@ -101,25 +121,12 @@ def adversaries() -> None:
         markup.show("cards", *about)
         with st.container():
             cases = attack_runs.cases(attack)
-        if not cases:
+        if name := pick(attack, cases) if cases else "":
+            outcome(cases, name, defended)
+        else:
             markup.empty_state("No recorded result", "Rerun this attack live.")
-            return
-        case = cases[name := pick(attack, cases)]
-        case.credit()
-        if not case.can_rerun:
-            st.caption(f"A live run shows only in the cases of `{attack_runs.LIVE_MODEL}`.")
-        rows = {
-            label: (defended and one.defended) or one.exposed
-            for label, one in cases.items()
-            if one.defended or not defended or label == name
-        }
-        headline(rows[name])
-        if defended and case.defended:
-            effect(case.exposed, case.defended)
-        elif defended:
-            markup.notice("This case was not measured with the defence.", "warn")
-        examples(rows[name])
-        every_case(rows, name)
+    with left:
+        rerun_button(attack, cases.get(name))
 
 
 layout.show_page(

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from app_driver import Server, chromium, new_visitor, open_page, send, serving, settle
+from app_driver import Server, choose, chromium, new_visitor, open_page, send, serving, settle
 from playwright.sync_api import Page, expect
 from recording import record
 
@@ -97,6 +97,9 @@ def attacks(page: Page, clock: Clock, stack: ExitStack) -> None:
         option.click()
         page.wait_for_selector(".tag:text-is('Recorded')")
         settle(page)
+        if option.inner_text().strip() == "Membership":  # it opens on a case that is not rerun
+            choose(page, "Case", "full (not trained here): AUC")
+            expect(page.get_by_role("button", name="Rerun live")).to_be_enabled()
         with clock.span(option.inner_text().strip().lower()):
             page.get_by_role("button", name="Rerun live").click()
             page.wait_for_selector(".tag:text-is('Live')")

@@ -187,6 +187,10 @@ def test_coverage_and_a_live_attack_that_a_click_does_not_stop(page):
     expect(page.locator(".vega-embed :is(svg, canvas)").first).to_be_visible()
 
     open_page(page, "Attacks")
+    page.get_by_text("Page watching", exact=True).click()
+    expect(page.locator(".bad .figure")).to_have_text("1.00")
+    page.get_by_text("Defend with: hidden search").click()
+    expect(page.locator(".good .figure")).to_have_text("0.02")
     page.get_by_text("Linkage", exact=True).click()
     expect(page.get_by_text("Takes the nearest entry")).to_be_visible()
     settle(page)

@@ -128,6 +128,7 @@ def test_each_metric_has_a_row_and_the_leak_of_byte_shows(visit):
     visitor = visit("attacks", attack="membership")
     assert len(visitor.app.selectbox[0].options) == 4
     assert (visitor.app.selectbox[0].value, score(visitor)) == ("byte: AUC", ("leaks", "0.60"))
+    assert [button.label for button in visitor.app.button if button.disabled] == ["Rerun live"]
     assert len(visitor.set(attack="ciphertext-only").app.selectbox[0].options) == 3
 
 
