@@ -4,6 +4,7 @@ python scripts/measure_answers.py tune                 # weights, from ICD-10-CM
 python scripts/measure_answers.py accuracy NAMES.jsonl # `text`, and `label`: codes joined by |
 python scripts/measure_answers.py detailed NAMES.jsonl # the same, against icd10-detailed
 python scripts/measure_answers.py pitfalls             # negation, family history and the like
+python scripts/measure_answers.py notes                # what goes wrong in whole notes
 """
 
 import argparse
@@ -37,6 +38,16 @@ PITFALLS = {
     "vague": ["not feeling right", "something is wrong with my leg"],
     "off topic": ["Please move Thursday's budget meeting to noon"],
 }
+NOTES = [
+    "history of breast cancer",
+    "the chest pain does not feel like her earlier heart attack",
+    "pain in the chest or abdomen",
+    "tennis elbow pink eye cold sores",
+    "her sugars have been running high",
+    "the specimen consists of three tan fragments",
+    "Family history:\ndiabetes\nAssessment\ngout",
+    "htn, dm, copd, chf, ckd, gerd",
+]
 
 
 def tune() -> dict[str, Any]:
@@ -126,6 +137,14 @@ def pitfalls() -> dict[str, Any]:
     return {"rows": rows}
 
 
+def notes() -> dict[str, Any]:
+    key = Key.generate()
+    envelopes = (encrypt(text, key) for text in NOTES)
+    results = Reconstructor("icd10").reconstruct(envelopes, key, findings=True)
+    found = (result.codes_only("code")["findings"] for result in results)
+    return {"rows": [{"note": n, "findings": f} for n, f in zip(NOTES, found, strict=True)]}
+
+
 def ask(reconstructor: Reconstructor, texts: Sequence[str]) -> list[Result]:
     key = Key.generate()
     envelopes = (encrypt(text, key) for text in texts)
@@ -161,7 +180,9 @@ def by_status(results: list[Result], right: np.ndarray) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    steps: dict[str, Any] = {step.__name__: step for step in (tune, accuracy, detailed, pitfalls)}
+    steps: dict[str, Any] = {
+        step.__name__: step for step in (tune, accuracy, detailed, pitfalls, notes)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("step", choices=steps)
     parser.add_argument("paths", type=Path, nargs="*")

@@ -57,7 +57,7 @@ def run_study(
             for label, source in zip(names, data, strict=True)
         }
         rows = STUDIES[name].measure(texts, **settings, **placement, progress=progress)
-        settings["models"] = [Path(model).name for model in settings["models"]]
+        settings = _without_folders(settings)
     elif not STUDIES[name].on_bench:
         own = dict(settings)
         reading: dict[str, Any] = {"column": column, "limit": limit, "seed": seed}
@@ -65,11 +65,7 @@ def run_study(
             reading["label_column"] = own.pop("label_column")
         samples = [STUDIES[name].load(source, **reading) for source in data]
         rows = STUDIES[name].measure(samples, **own, **placement, progress=progress)
-        settings |= {
-            key: Path(own[key]).name for key in ("index", "train", "known") if own.get(key)
-        }
-        if "models" in own:
-            settings["models"] = [Path(model).name for model in own["models"]]
+        settings = _without_folders(settings)
     else:
         work = None if out is None else Path(out, "work")
         reading = {"column": column, "limit": limit, "seed": seed}
@@ -110,6 +106,15 @@ def _settings(name: str, options: dict[str, Any]) -> dict[str, Any]:
         else:
             raise UsageError(f"{name} takes one `{singular}`. Run it once for each.")
     return settings
+
+
+def _without_folders(settings: dict[str, Any]) -> dict[str, Any]:
+    """Figures are shared, so they name files and models without their paths."""
+    files = [key for key in ("index", "train", "known", "coding") if settings.get(key)]
+    named = settings | {key: Path(settings[key]).name for key in files}
+    if "models" in settings:
+        named["models"] = [Path(model).name for model in settings["models"]]
+    return named
 
 
 def _measure(

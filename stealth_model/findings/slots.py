@@ -1,6 +1,7 @@
 """Lay a note's mentions out in a fixed number of slots, each as if it had been sent alone.
 
 Which piece goes where is secret, so pieces are moved by products with one-hot matrices.
+Choices are made by arithmetic, because `torch.where` and `torch.maximum` branch on a CPU.
 """
 
 from dataclasses import dataclass
@@ -68,15 +69,16 @@ def fill_slots(
     table = reader.positions[: len(places)]
     rows = _select(positions[:, None] == places[: len(table)], table)
     rows = rows + _select(markers, reader.marker_rows)
-    targets = torch.where(inside & (mention < slots), inside.cumsum(0) + 2 * mention, -1)
+    # A piece follows the earlier mentions' markers and its own first one. Others go to row -1.
+    targets = (inside.cumsum(0) + 2 * mention + 1) * (inside & (mention < slots)) - 1
     for some, own in zip(
         targets.split(_PIECES_AT_ONCE), inputs.split(_PIECES_AT_ONCE), strict=True
     ):
         rows = rows + _select(places[:, None] == some, own)
 
     present, absent, family = (members @ votes).unbind(1)
-    other = torch.where(absent >= family, Kind.ABSENT.value, Kind.FAMILY.value)
-    assertions = torch.where(present >= torch.maximum(absent, family), Kind.PRESENT.value, other)
+    denied = (absent > present) | (family > present)
+    assertions = Kind.PRESENT.value + denied * (1 + (family > absent))
     return Slotted(
         rows=rows,
         parts=slots + ((numbers - slots) * holds).sum(0),

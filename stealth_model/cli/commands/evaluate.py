@@ -70,7 +70,8 @@ def evaluate(
     index: Annotated[
         str | None,
         _for(
-            "accuracy, findings, thresholds and downstream", "Search this index folder, or icd10."
+            "accuracy, findings, thresholds, downstream and speed",
+            "Search this index folder, or icd10.",
         ),
     ] = None,
     index_label: Annotated[
@@ -97,6 +98,9 @@ def evaluate(
     ] = None,
     lookup: Annotated[list[str] | None, _for("speed", "scan or table.")] = None,
     repeats: Annotated[int | None, _for("speed", "Timed rounds.")] = None,
+    coding: Annotated[
+        Path | None, _for("speed", "Labelled messages: also time and check the search of --index.")
+    ] = None,
 ) -> None:
     """Run one of the paper's experiments on your data, beside decrypt-then-embed and chance."""
     from stealth_model.encoder import resolve_runtime

@@ -118,7 +118,10 @@ STUDIES = {
     # This one alone takes plain lists of texts, and no bench.
     "speed": Study(
         speed.measure_speed,
-        {"models": ("full", "fast"), "lookups": ("scan", "table"), "repeats": 3},
-        "data model lookup texts_per_second vs_torch vs_onnx latency_ms peak_mb exact_match",
+        {"models": ("full", "fast"), "lookups": ("scan", "table"), "repeats": 3}
+        | {"coding": None, "index": "icd10"},
+        "part data model lookup dtype texts_per_second vs_fastest vs_float32 latency_ms "
+        "latency_vs_fastest latency_vs_torch search_vs_fastest mean_cosine accuracy_loss "
+        "matches_lost",
     ),
 }
