@@ -12,7 +12,8 @@ WATCHERS = {
     "The network sees": "Sealed bytes, and so only their sizes and times. Padding gives notes of "
     "about one length the same size, and a reply's size says nothing of its answer.",
     "The host sees": "That, and which memory the process touches. Every vocabulary entry and "
-    "every corpus row is read for every note, so the addresses depend only on those sizes.",
+    "every corpus row is read for every note, so that shows only its number of word pieces, "
+    "rounded up.",
     "The trusted process sees": "Everything: it has the key, and the text as values in tensors. "
     "It makes no string of the note, and none of the answer.",
 }

@@ -46,7 +46,7 @@ def settings() -> None:
     models, name = corpus.models()
     st.caption(models[state.choose("Model", list(models), name)])
     lookups = "`scan` reads every vocabulary entry and corpus row, so no address depends on the "
-    lookups += "text. `table` is quicker, and hides none."
+    lookups += "text, beyond its size. `table` is quicker, and hides none."
     state.choose("Lookup", ["scan", "table"], "lookup", help=lookups)
     st.toggle("Use a wrong key", **state.kept("wrong_key"))
 
