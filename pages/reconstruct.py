@@ -166,10 +166,8 @@ def reconstruct() -> None:
         if (picked := corpus.chosen(model)) is None:
             return
         index = corpus.with_additions(picked)
-        reconstructor, column = (
-            corpus.reconstructor(model, index),
-            answers.key_column(index.columns),
-        )
+        reconstructor = corpus.reconstructor(model, index)
+        column = answers.key_column(index.columns)
         with entry:
             findings = wants_findings(reconstructor)
         if reconstructor.exposure:

@@ -73,10 +73,8 @@ class Engine:
         with self._starting:
             if model not in self._openings:
                 job = self._openings[model] = Job("Loading PyTorch", partial(self._open, model))
-                self.jobs += [
-                    job,
-                    Job("Waiting to index ICD-10-CM", partial(self._finish, model, job)),
-                ]
+                rest = Job("Waiting to index ICD-10-CM", partial(self._finish, model, job))
+                self.jobs += [job, rest]
             return self._openings[model]
 
     def holds(self, index: "Index") -> bool:
