@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # faiss-gpu has wheels only for x86-64 Linux.
 REQUIREMENTS ?= $(shell [ "$$(uname -sm)" = "Linux x86_64" ] && nvidia-smi -L >/dev/null 2>&1 && echo requirements-gpu.txt || echo requirements.txt)
 
-.PHONY: demo setup test test-slim lint gpu-check released-api clinical findings
+.PHONY: demo setup test test-slim lint gpu-check bench released-api clinical findings
 
 demo: setup
 	$(BIN)/streamlit run app.py
@@ -26,6 +26,8 @@ lint: $(VENV)/.installed-dev
 # Installs nothing, as a GPU machine may have no network: it runs .venv's Python, or else $(PYTHON).
 gpu-check:
 	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m tests.benchmarks $(OPTIONS)
+
+bench: gpu-check
 
 # Rebuilds the shipped model: make clinical DATA=<the folder of docs/data.md>. A repeat resumes.
 clinical: setup

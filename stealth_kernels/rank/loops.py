@@ -1,5 +1,6 @@
 """The compiled loops of `PackedRows` and `best_entries`. Only sizes and labels are public."""
 
+import operator
 from collections.abc import Callable
 
 from stealth_kernels.ir import Code, Value
@@ -63,7 +64,7 @@ def rank(
                 wins = _ints(places + at).mask("==", place)
                 for n, table in enumerate((work, entries, answers)):
                     cells[n] = cells[n] | (_ints(table + at) & wins)
-            score, taken[0], answer = (_across(cell, Value.__or__) for cell in cells)
+            score, taken[0], answer = (_across(cell, operator.or_) for cell in cells)
             for n, value in enumerate((score, place, answer)):
                 _write_first(first + turn * 12 + 4 * n, value)
 
@@ -77,7 +78,7 @@ def rank(
         for at in code.carry(length, _VECTOR, ahead):
             ahead[0] = ahead[0] - _ints(work + at).mask(">", rival)
         _write_first(rivals + query * 8, rival)
-        _write_first(rivals + query * 8 + 4, _across(ahead[0], Value.__add__))
+        _write_first(rivals + query * 8 + 4, _across(ahead[0], operator.add))
 
 
 LOOPS = (dots, rank)

@@ -70,9 +70,9 @@ def test_only_the_keystream_lets_a_network_learn(run):
 def test_keys_sets_the_variants_in_training_and_testing(run, monkeypatch):
     seen, read = set(), Encoder.read
 
-    def watched(encoder, messages, lookup):
+    def watched(encoder, messages, lookup, **options):
         seen.add((encoder.training, len(messages[0].variants)))
-        return read(encoder, messages, lookup)
+        return read(encoder, messages, lookup, **options)
 
     monkeypatch.setattr(Encoder, "read", watched)
     table = run(measure_keys, "byte-k1", "byte-k3", steps=2)
