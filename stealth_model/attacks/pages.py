@@ -87,7 +87,7 @@ def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
         reconstructor = Reconstructor(index, sample.encoder, lookup=lookup)
         search = HiddenSearch.of(index, None, sample.encoder.config.reader == "lexicon")
         for table in [] if isinstance(search, str) else search.tables:
-            table.set_(torch.from_numpy(watch.hold(table.numpy())))
+            table.data = torch.from_numpy(watch.hold(table.numpy()))
 
         def observe(key: Key) -> Iterator[bytes]:
             for text in targets:

@@ -119,12 +119,9 @@ class Reconstructor:
         """What a host that watches addresses can learn, or None if the whole way is hidden."""
         if self.lookup == "table":
             return "The table lookup hides neither the text nor the answer from the host."
-        search = self._hidden_search()
-        return (
-            f"The search is not hidden from the host: {search}."
-            if isinstance(search, str)
-            else None
-        )
+        if isinstance(obstacle := self._hidden_search(), str):
+            return f"The search is not hidden from the host: {obstacle}."
+        return None
 
     @property
     def backend(self) -> str:

@@ -100,12 +100,13 @@ def judge(
     firsts = [hits[0] for hits in index.search(vectors, 1)]
     answers = [hit.record.fields.get(column, "") for hit in firsts]
     held = labels_held(index, column, length)
-    best, rival = [hit.score for hit in firsts], rivals(index, vectors, firsts, column, length)
+    scores = [hit.score for hit in firsts], rivals(index, vectors, firsts, column, length)
+    best, rival = torch.tensor(scores, dtype=torch.float64)
     off_topic = off_topic_scores(index, torch.tensor(vectors).float())
     return Judged(
         column,
         length,
-        contest(*torch.tensor([best, rival], dtype=torch.float64), off_topic).numpy(),
+        contest(best, rival, off_topic).numpy(),
         right=np.array([agree(*pair, length) for pair in zip(labels, answers, strict=True)], bool),
         answerable=np.array([not held.isdisjoint(alternatives(x, length)) for x in labels], bool),
     )

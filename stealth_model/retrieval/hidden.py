@@ -169,7 +169,7 @@ def _prepare(
         entries = entries.masked_fill(torch.tensor(unreadable), -1)
     shelves, places = _shelve(lines, _first_shelves(before)[-1])
     vectors = torch.from_numpy(segment.vectors)
-    scorer = Linear(*vectors.shape[::-1], bias=False, device="meta").eval()
+    scorer = Linear(index.space.dim, len(rows), bias=False, device="meta").eval()
     scorer.weight = nn.Parameter(vectors, requires_grad=False)
     labels = rank.label_rows(places, entries, answers)
     most_copies = max(Counter(first for first, _ in copies).values())

@@ -63,7 +63,8 @@ class OpenSearch:
         if self.calibration:
             firsts, asked = [hits[0] for hits in found if hits], vectors.numpy()[answered]
             rival[answered] = rivals(self.index, asked, firsts, *self.calibration.answers)
-        return Ranking(*map(torch.from_numpy, (scores.clip(-1), scores >= -1, rival)), found)
+        table = torch.from_numpy(scores)
+        return Ranking(table.clamp(min=-1), table >= -1, torch.from_numpy(rival), found)
 
     def _readable(self, vectors: np.ndarray, depth: int) -> Hits:
         found = self._with_ties(vectors, depth)
