@@ -25,6 +25,14 @@ class Linear(nn.Linear):
     int8 = False
     """Whether inference on a CPU rounds rows and weights to int8. `weight` stays as it is."""
 
+    @classmethod
+    def frozen(cls, weight: Tensor) -> Self:
+        """With no bias, and a `weight` `[out, in]` that is neither trained nor saved."""
+        linear = cls(weight.shape[1], len(weight), bias=False, device="meta")
+        del linear.weight
+        linear.register_buffer("weight", weight, persistent=False)
+        return linear
+
     def forward(self, rows: Tensor, *, gelu: bool = False) -> Tensor:
         """`[rows, in]` -> `[rows, out]`, through the exact GELU if asked."""
         inference = is_cpu_inference(self, rows)
@@ -58,7 +66,7 @@ class Linear(nn.Linear):
     def _rearrange(self, weight: Tensor) -> Any:
         if self.int8:
             return layer.Int8Weights.of(weight)
-        return torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
+        return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS)
 
 
 def is_cpu_inference(module: nn.Module, rows: Tensor) -> bool:

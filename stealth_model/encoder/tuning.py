@@ -11,10 +11,12 @@ from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from stealth_model.encoder.calibration import Calibration
+from stealth_model.encoder.linear import Linear, is_cpu_inference, rounded_rows
 
 LABELS = "labels"
 # Values are rounded to a quarter of their tensor's spread, which gzip packs in about four bits.
 _STEPS_IN_SPREAD = 4
+_PULLED_ROWS = 128  # at once on a CPU, so that their chances stay in the cache
 
 
 @dataclass(frozen=True)
@@ -68,21 +70,30 @@ class LabelPull(nn.Module):
     so a text still meets itself at a cosine of 1. Every vector is read, whatever the text.
     """
 
-    vectors: Tensor
-
     def __init__(self, vectors: Tensor, temperature: float, strength: float) -> None:
         super().__init__()
-        self.register_buffer("vectors", vectors, persistent=False)
+        self.cosines, self.blend = Linear.frozen(vectors), Linear.frozen(vectors.T)
         self.temperature, self.strength = temperature, strength
+
+    @property
+    def vectors(self) -> Tensor:
+        """`[labels, dim]`"""
+        return self.cosines.weight
 
     def forward(self, rows: Tensor) -> Tensor:
         """`[n, dim]` unit rows -> the same. A zero row, which stands for no text, stays zero."""
+        if not is_cpu_inference(self, rows):
+            return self._pulled(rows)
+        padded = F.pad(rows, (0, 0, 0, rounded_rows(len(rows)) - len(rows)))
+        return torch.cat([self._pulled(some) for some in padded.split(_PULLED_ROWS)])[: len(rows)]
+
+    def _pulled(self, rows: Tensor) -> Tensor:
         lengths = rows.norm(dim=1, keepdim=True)
-        return F.normalize(rows + self.strength * lengths * (self.chances(rows) @ self.vectors))
+        return F.normalize(rows + self.strength * lengths * self.blend(self.chances(rows)))
 
     def chances(self, rows: Tensor) -> Tensor:
         """`[n, dim]` -> `[n, labels]`"""
-        return (rows @ self.vectors.T / self.temperature).softmax(1)
+        return (self.cosines(rows) / self.temperature).softmax(1)
 
 
 def pack(tensors: dict[str, Tensor]) -> bytes:
