@@ -23,14 +23,15 @@ if TYPE_CHECKING:
 Function = TypeVar("Function", bound=Callable[..., tuple[Tensor, ...]])
 
 _LANES = 4
-_IS_FLAG = {torch.bool: True, torch.int64: False}
+_INPUTS = {torch.bool, torch.uint8, torch.int64}
 
 
 def fused(function: Function) -> Function:
     """Compile `function` for the CPU, once for each value of its arguments that are not tensors.
 
-    It takes int64 or bool tensors of one shape `[count]`, and returns a tuple of such. It may use
-    `shifted`, `.long()`, comparisons and `+ - * & | ^ ~`, and shift bits by constants.
+    It takes int64, uint8 or bool tensors of one shape `[count]`. It may use `shifted`, `.long()`,
+    `.cumsum(0)`, comparisons and `+ - * & | ^ ~`, and shift bits by constants, but must widen
+    uint8 first. It returns a tuple of such tensors, or of `torch.stack`s of int64 ones.
     """
 
     @functools.wraps(function)
@@ -45,7 +46,9 @@ def fused(function: Function) -> Function:
         (count,) = shape = first.shape
         if not all(tensor.shape == shape and tensor.is_cpu for tensor in tensors):
             raise ValueError("A fused function takes tensors of one shape, on one device.")
-        outputs = tuple(first.new_empty(count, dtype=dtype) for dtype in program.dtypes)
+        outputs = tuple(
+            [first.new_empty(*rows, count, dtype=kind) for rows, kind in program.results]
+        )
         words = len(program.stored) * (count + program.margin) + program.margin
         scratch = first.new_empty(words, dtype=torch.int64)
         compiled.call(program.loops, function.__name__, count, scratch, *tensors, *outputs)
@@ -86,6 +89,7 @@ class _Node:
     apply: Callable[..., "Value"] | None = None
     by: int = 0
     stage: int = 0  # passes over the positions that must end before this can be computed
+    is_sum: bool = False  # whether its row is to hold its running sum
 
     __add__ = __radd__ = _operation(operator.add)
     __sub__ = _operation(operator.sub)
@@ -112,6 +116,17 @@ class _Node:
     def long(self) -> "_Node":
         return _applied(operator.and_, False, self, 1) if self.is_flag else self
 
+    def cumsum(self, dim: int) -> "_Node":
+        terms = self.long() + 0
+        terms.is_sum = True
+        return _Node(False, (terms,), stage=terms.stage + 1)  # that row, shifted by nothing
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, arguments: Any, options: Any = None
+    ) -> Any:
+        return list(arguments[0]) if function is torch.stack else NotImplemented
+
 
 def _applied(apply: Callable[..., "Value"], is_flag: bool, *operands: _Node | int) -> _Node:
     stage = max(operand.stage for operand in operands if isinstance(operand, _Node))
@@ -129,9 +144,18 @@ def _as_number(operand: _Node | int) -> _Node | int:
 class _Program:
     """Inputs, outputs and whatever is shifted each get a row of scratch, between zero margins."""
 
-    def __init__(self, name: str, inputs: list[_Node], outputs: tuple[_Node, ...]) -> None:
-        self.inputs, self.outputs = inputs, outputs
-        self.dtypes = [torch.bool if node.is_flag else torch.int64 for node in outputs]
+    def __init__(
+        self, name: str, inputs: dict[_Node, torch.dtype], results: tuple[_Node | list[_Node], ...]
+    ) -> None:
+        self.inputs = inputs
+        self.stacks = [[n.long() for n in r] if isinstance(r, list) else [r] for r in results]
+        self.results = [  # the leading shape and the dtype of each
+            ([len(r)], torch.int64)
+            if isinstance(r, list)
+            else ([], torch.bool if r.is_flag else torch.int64)
+            for r in results
+        ]
+        outputs = tuple(node for stack in self.stacks for node in stack)
         shifts = [node for node in _ancestors(outputs, set()) if node.operands and not node.apply]
         sources = [cast(_Node, node.operands[0]) for node in shifts]
         self.stored = list(dict.fromkeys([*inputs, *sources, *outputs]))
@@ -140,7 +164,7 @@ class _Program:
         def loop(code: "Code", count: "Value", scratch: "Value", *addresses: "Value") -> None:
             self._emit(code, count, scratch, addresses)
 
-        names = [f"argument{n}" for n in range(3 + len(inputs) + len(outputs))]
+        names = [f"argument{n}" for n in range(3 + len(inputs) + len(results))]
         parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
         loop.__name__, loop.__dict__["__signature__"] = name, inspect.Signature(parameters)
         self.loops = (loop,)
@@ -155,10 +179,12 @@ class _Program:
             for row in code.range(stride * len(rows) + 1, stride):
                 (scratch + row + offset).store(code.constant(0))
         for place in code.range(count):
-            for node, address in zip(self.inputs, addresses, strict=False):
-                flag = node.is_flag
-                word = (address + place).load(bits=8) * -1 if flag else (address + place * 8).load()
-                (rows[node] + place * 8).store(word)
+            for (node, dtype), address in zip(self.inputs.items(), addresses, strict=False):
+                if dtype == torch.int64:
+                    word = (address + place * 8).load()
+                else:
+                    word = (address + place).read("i8").to("zext", "i64")
+                (rows[node] + place * 8).store(word * -1 if node.is_flag else word)
 
         computed = [node for node in self.stored if node.operands]
         for stage in sorted({node.stage for node in computed}):
@@ -170,14 +196,20 @@ class _Program:
                     (rows[node] + offset).store(_evaluate(node, offset, rows, ready, known))
             for node in due:  # the last vector ran into the margin
                 (rows[node] + size).store(code.constant(0, lanes=_LANES))
+                if node.is_sum:
+                    total = [code.constant(0)]
+                    for offset in code.carry(size, 8, total):
+                        total[0] += (rows[node] + offset).load()
+                        (rows[node] + offset).store(total[0])
 
         for place in code.range(count):
-            for node, address in zip(self.outputs, addresses[len(self.inputs) :], strict=True):
-                word = (rows[node] + place * 8).load()
-                if node.is_flag:
-                    (address + place).store(word & 1, bits=8)
-                else:
-                    (address + place * 8).store(word)
+            for stack, address in zip(self.stacks, addresses[len(self.inputs) :], strict=True):
+                for row, node in enumerate(stack):
+                    word = (rows[node] + place * 8).load()
+                    if node.is_flag:
+                        (address + place).store(word & 1, bits=8)
+                    else:
+                        (address + size * row + place * 8).store(word)
 
 
 def _evaluate(
@@ -214,6 +246,6 @@ def _ancestors(nodes: tuple[_Node | int, ...], seen: set[_Node]) -> Iterator[_No
 
 @functools.cache
 def _trace(function: Callable[..., Any], *signature: Hashable) -> _Program:
-    arguments = [_Node(_IS_FLAG[a]) if isinstance(a, torch.dtype) else a for a in signature]
-    inputs = [argument for argument in arguments if isinstance(argument, _Node)]
+    arguments = [_Node(a == torch.bool) if a in _INPUTS else a for a in signature]
+    inputs = {a: t for a, t in zip(arguments, signature, strict=True) if isinstance(a, _Node)}
     return _Program(function.__name__, inputs, function(*arguments))

@@ -18,7 +18,7 @@ from tests.privacy.memcheck import memcheck, needs_valgrind, recorded_calls
 pytestmark = needs_valgrind
 
 SHARED = {"compare", "compact", "walk", "pick", "steer", "undo", "collect", "blend", "exchange1"}
-SHARED |= {"_decode_texts", "_settle_sizes"}
+SHARED |= {"_decode_texts", "_count_pieces", "_settle_sizes"}
 KINDS = {
     "wordpiece": (wordpiece, {"_starts_and_keys", "_number_pieces"}),
     "unigram": (unigram, {"pack", "viterbi"}),

@@ -1,6 +1,7 @@
 """Ciphertext and keystream in, word pieces out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from stealth_kernels.scan import shifted
 from stealth_kernels.scan.fusion import fused
+from stealth_model.crypto.ciphers import wipe
 from stealth_model.encoder.lexicon import utf8
 from stealth_model.encoder.lexicon.lookups import Lookup, Steps, steps_for
 from stealth_model.encoder.lexicon.splitter import Decoded, Splitter, Stretches, upload
@@ -85,13 +87,15 @@ class Lexicon(nn.Module):
             )
             for run in runs_within(rooms, limit)
         ]
-        numbers, tallies = groups[0] if len(groups) == 1 else _joined(groups)
-        slots, valid, counts, unknown = _settle_sizes(upload(is_padded, device), *tallies.unbind())
-        slots_list, valid_list = _disclose(slots, valid)
-        places = upload(_first_places(slots_list, rooms), device)
+        numbers, *tallies = (
+            groups[0] if len(groups) == 1 else map(torch.cat, zip(*groups, strict=True))
+        )
+        public, counts, unknown = _settle_sizes(upload(is_padded, device), *tallies)
+        slots, valid = _disclose(public)
+        places = upload(_first_places(slots, rooms), device)
         ids = (numbers.index_select(0, places) - 1).clamp_(min=0)
         ids, counts, unknown = (t.to(home, non_blocking=True) for t in (ids, counts, unknown))
-        return Pieces(ids, slots_list, counts, valid_list, unknown)
+        return Pieces(ids, slots, counts, valid, unknown)
 
     def read_public(self, texts: Sequence[str]) -> Pieces:
         """The pieces of texts that are no secret. One with a lone surrogate is not valid."""
@@ -111,18 +115,18 @@ class Lexicon(nn.Module):
         keystreams: Sequence[Buffer],
         padded: np.ndarray,
         device: torch.device | None,
-    ) -> tuple[Tensor, Tensor]:
-        """`id + 1` of each text's pieces, at the front of its room, and `[3, texts]` tallies.
+    ) -> tuple[Tensor, ...]:
+        """`id + 1` of each text's pieces, at the front of its room, and three `[texts]` tallies.
 
         Those count its malformed bytes, its pieces and its unknown pieces.
         """
         source = Stretches([len(ciphertext) + 1 for ciphertext in ciphertexts], device)
-        both = widen(ciphertexts, b" ", device), widen(keystreams, b"\0", device)
-        *decoded, faults = _decode_texts(*both, source.each(padded), source.left == 1)
+        with _joined(ciphertexts, b" ", device) as one, _joined(keystreams, b"\0", device) as other:
+            *decoded, faults = _decode_texts(one, other, source.each(padded), source.left)
         numbers, target = splitter(Decoded(source, *decoded), steps)
-        kinds = torch.stack([numbers > 0, numbers == self.layout.unknown_id + 1])
-        tallies = torch.cat([source.totals(faults[None]), target.totals(kinds)])
-        return steps.compact(numbers, target.origins, target.longest), tallies
+        pieces, unknown = _count_pieces(numbers, self.layout.unknown_id)
+        numbers = steps.compact(numbers, target.origins, target.longest)
+        return numbers, source.totals(faults), target.totals(pieces), target.totals(unknown)
 
 
 class PieceTable(nn.Module):
@@ -160,10 +164,19 @@ def widen(buffers: Sequence[Buffer], separator: bytes, device: torch.device | No
 
     Widening comes before cancelling, so the text never lies in memory as a byte string.
     """
-    joined = torch.frombuffer(bytearray(separator).join([*buffers, b""]), dtype=torch.uint8)
-    wide = joined.to(device=device, non_blocking=True).long()
-    joined.zero_()  # CUDA has copied memory that is not pinned by the time it returns
-    return wide
+    with _joined(buffers, separator, device) as octets:
+        return octets.long()
+
+
+@contextmanager
+def _joined(
+    buffers: Sequence[Buffer], separator: bytes, device: torch.device | None
+) -> Iterator[Tensor]:
+    """The same as uint8, wiped afterwards. CUDA has its copy of unpinned memory by then."""
+    joined = bytearray(separator).join([*buffers, b""])
+    octets = torch.frombuffer(joined, dtype=torch.uint8)
+    yield octets if device is None else octets.to(device, non_blocking=True)
+    wipe(joined)
 
 
 def _splitter(layout: WordPieceLayout | UnigramLayout, tables: dict[str, Tensor]) -> Splitter:
@@ -174,29 +187,30 @@ def _splitter(layout: WordPieceLayout | UnigramLayout, tables: dict[str, Tensor]
 
 @fused
 def _decode_texts(
-    ciphertext: Tensor, keystream: Tensor, padded: Tensor, at_end: Tensor
+    ciphertext: Tensor, keystream: Tensor, padded: Tensor, left: Tensor
 ) -> tuple[Tensor, ...]:
-    """The tensors of `Decoded`, and which bytes are malformed."""
-    octets = ciphertext ^ keystream
+    """The tensors of `Decoded`, and a running count of malformed bytes."""
+    octets = ciphertext.long() ^ keystream.long()
     labels, formed = utf8.decode(octets)
     filler = (octets == _PAD_BYTE) & padded
-    faults = ~(formed | (filler & (at_end | shifted(filler, -1))))
-    return octets, labels + filler * ord(" "), filler, faults
+    faults = ~(formed | (filler & ((left == 1) | shifted(filler, -1))))
+    return octets, labels + filler * ord(" "), filler, faults.cumsum(0)
 
 
-def _joined(groups: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-    numbers, tallies = zip(*groups, strict=True)
-    return torch.cat(numbers), torch.cat(tallies, 1)
+@fused
+def _count_pieces(numbers: Tensor, unknown_id: int) -> tuple[Tensor, Tensor]:
+    return (numbers > 0).cumsum(0), (numbers == unknown_id + 1).cumsum(0)
 
 
 @fused
 def _settle_sizes(
     padded: Tensor, faults: Tensor, pieces: Tensor, unknown: Tensor
 ) -> tuple[Tensor, ...]:
-    """Each text's slots, validity, and counts of pieces and of unknown ones."""
+    """Each text's slots and validity `[2, texts]`, and its counts of pieces and unknown ones."""
     valid = faults == 0
     counts = pieces * valid
-    return counts + (_bucket(counts) - counts) * padded, valid, counts, unknown * valid
+    slots = counts + (_bucket(counts) - counts) * padded
+    return torch.stack([slots, valid.long()]), counts, unknown * valid
 
 
 def _bucket(counts: Tensor) -> Tensor:
@@ -207,10 +221,10 @@ def _bucket(counts: Tensor) -> Tensor:
     return below + 1
 
 
-def _disclose(slots: Tensor, valid: Tensor) -> tuple[list[int], list[bool]]:
+def _disclose(public: Tensor) -> tuple[list[int], list[bool]]:
     """The one place where anything derived from a text becomes a Python value."""
-    slots, flags = torch.stack([slots, valid]).cpu().unbind()
-    return slots.tolist(), flags.bool().tolist()
+    slots, valid = public.cpu().unbind()
+    return slots.tolist(), list(map(bool, valid.tolist()))
 
 
 def _first_places(slots: list[int], rooms: list[int]) -> np.ndarray:

@@ -41,9 +41,9 @@ class Stretches:
             self._ends.repeat(self._counts) - np.arange(1, self._ends[-1] + 1), self.device
         )
 
-    def totals(self, values: Tensor) -> Tensor:
-        """`[..., positions]` -> `[..., texts]` sums."""
-        running = values.cumsum(-1).index_select(-1, self.lasts)
+    def totals(self, running: Tensor) -> Tensor:
+        """`[..., positions]` running sums -> `[..., texts]` sums."""
+        running = running.index_select(-1, self.lasts)
         return running - shifted(running, 1) if len(self.sizes) > 1 else running
 
 

@@ -89,7 +89,7 @@ class Unigram(Splitter):
         symbols = steps.search(self.pool_keys, self.pool_values, sources[None])
 
         ranks, left = places - target.origins, target.left
-        totals = source.totals(lengths)[target.owners]
+        totals = source.totals(before + lengths)[target.owners]
         symbols = torch.where((left == 1) & (totals > ranks), STRANGER, symbols)
         symbols = torch.where(ranks == 0, SPACE, symbols)
         return symbols * ((ranks <= totals) & (totals > 0) & (left > 0))

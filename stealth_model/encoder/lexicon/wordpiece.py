@@ -23,8 +23,8 @@ class WordPiece(Splitter):
         stretches, layout, match_keys = texts.stretches, self.layout, self.match_keys
         symbols = steps.search(self.fold_keys, self.fold_values, texts.labels[None])
         symbols = steps.compact(symbols, stretches.origins, stretches.longest)
-        starts, *keys = _starts_and_keys(symbols, layout, match_keys.shape[0])
-        matches = steps.search(match_keys, self.match_values, torch.stack(keys))
+        starts, keys = _starts_and_keys(symbols, layout, match_keys.shape[0])
+        matches = steps.search(match_keys, self.match_values, keys)
         reached = steps.walk(
             starts, matches & LENGTH_MASK, min(stretches.longest, layout.longest_word)
         )
@@ -37,7 +37,7 @@ def _starts_and_keys(symbols: Tensor, layout: WordPieceLayout, words: int) -> tu
     letter = (symbols > SPACE) & (symbols < layout.first_solo)
     continues = letter & shifted(letter, 1)
     first, *rest = pack(symbols, layout, words)
-    return ~continues, first | (continues.long() << layout.word_bits), *rest
+    return ~continues, torch.stack([first | (continues.long() << layout.word_bits), *rest])
 
 
 @fused
