@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -110,7 +110,7 @@ def train(batches: list[Batch], space: Space, epochs: int, checkpoint: Path) -> 
     tagger = Tagger(TaggerConfig(space.fingerprint, table.shape[1]))
     matrices = [weight for weight in tagger.parameters() if weight.ndim > 1]
     others = [weight for weight in tagger.parameters() if weight.ndim == 1]
-    groups = [{"params": matrices}, {"params": others, "weight_decay": 0.0}]
+    groups: list[dict[str, Any]] = [{"params": matrices}, {"params": others, "weight_decay": 0.0}]
     optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=WEIGHT_DECAY, fused=True)
     order = torch.cat([torch.randperm(len(batches)) for _ in range(epochs)]).tolist()
     done, losses = 0, []

@@ -45,7 +45,7 @@ class Windows:
         count, width = self.shape = hidden.shape
         many = count >= _LEAST_SHARED_ROWS and torch.get_num_threads() > 1
         self._shared = many and threads.launcher() is not None and not is_traced(hidden)
-        share, head = _SHARE_ROWS if self._shared else count, width // heads
+        share, head = _SHARE_ROWS if self._shared else max(count, 1), width // heads
         self.rows = [(begin, min(begin + share, count)) for begin in range(0, count, share)]
         self.spans: list[tuple[int, int, int, int]] = []
         """First row, end row, window size, and where in the scratch memory to work."""

@@ -37,7 +37,7 @@ def call(
     """`compiled.call(loops, name, *arguments, *share)` for each share, in any order and at once."""
     launch, common = launcher(), [a.data_ptr() if isinstance(a, Tensor) else a for a in arguments]
     spare = [0] * (_ARGUMENTS - len(common) - len(shares[0]))
-    words = [0, len(shares), _address(loops, name).value]
+    words = [0, len(shares), _address(loops, name).value or 0]
     words += [word for share in shares for word in (*common, *share, *spare)]
     assert launch and len(words) == 3 + _ARGUMENTS * len(shares)
     job = (ctypes.c_int64 * len(words))(*words)

@@ -38,7 +38,7 @@ class Linear(nn.Linear):
         inference = is_cpu_inference(self, rows)
         if inference and self.int8:
             rows = layer.linear(rows, *self.quantised())
-        elif inference and _onednn_takes(rows.dtype) and not self.weight.is_inference():
+        elif inference and onednn_takes(rows.dtype) and not self.weight.is_inference():
             activation, approximation = ("gelu", "none") if gelu else ("none", "")
             return torch.ops.mkldnn._linear_pointwise(
                 rows, self._weight(), self.bias, activation, [], approximation
@@ -85,7 +85,7 @@ def rounded_rows(rows: int) -> int:
 
 
 @functools.cache
-def _onednn_takes(dtype: torch.dtype) -> bool:
+def onednn_takes(dtype: torch.dtype) -> bool:
     operators = ("_linear_pointwise", "_reorder_linear_weight", "_is_mkldnn_bf16_supported")
     return (
         torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from stealth_kernels.layer import has_int8_products
+from stealth_model.encoder.linear import onednn_takes
 from stealth_model.errors import StealthError, UsageError
 
 _DTYPES = {
@@ -40,7 +41,8 @@ class Runtime:
 def has_quick_bfloat16(device: torch.device) -> bool:
     """Without instructions for it, a CPU runs bfloat16 many times slower than float32."""
     features = torch.cpu.get_capabilities()
-    return device.type != "cpu" or any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
+    built_in = any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
+    return device.type != "cpu" or (built_in and onednn_takes(torch.bfloat16))
 
 
 def fastest_dtype(device: str | torch.device = "auto") -> str:

@@ -60,8 +60,8 @@ class Finder:
         affirmed = tags.affirmed()
         if not slots:
             nothing = chunk.encoded.messages[:0]
-            overflow = torch.zeros_like(affirmed, dtype=torch.bool)
-            return Mentions(affirmed, nothing, nothing[:, 0].long(), overflow)
+            never = torch.zeros_like(affirmed, dtype=torch.bool)
+            return Mentions(affirmed, nothing, nothing[:, 0].long(), never)
 
         reader = cast(LexiconReader, self.encoder.backbone.reader)
         each = (values.split(sizes) for values in (inputs, *tags.mentions()))

@@ -155,7 +155,8 @@ def _negation(marked: list[Marked], asker: Asker, least: float) -> Iterator[Row]
 
 def _lists(names: list[str], asker: Asker) -> Iterator[Row]:
     """`names` are in a random order, and each stands in at most one list."""
-    lists, start = [], 0
+    lists: list[list[str]] = []
+    start = 0
     while len(some := names[start : start + 2 + len(lists) % 4]) >= 2:
         lists.append(some)
         start += len(some)

@@ -157,7 +157,7 @@ def _encoders(
     runtime, dtypes = resolve_runtime(device, dtype), [dtype]
     if dtype == "auto" and runtime.device.type == "cpu":
         dtypes = ["float32", *["bfloat16"] * has_quick_bfloat16(runtime.device), "int8"]
-    encoders = {}
+    encoders: dict[tuple[str, str], Encoder] = {}
     for model in models:
         if isinstance(model, Encoder):
             encoders[model.config.preset, model.runtime.dtype_name] = model

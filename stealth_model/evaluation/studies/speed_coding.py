@@ -35,7 +35,11 @@ class Coding:
     def rows(self, dtypes: Sequence[str]) -> Iterator[dict[str, Any]]:
         """One for float32, and one for int8 if that is among `dtypes`."""
         index = self._exact.index
-        names = {"data": self.sample.name, "model": self._exact.encoder.name, "lookup": "scan"}
+        names: dict[str, Any] = {
+            "data": self.sample.name,
+            "model": self._exact.encoder.name,
+            "lookup": "scan",
+        }
         names |= {"texts": len(self.sample.texts), "index_rows": len(index)}
         accuracy, vectors = self._accuracy(self._exact), self._vectors(self._exact)
         yield names | {"dtype": "float32", "accuracy": accuracy} | self._search(self._exact)
