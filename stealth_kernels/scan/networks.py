@@ -100,7 +100,7 @@ def _route(ids: Tensor, length: int, exchange: Exchange, steer: Exchange) -> Rou
     """
     size = power_of_two(len(ids))
     blocks = torch.arange(-(-length // size), device=ids.device)[:, None]
-    ids = torch.where((ids >= 0) & (ids < length), ids, len(blocks) * size)
+    ids = either((ids >= 0) & (ids < length), ids, len(blocks) * size)
     ordered = pad(ids, (0, size - len(ids)))[None].contiguous()
     sorting = exchange(ordered, bitonic_sort(size))
     distinct = ordered[0] != pad(ordered[0], (1, -1), value=-1)
@@ -111,6 +111,11 @@ def _route(ids: Tensor, length: int, exchange: Exchange, steer: Exchange) -> Rou
     keep = ((wanted >> (size.bit_length() - 1)) == blocks) & (requests != 0)
     fanned = steer(((_ACTIVE | (wanted & (size - 1))) * keep).flatten(), butterfly(size))
     return Route(size, fanned, keep, closed, ~distinct, sorting)
+
+
+def either(condition: Tensor, chosen: Tensor | int, other: Tensor | int) -> Tensor:
+    """`torch.where` for integers, without the branch that it takes on a CPU."""
+    return other + condition * (chosen - other)
 
 
 def power_of_two(least: int) -> int:

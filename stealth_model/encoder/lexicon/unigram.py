@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from stealth_kernels.scan import shifted, viterbi
+from stealth_kernels.scan.networks import either
 from stealth_model.encoder.lexicon import charsmap
 from stealth_model.encoder.lexicon.charsmap import ROLE_BITS, UNIT_BYTES
 from stealth_model.encoder.lexicon.lookups import Steps
@@ -58,7 +59,7 @@ class Unigram(Splitter):
         characters = steps.search(self.character_keys, self.character_values, points[None])
         outside = texts.filler | (stretches.left == 0)
         in_character = texts.labels != points
-        roles = torch.where(outside, charsmap.CONTROL, characters)
+        roles = either(outside, charsmap.CONTROL, characters)
         in_grapheme = in_character | _joins(points, roles, steps, stretches.longest)
 
         *grapheme, too_long = _unbroken(in_grapheme, UNIT_BYTES)
@@ -90,8 +91,8 @@ class Unigram(Splitter):
 
         ranks, left = places - target.origins, target.left
         totals = source.totals(before + lengths)[target.owners]
-        symbols = torch.where((left == 1) & (totals > ranks), STRANGER, symbols)
-        symbols = torch.where(ranks == 0, SPACE, symbols)
+        symbols = either((left == 1) & (totals > ranks), STRANGER, symbols)
+        symbols = either(ranks == 0, SPACE, symbols)
         return symbols * ((ranks <= totals) & (totals > 0) & (left > 0))
 
     def _split(self, symbols: Tensor, stretches: Stretches, steps: Steps) -> Tensor:
