@@ -7,7 +7,7 @@ only definition, and is what runs on a GPU or where nothing can be compiled.
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -204,12 +204,12 @@ class _Program:
 
         for place in code.range(count):
             for stack, address in zip(self.stacks, addresses[len(self.inputs) :], strict=True):
-                for row, node in enumerate(stack):
+                for line, node in enumerate(stack):
                     word = (rows[node] + place * 8).load()
                     if node.is_flag:
                         (address + place).store(word & 1, bits=8)
                     else:
-                        (address + size * row + place * 8).store(word)
+                        (address + size * line + place * 8).store(word)
 
 
 def _evaluate(
@@ -245,7 +245,7 @@ def _ancestors(nodes: tuple[_Node | int, ...], seen: set[_Node]) -> Iterator[_No
 
 
 @functools.cache
-def _trace(function: Callable[..., Any], *signature: Hashable) -> _Program:
+def _trace(function: Callable[..., Any], *signature: Any) -> _Program:
     arguments = [_Node(a == torch.bool) if a in _INPUTS else a for a in signature]
     inputs = {a: t for a, t in zip(arguments, signature, strict=True) if isinstance(a, _Node)}
     return _Program(function.__name__, inputs, function(*arguments))

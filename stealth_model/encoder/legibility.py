@@ -48,20 +48,6 @@ class Legibility:
         words = torch.zeros_like(unknown).index_add_(0, owners, is_word)
         return unknown / torch.maximum(words, unknown).clamp_(min=1)
 
-    def judge(
-        self, pieces: Pieces, lookup: Lookup, scores: Tensor, match_level: float
-    ) -> tuple[dict[int, str], list[bool]]:
-        """An error for each unreadable message, and whether each of `scores` is a match.
-
-        Only these verdicts leave the tensors. An unknown piece may stand for anything, so it is no
-        evidence that two texts are the same, and its share comes off the score.
-        """
-        shares = self.unknown_shares(pieces, lookup)
-        unreadable = shares > MOST_UNKNOWN
-        verdicts = torch.stack([unreadable, (scores - shares >= match_level) & ~unreadable])
-        refused, matches = verdicts.tolist()
-        return {row: self.refusal for row, bad in enumerate(refused) if bad}, matches
-
     def unreadable(self, texts: Sequence[str]) -> list[bool]:
         """Of texts that are no secret.
 

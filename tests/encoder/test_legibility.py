@@ -1,7 +1,6 @@
 """No answer rests on pieces that the vocabulary lacks."""
 
 import pytest
-import torch
 
 from stealth_model.crypto import Key, encrypt, unlock
 from stealth_model.encoder.legibility import MOST_UNKNOWN, MULTILINGUAL_REFERENCE
@@ -79,16 +78,18 @@ def test_reading_distinct_words_first_changes_no_verdict(tiny_encoder):
     assert legibility.unreadable([]) == []
 
 
-def test_only_the_verdicts_leave_the_tensors(tiny_encoder):
-    legibility, traces = tiny_encoder.space.legibility, []
+def test_the_unknown_share_stays_in_its_tensor(tiny_encoder):
+    legibility, traces, shares = tiny_encoder.space.legibility, [], []
     for text in "fever", "fever", "中 中 pain, ab":  # the first run fills caches
         message = unlock(encrypt(text, KEY, pad=True), KEY)
         with traced(tiny_encoder) as trace:
             pieces = tiny_encoder.read([message], "scan").pieces
-            legibility.judge(pieces, "scan", torch.tensor([1.0]), 0.98)
+            share = legibility.unknown_shares(pieces, "scan")
         traces.append(trace)
+        shares.append(share.item())
     _, readable, unreadable = traces
     assert readable.operations == unreadable.operations
     assert readable.misuses == unreadable.misuses == set()
-    assert [exit.tolist() for exit in readable.exits] == [[16], [True], [[False], [True]]]
-    assert [exit.tolist() for exit in unreadable.exits] == [[16], [True], [[True], [False]]]
+    assert [exit.tolist() for exit in readable.exits] == [[16], [True]]
+    assert [exit.tolist() for exit in unreadable.exits] == [[16], [True]]
+    assert shares[1] == 0 and shares[2] > MOST_UNKNOWN
