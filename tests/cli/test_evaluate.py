@@ -10,7 +10,7 @@ from stealth_model.data import Record
 from stealth_model.encoder import PRESETS, Space, save_encoder
 from stealth_model.evaluation import Figures, running
 from stealth_model.evaluation.paper import replication
-from stealth_model.evaluation.paper.claims import FAILS, NOT_TRIED, WITH_CHANGE
+from stealth_model.evaluation.paper.claims import CLAIMS, FAILS, NOT_TRIED, WITH_CHANGE
 from stealth_model.retrieval import Index
 
 WORDS = ["acute", "chronic", "left", "right", "heart", "lung", "kidney", "liver", "fever", "pain"]
@@ -66,7 +66,7 @@ def test_a_registered_data_set_from_ones_own_parquet(stealth, notes):
 @pytest.mark.parametrize(
     ("line", "status", "words"),
     [
-        ("nonsense", 2, "Choose from accuracy, benchmark"),
+        ("nonsense", 2, "Choose from accuracy, findings, benchmark"),
         ("alignment --precision 0.9", 2, "--precision does not apply"),
         ("speed --held-out", 2, "--held-out does not apply"),
         ("coverage --scheme xor --scheme rc4", 2, "takes one --scheme"),
@@ -128,10 +128,14 @@ def test_replicate_trains_judges_and_resumes(stealth, notes, tmp_path, tiny_spac
 
     first = stealth("replicate --out run --json")
     assert first.err.startswith("Scale smoke: expect about")
-    verdicts = Figures.load("run/claims.json").rows.groupby("command")["verdict"].agg(set)
-    assert verdicts["stealth evaluate alignment"] == {WITH_CHANGE}
-    assert verdicts["stealth evaluate coverage"] == {FAILS}
-    assert verdicts["stealth evaluate losses"] == {NOT_TRIED}
+    judged = Figures.load("run/claims.json").rows.set_index("claim")
+    for study, verdict, command in [
+        ("alignment", WITH_CHANGE, "stealth replicate --out run --json"),
+        ("coverage", FAILS, "stealth replicate --out run --json"),
+        ("losses", NOT_TRIED, "stealth evaluate losses"),
+    ]:
+        own = judged.loc[[claim.claim for claim in CLAIMS[study]]]
+        assert (set(own["verdict"]), set(own["command"])) == ({verdict}, {command})
     assert {"paper", "byte"} < set(Figures.load("run/coverage.json").rows["model"])
 
     monkeypatch.setattr(replication, "train", None)

@@ -230,7 +230,7 @@ def test_the_studies_extra_runs_a_study(installed, tiny_encoder, tmp_path):
     done = environment.stealth("evaluate alignment --model tiny --json --data texts.txt")
     assert {row["texts"] for row in json.loads(done.stdout)["rows"]} == {len(TEXTS)}
     packages = [f"stealth_model.{name}" for name in ("evaluation", "attacks", "encoder")]
-    environment.python(IMPORT_EVERYTHING, "onnx onnxruntime", *packages)
+    environment.python(IMPORT_EVERYTHING, "onnx onnxruntime openvino", *packages)
 
 
 def test_the_app_extra_draws_the_app(installed):

@@ -120,3 +120,4 @@ def reconstruct(
             else:
                 answer(stream)
     summarise(tally, f"{out} and its manifest" if out else None)
+    messages.raise_for_failures(tally.counts["error"], tally.total, tally.first_error)
