@@ -21,8 +21,9 @@ from stealth_model._io import write_text
 from stealth_model.data import load_records
 
 PHRASES = Path(__file__).with_name("findings_phrases")
-NOTES = 130_000
+NOTES = 180_000
 NO_PUNCTUATION, TYPO, STRAY_WORD, SPLICED = 0.12, 0.02, 0.03, 0.2
+APOSTROPHES = ["'", "'", "\N{RIGHT SINGLE QUOTATION MARK}", ""]
 USUAL_ROWS = 6
 """`clinical` has this many rows or more of a term that medical prose uses."""
 
@@ -165,6 +166,7 @@ def _as_typed(note: str, words: Sequence[str], rng: random.Random) -> str:
         note = re.sub(r"[.,;:](?= |$)", "", note)
     elif rng.random() < 0.6:
         note += "."
+    note = note.replace("'", rng.choice(APOSTROPHES))
 
     def mistype(word: re.Match[str]) -> str:
         place = rng.randrange(1, len(word[0]))
