@@ -88,6 +88,9 @@ def test_the_study_runs_on_real_envelopes(tmp_path, monkeypatch):
         ("text,condition\nno fever,fever\n", "no label column 'negated'"),
         ("text,condition,negated\nno fever,fever,maybe\n", "needs true or false"),
         ("text,condition,negated\nno fever,,true\n", "has no condition"),
+        ("text,condition,negated\n", "has no sentences"),
+        ("text\nfever\n", "too few names"),
+        ("", "too few names"),
     ],
 )
 def test_a_faulty_file_is_refused(tmp_path, content, message):

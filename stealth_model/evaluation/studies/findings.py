@@ -66,7 +66,10 @@ def load_source(
     name = source_name(source)
     columns = set(map(fold, column_names(source))) if Path(source).is_file() else set()
     if columns.isdisjoint({"condition", "negated"}):
-        return Sample.load(source, column=column, limit=limit, seed=seed)
+        names = Sample.load(source, column=column, limit=limit, seed=seed)
+        if len(names.texts) < 2:
+            raise StealthError(f"{name} has too few names to make a list. Give two or more.")
+        return names
     rows = []
     for record in load_records(source, column=column):
         condition = label_of(record, "condition", name)
@@ -77,6 +80,8 @@ def load_source(
             )
         baseline = _truth(record, BASELINE, name) if BASELINE in columns else None
         rows.append(Marked(record.text, condition, _truth(record, "negated", name), baseline))
+    if not rows:
+        raise StealthError(f"{name} has no sentences. Put one in each row's text column.")
     return MarkedSentences(name, random.Random(seed).sample(rows, min(limit, len(rows))))
 
 
