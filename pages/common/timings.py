@@ -70,6 +70,8 @@ def kernels() -> None:
     study.credit(f"Median {clock}. `{again}` measures it on your machine.")
     if not _on_gpu(study):
         markup.notice("These time the CPU paths, not the Triton kernels.", "warn")
+    elif "checks" not in study.content:
+        markup.notice("These time earlier versions of the kernels, with other tiles.", "warn")
     if "ms" not in (rows := study.rows):
         markup.empty_state("Nothing was timed", "This machine's run did not reach a kernel.")
         return

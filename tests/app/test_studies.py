@@ -150,11 +150,13 @@ def test_kernels_has_every_machine_and_no_win_without_a_rival(visit, monkeypatch
     rows = [case | dict(zip(("size", "implementation", "ms"), t, strict=True)) for t in times]
     for name, kind in (("kernels", "cpu"), ("kernels-a", "cuda"), ("kernels-b", "cuda")):
         content = {"device": name, "device_type": kind, "rows": rows}
+        content |= {} if name == "kernels-b" else {"checks": []}
         (tmp_path / "results" / f"{name}.json").write_text(json.dumps(content))
     visitor = visit("benchmarks", benchmarks_view="Kernels")
     assert visitor.app.get_by_key("kernel_machine").options == ["kernels-a", "kernels-b", "kernels"]
     assert "quickest in 1 of the 2 cases" in visitor.app.caption[0].value
     assert not visitor.texts("notice warn")
+    assert "earlier versions" in visitor.set(kernel_machine="kernels-b").texts("notice warn")[0]
     assert "CPU paths" in visitor.set(kernel_machine="kernels").texts("notice warn")[0]
 
 
