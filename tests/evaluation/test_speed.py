@@ -1,7 +1,9 @@
 """What the speed study reports and how it treats its baselines. No timing is asserted."""
 
 import json
+import gc
 import os
+import signal
 import sys
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -102,6 +104,15 @@ def test_a_lost_match_would_be_counted(coding, monkeypatch):
 def test_no_runtime_reports_to_its_maker(table):
     assert os.environ.get("ORT_DISABLE_TELEMETRY") == "1" or "onnxruntime" not in sys.modules
     assert not [name for name in sys.modules if name.startswith("openvino") and "telemetry" in name]
+
+
+def test_signals_still_arrive_once_the_runtimes_are_freed(table):
+    gc.collect()
+    caught = []
+    before = signal.signal(signal.SIGTERM, lambda number, _: caught.append(number))
+    signal.raise_signal(signal.SIGTERM)
+    signal.signal(signal.SIGTERM, before)
+    assert caught == [signal.SIGTERM]
 
 
 @pytest.mark.parametrize("best", [8, 64, 256])

@@ -1,5 +1,6 @@
 """Decrypt-then-embed at its quickest: a fast tokenizer, an inference runtime and a plain search."""
 
+import functools
 import importlib.util
 import io
 import os
@@ -185,13 +186,19 @@ def _quantised() -> Network:
     return network
 
 
-def _openvino(graph: bytes, settings: dict[str, str]) -> tuple[str, Network]:
-    """The precision that it really runs in, and the network."""
+@functools.cache
+def _openvino_core() -> Any:
+    """Kept for good. One that is freed takes the signal stack along, and the next signal kills."""
     # Importing its converter, which is not needed, reports to Intel where telemetry is installed.
     sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
     import openvino
 
-    core, threads = openvino.Core(), {"INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    return openvino.Core()
+
+
+def _openvino(graph: bytes, settings: dict[str, str]) -> tuple[str, Network]:
+    """The precision that it really runs in, and the network."""
+    core, threads = _openvino_core(), {"INFERENCE_NUM_THREADS": torch.get_num_threads()}
     latency = {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
     model = core.compile_model(core.read_model(graph), "CPU", threads | latency | settings)
     request = model.create_infer_request()
