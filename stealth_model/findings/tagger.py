@@ -109,8 +109,9 @@ class Layer(nn.Module):
         self.signals = _Linear(config.width, 2 * config.width)
         self.mix = _two_layers(2 * config.width, config.hidden, config.width)
         # Some channels start out holding only the next piece, and others a long stretch.
+        # On the meta device, `linspace` would first spend half a second on imports.
         gate_biases = self.signals.bias.data.view(2, 2, -1)[:, 0]
-        gate_biases.copy_(torch.linspace(-2.5, 2.8, config.width // 2))
+        gate_biases.copy_(torch.linspace(-2.5, 2.8, config.width // 2, device="cpu"))
 
     def forward(self, hidden: Tensor, links: Tensor, sources: Sequence[Tensor]) -> Tensor:
         """`[pieces, width]` -> the same. Inside, a piece has two rows, one for each direction.
