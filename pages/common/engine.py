@@ -8,6 +8,7 @@ import importlib
 import logging
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -38,6 +39,7 @@ ICD_MODELS = {"clinical": "The reference, tuned on diagnoses and their codes."} 
 # Two threads that import one package at once can each get half of it.
 _IMPORTING = threading.Lock()
 _BUILDING = threading.Lock()
+_HEAD_START_SECONDS = 2  # for the first answer, which would otherwise share the GIL with indexing
 _CATEGORIES = 2000  # near enough for a progress bar, and counting them would add to the wait
 
 
@@ -106,7 +108,7 @@ class Engine:
         from pages.common.staged_index import StagedIndex
 
         def indexing(done: int, _: int | None) -> None:
-            report("Indexing the categories, once", 0.55 + 0.3 * done / _CATEGORIES)
+            report("Indexing the categories", 0.55 + 0.3 * done / _CATEGORIES)
 
         report("Reading the corpus and the vocabulary", 0.25)
         space = self.space(model) if self.is_builtin else None
@@ -124,6 +126,7 @@ class Engine:
         def indexing(done: int, total: int | None) -> None:
             report(f"Indexing ICD-10-CM, once: {done:,} of {total:,} rows", done / (total or 1))
 
+        time.sleep(_HEAD_START_SECONDS)
         with _BUILDING:
             threads = torch.get_num_threads()
             torch.set_num_threads(max(1, threads - 1))

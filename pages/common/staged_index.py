@@ -2,6 +2,7 @@
 
 from stealth_model.data import BUILTIN_CORPORA, load_records
 from stealth_model.encoder import Space
+from stealth_model.encoder.runtime import fastest_dtype
 from stealth_model.errors import StealthError
 from stealth_model.progress import Progress
 from stealth_model.retrieval.builtin import builtin_folder, builtin_index
@@ -23,8 +24,13 @@ class StagedIndex:
         try:
             self.index = Index.load(builtin_folder(name, self._space), space=self._space)
         except StealthError:
-            self.index = builtin_index(FIRST_STAGE, progress, space=self._space)
             self.whole = name == FIRST_STAGE
+            if self.whole:
+                self.index = builtin_index(name, progress, space=self._space)
+            else:  # a visitor is waiting, and these rows serve only for a minute or two
+                self.index = Index.build(
+                    FIRST_STAGE, space=self._space, dtype=fastest_dtype(), progress=progress
+                )
 
     def finish(self, progress: Progress) -> None:
         """Build the rest. Other threads may search `index` meanwhile."""
