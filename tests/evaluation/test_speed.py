@@ -1,7 +1,7 @@
 """What the speed study reports and how it treats its baselines. No timing is asserted."""
 
-import json
 import gc
+import json
 import os
 import signal
 import sys
