@@ -97,9 +97,8 @@ def test_a_lost_match_would_be_counted(coding, monkeypatch):
         return encoder
 
     monkeypatch.setattr(speed_coding, "load_encoder", spoilt)
-    _, rounded = speed_coding.Coding(*coding.values(), "cpu").rows(["int8"], lambda: 1e-6, 1)
+    _, rounded = speed_coding.Coding(*coding.values(), "cpu").rows(["int8"])
     assert rounded["matches_lost"] == 3
-    assert rounded["search_vs_fastest"] == pytest.approx(1000 * rounded["search_ms"], abs=1)
 
 
 def test_no_runtime_reports_to_its_maker(table):

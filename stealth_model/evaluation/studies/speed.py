@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import accumulate, count
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -137,16 +136,14 @@ def measure_speed(
         rows += [{"part": "texts", "data": name} | r for r in _race(field, workload, repeats, step)]
 
     name, workload = next(iter(workloads.items()))
-    peers = [row for row in rows if row["data"] == name and not row["lookup"]]
-    quickest = min(peers, key=lambda row: row["latency_ms"])
+    fastest = min(row["latency_ms"] for row in rows if row["data"] == name and not row["lookup"])
     timed = _long_message(fields[0], workload, repeats)
     rows += [{"part": "long message", "data": name} | row for row in timed]
     step()
     if coder:
-        rival = fields[0][_Label(quickest["model"], None, quickest["dtype"])]
-        dtypes = [precision for _, precision in encoders]
-        coded = coder.rows(dtypes, partial(workload.latency, rival), repeats)
-        rows += [{"part": "coding"} | row for row in coded]
+        for row in coder.rows([precision for _, precision in encoders]):
+            ratio = round(row["search_ms"] / fastest, 2)
+            rows.append({"part": "coding", **row, "search_vs_fastest": ratio})
         step()
     table = pd.DataFrame(rows).assign(threads=torch.get_num_threads())
     counts = {"batch_size", "texts", "index_rows", "peak_mb", "matches_lost"} & {*table}

@@ -1,8 +1,7 @@
 """The speed study's part on a large index: what its hidden search costs, and what int8 loses."""
 
 import statistics
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from stealth_model.pipeline import Reconstructor, Result
 from stealth_model.pipeline.embedding import embed_envelopes
 from stealth_model.retrieval.resolve import default_model
 
-_SEARCHES = 25
+_SEARCHES = 50
 
 
 class Coding:
@@ -33,14 +32,8 @@ class Coding:
         self._model, self._device, self._key = default_model(index), device, Key.generate()
         self._exact = Reconstructor(index, device=device, dtype="float32")
 
-    def rows(
-        self, dtypes: Sequence[str], peer_seconds: Callable[[], float], repeats: int
-    ) -> Iterator[dict[str, Any]]:
-        """One for float32, and one for int8 if that is among `dtypes`.
-
-        The search takes turns with `peer_seconds`, which times a peer's whole job for one message.
-        """
-        search = partial(self._search, peer_seconds=peer_seconds, repeats=repeats)
+    def rows(self, dtypes: Sequence[str]) -> Iterator[dict[str, Any]]:
+        """One for float32, and one for int8 if that is among `dtypes`."""
         index = self._exact.index
         names: dict[str, Any] = {
             "data": self.sample.name,
@@ -49,7 +42,7 @@ class Coding:
         }
         names |= {"texts": len(self.sample.texts), "index_rows": len(index)}
         accuracy, vectors = self._accuracy(self._exact), self._vectors(self._exact)
-        yield names | {"dtype": "float32", "accuracy": accuracy} | search(self._exact)
+        yield names | {"dtype": "float32", "accuracy": accuracy} | self._search(self._exact)
         if "int8" in dtypes:
             encoder = load_encoder(
                 self._model, space=index.space, device=self._device, dtype="int8"
@@ -58,7 +51,7 @@ class Coding:
             own = self._accuracy(rounded)
             yield (
                 names
-                | search(rounded)
+                | self._search(rounded)
                 | {
                     "dtype": "int8",
                     "accuracy": own,
@@ -93,16 +86,10 @@ class Coding:
         missed = [text for text, result in results if result.status != "match"]
         return sum(result.status == "match" for result in self._answers(self._exact, missed))
 
-    def _search(
-        self, reconstructor: Reconstructor, peer_seconds: Callable[[], float], repeats: int
-    ) -> dict[str, float]:
+    def _search(self, reconstructor: Reconstructor) -> dict[str, float]:
         """For one message on its own, with the usual five candidates."""
-
-        def seconds(text: str) -> float:
+        seconds = []
+        for text in self.sample.texts[:_SEARCHES]:
             list(reconstructor.reconstruct([encrypt(text, self._key)], self._key))
-            return reconstructor.seconds.get("search", 0)
-
-        texts = self.sample.texts[:_SEARCHES]
-        rounds = [(statistics.median(map(seconds, texts)), peer_seconds()) for _ in range(repeats)]
-        ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-        return {"search_ms": round(1e3 * ours, 3), "search_vs_fastest": round(ours / theirs, 2)}
+            seconds.append(reconstructor.seconds.get("search", 0))
+        return {"search_ms": round(1e3 * statistics.median(seconds), 3)}
