@@ -40,6 +40,7 @@ clinical: setup
 	mkdir -p assets/models/clinical
 	cd runs/clinical && cp README.md report.json curves.jsonl space.json projection.safetensors \
 		tuning.safetensors.gz ../../assets/models/clinical
+	$(BIN)/python scripts/embed_categories.py
 
 # Rebuilds the findings head: make findings DATA=<the folder of docs/data.md>
 findings: setup

@@ -1,12 +1,22 @@
-"""A built-in index that can answer before it is whole."""
+"""A built-in index that can answer before it is whole.
 
-from stealth_model.data import BUILTIN_CORPORA, load_records
+Parsing and embedding even the categories is half of a cold start, so they ship ready made.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from stealth_model.data import BUILTIN_CORPORA, Record, load_records
 from stealth_model.encoder import Space
-from stealth_model.encoder.runtime import fastest_dtype
 from stealth_model.errors import StealthError
+from stealth_model.locations import assets_dir
 from stealth_model.progress import Progress
 from stealth_model.retrieval.builtin import builtin_folder, builtin_index
+from stealth_model.retrieval.embedding import settings_for
 from stealth_model.retrieval.index import Index
+from stealth_model.retrieval.storage import row_line
 
 FIRST_STAGE = "icd10-categories"
 
@@ -25,12 +35,10 @@ class StagedIndex:
             self.index = Index.load(builtin_folder(name, self._space), space=self._space)
         except StealthError:
             self.whole = name == FIRST_STAGE
-            if self.whole:
-                self.index = builtin_index(name, progress, space=self._space)
-            else:  # a visitor is waiting, and these rows serve only for a minute or two
-                self.index = Index.build(
-                    FIRST_STAGE, space=self._space, dtype=fastest_dtype(), progress=progress
-                )
+            if self.whole or not first_stage_file(self._space).exists():
+                self.index = builtin_index(FIRST_STAGE, progress, space=self._space)
+            else:
+                self.index = read_first_stage(self._space)
 
     def finish(self, progress: Progress) -> None:
         """Build the rest. Other threads may search `index` meanwhile."""
@@ -40,3 +48,24 @@ class StagedIndex:
                 self._name, lambda done, _: progress(done, total), space=self._space
             )
             self.whole = True
+
+
+def first_stage_file(space: Space) -> Path:
+    """Its name holds the release, the revision of the rows and the space, so none is ever stale."""
+    return assets_dir() / "categories" / f"{builtin_folder(FIRST_STAGE, space).name}.npz"
+
+
+def write_first_stage(space: Space) -> None:
+    """In float16, since these rows serve only for a minute or two."""
+    index = Index.build(FIRST_STAGE, space=space, dtype="float32")
+    vectors = index.vectors(range(len(index))).astype(np.float16)
+    rows = np.array([row_line(row) for row in index])
+    np.savez_compressed(first_stage_file(space), vectors=vectors, rows=rows)
+
+
+def read_first_stage(space: Space) -> Index:
+    with np.load(first_stage_file(space)) as stored:
+        rows = [Record(*json.loads(line)) for line in stored["rows"]]
+        index = Index.from_vectors(stored["vectors"], rows, space)
+    index.settings = settings_for(FIRST_STAGE, "auto", None)
+    return index

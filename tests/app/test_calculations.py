@@ -9,10 +9,12 @@ from typer.testing import CliRunner
 from pages.common import live
 from pages.common.byte_statistics import entropy, random_entropy, repeated_blocks, telling_rows
 from pages.common.jobs import Job
-from pages.common.staged_index import StagedIndex
+from pages.common.staged_index import StagedIndex, first_stage_file
 from stealth_model.cli.main import app
-from stealth_model.data import Record, corpora
+from stealth_model.data import Record, corpora, load_records
+from stealth_model.encoder import Space
 from stealth_model.errors import StealthError
+from stealth_model.retrieval import Index, builtin
 
 
 def test_byte_statistics():
@@ -43,6 +45,19 @@ def test_a_staged_index_answers_from_the_categories_and_is_built_once(
     again = StagedIndex("icd10", report, space=tiny_space)
     again.finish(report)
     assert (len(again.index), reports) == (4, [])
+
+
+@pytest.mark.parametrize("model", ["clinical", "full"])
+def test_the_shipped_categories_are_what_indexing_gives(model, tmp_path, monkeypatch):
+    space = Space.of_model(model) or Space.default()
+    assert first_stage_file(space).exists(), "run scripts/embed_categories.py"
+    monkeypatch.setattr(builtin, "cache_dir", lambda: tmp_path)
+    shipped = StagedIndex("icd10", pytest.fail, space=space).index  # nothing is left to embed
+    rows, some = list(load_records("icd10-categories")), range(0, len(shipped), 40)
+    assert list(shipped) == rows
+    assert (shipped.settings.builtin, shipped.settings.group_by) == ("icd10-categories", "code")
+    fresh = Index.build([rows[place] for place in some], space=space, dtype="float32")
+    np.testing.assert_allclose(shipped.vectors(some), fresh.vectors(range(len(some))), atol=5e-4)
 
 
 @pytest.mark.parametrize(

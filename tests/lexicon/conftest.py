@@ -44,7 +44,7 @@ def _downloaded(name):
 
 
 @pytest.fixture(scope="session")
-def minilm():
+def minilm(full_encoder):  # which downloads it
     return _downloaded("sentence-transformers/all-MiniLM-L6-v2")
 
 
