@@ -18,8 +18,8 @@ def measure() -> "EmbeddedRows":
     with st.container(horizontal=True, gap="medium"):
         model = state.choose("Model", list(engine.MODELS), "aligned_model")
         scheme = st.selectbox("Scheme", list(SCHEMES), width=200, **state.kept("aligned_scheme"))
-    encoder, index = engine.encoder(model), engine.index()
     engine.import_studies()
+    encoder, index = engine.encoder(model), engine.index()
     from pages.common import live
 
     positions = corpus.derived("held out", index, None, lambda: live.draw(index, held_out=True))

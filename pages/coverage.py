@@ -100,9 +100,9 @@ def coverage() -> None:
         )
         corpus.picker()
     with right, layout.plain_errors():
+        engine.import_studies()  # first, or it shares the GIL with the indexing that starts next
         if (index := corpus.chosen()) is None:
             return
-        engine.import_studies()
         from pages.common import live
 
         with left:
