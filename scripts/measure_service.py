@@ -1,6 +1,6 @@
 """Measure `stealth serve` beside the library, and record it in assets/results/service.json.
 
-python scripts/measure_service.py                    # 50,000 messages, in about three minutes
+python scripts/measure_service.py                    # 50,000 messages, in 3 to 15 minutes
 python scripts/measure_service.py --messages 2000    # a trial, which records nothing
 
 The server is a process of its own, with tokens. Senders are threads of this process, each with a
