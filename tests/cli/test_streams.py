@@ -28,7 +28,7 @@ def next_row(process):
     return json.loads(process.stdout.readline())
 
 
-@pytest.mark.parametrize("line", command_lines(typer.main.get_command(app)))
+@pytest.mark.parametrize("line", list(command_lines(typer.main.get_command(app))))
 def test_every_command_has_help(stealth, line):
     done = stealth(line, "--help")
     assert done.status == 0 and "Usage:" in done.out

@@ -4,6 +4,7 @@ import pytest
 from huggingface_hub import try_to_load_from_cache
 from tokenizers import Tokenizer
 
+from stealth_model.encoder.hub import DEFAULT_REFERENCE, model_folder
 from stealth_model.encoder.lexicon import Lexicon
 from tests.lexicon import unigram, wordpiece
 
@@ -27,7 +28,7 @@ def _pair(kind, folder):
 def _saved(tokenizer, folder):
     path = folder / "tokenizer.json"
     tokenizer.save(str(path))
-    return Lexicon.from_tokenizer(path), Tokenizer.from_file(str(path))
+    return _loaded(path)
 
 
 @pytest.fixture(scope="session")
@@ -36,21 +37,22 @@ def uncased(tmp_path_factory):
     return _pair("uncased", tmp_path_factory.mktemp("uncased"))
 
 
-def _downloaded(name):
-    path = try_to_load_from_cache(name, "tokenizer.json")
-    if not isinstance(path, str):
-        pytest.skip(f"{name} is not downloaded: run `hf download {name} tokenizer.json`")
-    return Lexicon.from_tokenizer(Path(path)), Tokenizer.from_file(path)
+def _loaded(path):
+    return Lexicon.from_tokenizer(path), Tokenizer.from_file(str(path))
 
 
 @pytest.fixture(scope="session")
-def minilm(full_encoder):  # which downloads it
-    return _downloaded("sentence-transformers/all-MiniLM-L6-v2")
+def minilm():
+    return _loaded(model_folder(DEFAULT_REFERENCE) / "tokenizer.json")
 
 
 @pytest.fixture(scope="session")
 def multilingual():
-    return _downloaded(unigram.MULTILINGUAL)
+    name = unigram.MULTILINGUAL
+    path = try_to_load_from_cache(name, "tokenizer.json")
+    if not isinstance(path, str):
+        pytest.skip(f"{name} is not downloaded: run `hf download {name} tokenizer.json`")
+    return _loaded(Path(path))
 
 
 @pytest.fixture(scope="session")

@@ -54,7 +54,8 @@ class Environment:
         self.site = Path(sysconfig.get_path("purelib", "venv", {"base": base}))
 
     def run(self, *command, status=0):
-        variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        unset = "PYTHONPATH", "PYTHONDONTWRITEBYTECODE"  # or each command compiles the source anew
+        variables = {name: value for name, value in os.environ.items() if name not in unset}
         done = subprocess.run(
             list(map(str, command)), cwd=self.folder, env=variables, capture_output=True, text=True
         )

@@ -42,9 +42,10 @@ def ask(reconstructor, *texts):
     return list(reconstructor.reconstruct([encrypt(text, KEY) for text in texts], KEY))
 
 
-def test_it_is_the_default_and_has_a_space_of_its_own(icd10):
+def test_it_is_the_default_and_has_a_space_of_its_own(icd10, monkeypatch):
     assert (icd10.encoder.name, icd10.lookup) == ("clinical", "scan")
     assert icd10.index.space.tuning.base == Space.default().fingerprint
+    monkeypatch.setattr(embedding, "load_records", lambda *_, **__: iter([icd10.index[0]]))
     assert Reconstructor("icd10", "full").index.space.fingerprint == Space.default().fingerprint
 
 
