@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from huggingface_hub import snapshot_download
 
 from stealth_model.crypto import Key, encrypt
 from stealth_model.encoder import Space, load_encoder
@@ -15,6 +16,7 @@ from tests.privacy.test_same_operations import PAIRS, leaks, trace_encoder
 KEY = Key.generate()
 ROWS = ["acute kidney failure", "chronic lung disease", "fever and pain of the left lung. " * 20]
 PROMPTS = {"query_prompt": "query: ", "document_prompt": "the passage: "}
+E5_REVISION = "ffb93f3bd4047442299a41ebb6fa998a38507c52"  # its owners may move `main`
 
 
 def answers(index, texts):
@@ -85,8 +87,9 @@ def test_prompts_that_cannot_work_are_refused(tiny_reference, tiny_space):
 
 def test_e5_answers_paraphrases_and_not_strays():
     rows = ["How do I reset my password?", "Where is my order?", "I was charged twice."]
-    e5 = {"reference": "intfloat/e5-small-v2", "document_prompt": "passage: "}
-    index = Index.build(rows, query_prompt="query: ", **e5)
+    files = ["*.json", "vocab.txt", "model.safetensors"]
+    e5 = snapshot_download("intfloat/e5-small-v2", revision=E5_REVISION, allow_patterns=files)
+    index = Index.build(rows, reference=e5, query_prompt="query: ", document_prompt="passage: ")
     paraphrases = ["I forgot my password", "where has my order got to", "you billed me two times"]
     strays = ["asdf qwer zxcv", "A man is slicing a tomato.", "How tall is Everest?", "I love jazz"]
     assert [(r.status, r.text) for r in answers(index, rows + paraphrases + strays)] == [
