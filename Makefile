@@ -11,8 +11,9 @@ demo: setup
 
 setup: $(VENV)/.installed
 
+# xdist's own order leaves the files with a few slow tests to the end, while other cores idle.
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # Downloads the slim distribution's dependencies into an empty environment.
 test-slim: $(VENV)/.installed-dev

@@ -75,9 +75,10 @@ def test_no_metric_or_log_line_depends_on_what_was_said(reconstructor, caplog):
         with caplog.at_level(logging.DEBUG, "stealth_model"), serving(reconstructor) as server:
             statuses = {result.status for result in ask(server.url, texts)}
             counted = metrics(server.url)
+            logged = [line.partition(" ms=")[0] for line in caplog.messages]  # before it shuts down
         timed = ("process_", "_created", "_seconds_sum", "_seconds_bucket")
         counted = {name: n for name, n in counted.items() if not any(t in name for t in timed)}
-        return statuses, counted, [line.partition(" ms=")[0] for line in caplog.messages]
+        return statuses, counted, logged
 
     good, bad = traces(TEXTS[:3]), traces(["", " ", "熱がある"])
     assert (good[0], bad[0]) == ({"match"}, {"error"})
