@@ -101,7 +101,8 @@ def two_findings(envelopes, keys, **_):
 
 def test_findings_get_a_row_each_with_the_sender_s_columns(send, reconstructor):
     with serving(Watched(reconstructor, has_findings=True, records=two_findings)) as server:
-        send("notes.csv --findings --codes-only code --out coded.csv", server.url)
+        sent = send("notes.csv --findings --codes-only code --out coded.csv", server.url)
+    assert "Whole notes, not findings: 3 match" in sent.err
     assert [
         (row["id"], row["assertion"], row["code"], row["answer_status"]) for row in table()
     ] == [

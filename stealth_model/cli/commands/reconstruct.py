@@ -119,5 +119,5 @@ def reconstruct(
                 messages.StandardInput(answer).answer_all()
             else:
                 answer(stream)
-    summarise(tally, f"{out} and its manifest" if out else None)
+    summarise(tally, f"{out} and its manifest" if out else None, findings=findings)
     messages.raise_for_failures(tally.counts["error"], tally.total, tally.first_error)

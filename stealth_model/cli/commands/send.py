@@ -88,7 +88,7 @@ def send(
             progress=progress,
         )
         sys.stdout.flush()
-    summarise(tally, str(out) if out else None)
+    summarise(tally, str(out) if out else None, findings=findings)
     if failed := tally.counts["error"]:
         raise StealthError(
             f"{failed:,} of {tally.total:,} rows failed, and each has its cause in the output. "
