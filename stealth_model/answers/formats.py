@@ -1,14 +1,12 @@
 """Results as JSON Lines or CSV."""
 
-import csv
-import io
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from stealth_model.answers.results import Candidate, NoteFinding, Result, codes_key
-from stealth_model.data import spreadsheet_safe
+from stealth_model.data.spreadsheets import csv_line
 from stealth_model.errors import StealthError, UsageError
 
 
@@ -56,12 +54,15 @@ class JsonLines:
 class Csv(JsonLines):
     """A row an envelope, or else a finding. A corpus row is spread over the `entry` columns."""
 
+    separator = ","
+
     def header(self) -> bytes:
         # Without the byte-order mark, Excel reads UTF-8 as the local code page.
-        return "\ufeff".encode() + csv_line(self.names())
+        return "\ufeff".encode() + csv_line(self.names(), self.separator)
 
     def line(self, result: Result) -> bytes:
-        return b"".join(csv_line(map(row.get, self.names())) for row in self.rows(result))
+        cells = (map(row.get, self.names()) for row in self.rows(result))
+        return b"".join(csv_line(row, self.separator) for row in cells)
 
     def names(self) -> list[str]:
         if self.codes_only is None:
@@ -98,14 +99,12 @@ class Csv(JsonLines):
         return {"text": entry.text, "score": entry.score, "entry": entry.id, **fields}
 
 
+class Tsv(Csv):
+    separator = "\t"
+
+
 def format_for(path: Path) -> type[JsonLines]:
-    formats = {".csv": Csv, ".jsonl": JsonLines, ".ndjson": JsonLines}
+    formats = {".csv": Csv, ".tsv": Tsv, ".jsonl": JsonLines, ".ndjson": JsonLines}
     if path.suffix.lower() not in formats:
         raise UsageError(f"Cannot tell a format from {path.name}. End the name in .csv or .jsonl.")
     return formats[path.suffix.lower()]
-
-
-def csv_line(cells: Iterable[object]) -> bytes:
-    line = io.StringIO()
-    csv.writer(line).writerow(spreadsheet_safe(c) if isinstance(c, str) else c for c in cells)
-    return line.getvalue().encode(errors="backslashreplace")

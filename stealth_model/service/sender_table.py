@@ -11,10 +11,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from stealth_model.answers.formats import Csv, JsonLines, csv_line
+from stealth_model.answers.formats import Csv, JsonLines
 from stealth_model.answers.results import Result
 from stealth_model.data.reading import open_table
 from stealth_model.data.sources import Source
+from stealth_model.data.spreadsheets import csv_line
 from stealth_model.data.tables import SAMPLE_ROWS, fold
 from stealth_model.errors import StealthError
 
