@@ -5,10 +5,11 @@ from stealth_model._io.atomic import (
     StrPath,
     atomic_write,
     refuse_key_file,
+    unwritable,
     write_bytes,
     write_text,
 )
-from stealth_model._io.cache import ContentCache, digest, resumable
+from stealth_model._io.cache import ContentCache, digest, resumable, resumable_file
 from stealth_model._io.documents import (
     check_version,
     read_json,
@@ -31,7 +32,9 @@ __all__ = [
     "read_versioned",
     "refuse_key_file",
     "resumable",
+    "resumable_file",
     "unreadable",
+    "unwritable",
     "write_bytes",
     "write_json",
     "write_text",

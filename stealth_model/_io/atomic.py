@@ -1,5 +1,6 @@
 """Writes that either happen whole or not at all."""
 
+import errno
 import os
 import secrets
 from collections.abc import Iterator
@@ -23,9 +24,7 @@ def atomic_write(
     `private` gives it mode 0600 from its first byte. Without `overwrite`, an existing file wins.
     """
     target = Path(path)
-    if target.is_dir():
-        raise StealthError(f"{target} is a folder. Give the name of a file to write.")
-    refuse_key_file(target)
+    check_target(target)
     draft = target.with_name(f".{target.name[:64]}.{secrets.token_hex(4)}.tmp")
     mode = 0o600 if private else 0o666
     try:
@@ -40,9 +39,7 @@ def atomic_write(
             finally:
                 draft.unlink(missing_ok=True)
     except OSError as error:
-        raise StealthError(
-            f"Cannot write {target}: {error.strerror}. Free some space or choose another place."
-        ) from None
+        raise unwritable(target, error) from None
 
 
 def write_bytes(path: StrPath, content: bytes) -> None:
@@ -52,6 +49,22 @@ def write_bytes(path: StrPath, content: bytes) -> None:
 
 def write_text(path: StrPath, content: str) -> None:
     write_bytes(path, content.encode())
+
+
+def unwritable(path: Path, error: OSError) -> StealthError:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        advice = "Free some space, or choose another place."
+    elif isinstance(error, PermissionError):  # on Windows, also a file that is open in Excel
+        advice = "Check its permissions and that no program has it open, or choose another place."
+    else:
+        advice = "Check the path, or choose another place."
+    return StealthError(f"Cannot write {path}: {error.strerror}. {advice}")
+
+
+def check_target(path: Path) -> None:
+    if path.is_dir():
+        raise StealthError(f"{path} is a folder. Give the name of a file to write.")
+    refuse_key_file(path)
 
 
 def refuse_key_file(path: Path) -> None:

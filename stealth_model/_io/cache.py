@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from stealth_model._io.atomic import atomic_write
+from stealth_model._io.atomic import atomic_write, check_target, unwritable
 from stealth_model._io.locks import LOCK, exclusive
 from stealth_model.errors import StealthError
 
@@ -24,15 +24,17 @@ def digest(inputs: Any) -> str:
 
 
 class ContentCache:
-    def __init__(self, folder: Path | None, settings: Any = None, *, public: bool = False) -> None:
+    def __init__(
+        self, folder: Path | None, settings: Any = None, *, public: bool = False, prefix: str = ""
+    ) -> None:
         """Without a folder, results stay in memory. Every result depends on `settings` too.
 
         `public` results are cheap and hold nothing private: anyone may read them, and failing to
-        write one is no error.
+        write one is no error. `prefix` starts each file's name.
         """
         self.folder = folder
         self.hits = 0
-        self._settings, self._public = digest(settings), public
+        self._settings, self._public, self._prefix = digest(settings), public, prefix
         self._memory: dict[str, bytes] = {}
 
     def get(self, inputs: Any, compute: Callable[[], bytes]) -> bytes:
@@ -42,7 +44,7 @@ class ContentCache:
             if name not in self._memory:
                 self._memory[name] = compute()
             return self._memory[name]
-        path = self.folder / f"{name}.chunk"
+        path = self.folder / f"{self._prefix}{name}.chunk"
         with suppress(OSError):
             stored = path.read_bytes()
             checksum, output = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
@@ -57,14 +59,36 @@ class ContentCache:
 
 
 @contextmanager
-def resumable(folder: Path, settings: Any) -> Iterator[ContentCache]:
+def resumable(folder: Path, settings: Any, target: Path | None = None) -> Iterator[ContentCache]:
     """Hold `folder` for one job's finished chunks. It is deleted only if the job ends well.
 
     A resumed job reads its input from the start and writes its output from the start, and skips
     only the work. So it cannot lose or double a row, even if the input has changed meanwhile.
     """
-    with exclusive(folder, mode=0o700):
-        yield ContentCache(folder, settings)
-        for path in folder.iterdir():
-            if path.name != LOCK:
-                path.unlink()
+    prefix = f"{digest(settings)[:8]}-"
+    with exclusive(folder, mode=0o700, target=target):
+        # What a job with other settings left may disclose more than this one is meant to.
+        _delete(path for path in folder.iterdir() if not path.name.startswith(prefix))
+        yield ContentCache(folder, settings, prefix=prefix)
+        _delete(folder.iterdir())
+
+
+@contextmanager
+def resumable_file(out: Path, settings: Any) -> Iterator[tuple[BinaryIO, ContentCache]]:
+    """A private draft of `out`, and the job's finished chunks. Both lie in `<out>.unfinished`."""
+    check_target(out)
+    folder = out.with_name(f"{out.name}.unfinished")
+    with resumable(folder, settings, out) as finished:
+        draft = folder / "results"  # so that a kill leaves nothing elsewhere
+        with atomic_write(draft, private=True) as file:
+            yield file, finished
+        try:
+            draft.replace(out)
+        except OSError as error:
+            raise unwritable(out, error) from None
+
+
+def _delete(paths: Iterable[Path]) -> None:
+    for path in list(paths):
+        if path.name != LOCK and not path.is_dir():
+            path.unlink()

@@ -1,26 +1,26 @@
 """The sender. Only padded texts leave its machine, and only under the pinned key."""
 
-import shutil
+import json
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import nullcontext
 from functools import partial
-from itertools import tee
+from itertools import islice, tee
 from os import PathLike
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from stealth_model._io import ContentCache, StrPath, atomic_write, refuse_key_file
+from stealth_model import __version__
+from stealth_model._io import StrPath, resumable_file
 from stealth_model.answers.formats import JsonLines, format_for
 from stealth_model.answers.results import Result, Tally
 from stealth_model.crypto.server_keys import ServerPublicKey
 from stealth_model.data.sources import Source
-from stealth_model.errors import StealthError, UsageError
+from stealth_model.errors import UsageError
 from stealth_model.progress import Progress
-from stealth_model.service import protocol
 from stealth_model.service.protocol import Description, Reply, Request
 from stealth_model.service.refusals import Refusal
-from stealth_model.service.sender_table import Joined, SenderTable
-from stealth_model.service.sending import Sending
+from stealth_model.service.sender_table import Cells, Joined, SenderTable
+from stealth_model.service.sending import Row, Sending
 from stealth_model.service.tokens import checked_token
 from stealth_model.service.transport import Transport
 
@@ -93,7 +93,7 @@ class Client:
     ) -> Tally:
         """Write the table with its answers to a .csv or .jsonl file, or to a stream as JSON Lines.
 
-        Until a file is whole, its answers lie in `<out>.unfinished`, from where a repeat resumes.
+        Until a file is whole, its rows lie in `<out>.unfinished`, from where a repeat resumes.
         """
         target = Path(out) if isinstance(out, str | PathLike) else out
         kind = format_for(target) if isinstance(target, Path) else JsonLines
@@ -101,24 +101,37 @@ class Client:
         about = self.describe()
         _check_settings(about, top_k, findings, min_confidence)
         joined = Joined(table.columns, kind(about.columns, codes_only, about.calibrated, findings))
-        job = [protocol.VERSION, about.fingerprints, top_k, findings]
-        tally = Tally()
+        ask = partial(self._ask, top_k=top_k, findings=findings)
+        sending, tally = Sending(ask, about.limits, about.fingerprints), Tally()
+
+        def answer(batch: list[Row], cells: list[Cells]) -> bytes:
+            """Only what the output will hold is kept for a repeat, and never a whole record."""
+            results = [one.held_back(min_confidence) for one in sending.answers(batch, tally.total)]
+            outcomes = json.dumps([(one.status, one.error, one.more_findings) for one in results])
+            return outcomes.encode() + b"\n" + b"".join(map(joined.lines, cells, results))
+
+        settings = [top_k, findings, codes_only, min_confidence]
+        job = [__version__, about.fingerprints, settings, joined.header()]
         output = (
-            _resumable(target, job) if isinstance(target, Path) else nullcontext((target, None))
+            resumable_file(target, job) if isinstance(target, Path) else nullcontext((target, None))
         )
         with output as (file, kept):
-            ask = partial(self._ask, top_k=top_k, findings=findings)
-            sending = Sending(ask, about.limits, about.fingerprints, kept)
             ahead, rows = tee(table.rows)
-            results = sending.results(text for text, _ in ahead)
             file.write(joined.header())
-            for result, (_, cells) in zip(results, rows, strict=True):
-                result = result.held_back(min_confidence)
-                file.write(joined.lines(cells, result))
-                tally.add(result.status, result.error, result.more_findings)
+            for batch in sending.batches(text for text, _ in ahead):
+                own = list(islice(rows, len(batch)))
+                work = partial(answer, batch, [cells for _, cells in own])
+                if kept:
+                    hits, chunk = kept.hits, kept.get([tally.total, own], work)
+                    tally.resumed += len(batch) * (kept.hits - hits)
+                else:
+                    chunk = work()
+                outcomes, _, lines = chunk.partition(b"\n")
+                file.write(lines)
+                for outcome in json.loads(outcomes):
+                    tally.add(*outcome)
                 if progress:
                     progress(tally.total, table.length)
-        tally.resumed = sending.resumed
         return tally
 
     def _ask(self, texts: list[str], *, top_k: int, findings: bool) -> Reply:
@@ -144,30 +157,3 @@ def _check_settings(
         raise UsageError("This server gives no confidence. Leave out `min_confidence`.")
     if min_confidence is not None and not 0 <= min_confidence <= 1:
         raise UsageError(f"`min_confidence` is {min_confidence}. Give a probability, from 0 to 1.")
-
-
-@contextmanager
-def _resumable(out: Path, job: object) -> Iterator[tuple[BinaryIO, ContentCache]]:
-    """A draft of `out`, which is always written from its start, and the answers that are in hand.
-
-    It takes no lock, for which the slim distribution has no library. Two runs at once write a
-    draft each, and the later one to finish fails with `out` already whole.
-    """
-    if out.is_dir():
-        raise StealthError(f"{out} is a folder. Give the name of a file to write.")
-    refuse_key_file(out)
-    folder = out.with_name(f"{out.name}.unfinished")
-    draft = folder / "results"
-    try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        with atomic_write(draft, private=True) as file:
-            yield file, ContentCache(folder, job)
-        draft.replace(out)
-        shutil.rmtree(folder)
-    except OSError as error:
-        raise StealthError(
-            f"Cannot write {out}: {error.strerror}. Close it in other programs, or choose another."
-        ) from None
-    finally:
-        with suppress(OSError):
-            folder.rmdir()  # only if it holds no answer

@@ -1,17 +1,20 @@
-"""The sender's side of HTTP: kept connections, and retries. Nothing that it reads is trusted."""
+"""The sender's side of HTTP, on urllib3. Nothing that it reads is trusted, or quoted."""
 
+import copy
 import json
 import math
 import random
 import re
 import ssl
 import time
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection, IncompleteRead
+from typing import Any, Self
 from urllib.parse import urlsplit
+
+from urllib3 import BaseHTTPResponse, HTTPConnectionPool, HTTPSConnectionPool, Retry, Timeout
+from urllib3.exceptions import HTTPError, MaxRetryError
 
 from stealth_model._io import StrPath
 from stealth_model.errors import StealthError, UsageError
@@ -20,17 +23,13 @@ from stealth_model.service.refusals import Refusal
 
 MAX_REPLY_BYTES = 256 * 2**20
 
+_MAX_REFUSAL_BYTES = 4096
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 _CONNECT_SECONDS = 10.0
+_KEPT_CONNECTIONS = 64
 _BUSY = (429, 503)
 _PASSING = (408, 500, 502, 504, *_BUSY)
-
-
-class _Setback(Exception):
-    """A failure that may pass. `wait` is the seconds that a busy server asked for."""
-
-    def __init__(self, cause: str, wait: int | None = None) -> None:
-        self.cause, self.wait = cause, wait
+_NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG")
 
 
 class Transport:
@@ -47,101 +46,138 @@ class Transport:
     ) -> None:
         if retries < 0 or not 0 < timeout < math.inf:
             raise UsageError("Give `retries` of 0 or more, and a `timeout` above 0.")
-        self._connect, self._path = _connector(url, ca_file)
-        self._retries, self._timeout, self._note = retries, timeout, note
-        self._idle: deque[HTTPConnection] = deque()
+        pool, self._path = _pool_for(url, ca_file)
+        self._new_pool = partial(
+            pool,
+            maxsize=_KEPT_CONNECTIONS,
+            headers={"Content-Type": MEDIA_TYPE},
+            timeout=Timeout(connect=min(timeout, _CONNECT_SECONDS), read=timeout),
+        )
+        self._new_retries = partial(_Retries, retries, timeout, note)
+        self._pool = self._new_pool()
 
     def post(self, body: bytes) -> bytes:
         """The server keeps no state, so to send the same request again is always safe."""
-        failures, deadline = 0, time.monotonic() + self._timeout
+        retries: Retry = self._new_retries()
         while True:
+            response = self._pool.urlopen(
+                "POST", self._path, body, retries=retries, redirect=False, preload_content=False
+            )
+            if response.status != 200:
+                raise _refusal(response)
             try:
-                return self._attempt(body)
-            except _Setback as setback:
-                cause, asked = setback.cause, setback.wait
-            # Chance keeps senders that failed together from coming back together.
-            if asked is None:
-                failures += 1
-                pause = _FIRST_PAUSE * 2 ** min(failures - 1, 16)
-                pause = min(pause, _LONGEST_PAUSE) * random.uniform(0.75, 1.25)
-                if failures > self._retries:
-                    raise StealthError(cause)
-            else:
-                pause = asked + random.uniform(0, _FIRST_PAUSE)
-                if time.monotonic() + pause > deadline:
-                    raise StealthError(cause)
-            self._note(f"{cause.partition('. ')[0]}. Trying again in {pause:.1f} s.")
-            time.sleep(pause)
+                return _content(response)
+            except HTTPError as error:  # urlopen's own retries end where the body begins
+                retries = (response.retries or retries).increment("POST", error=error)
+                retries.sleep()
 
     def close(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
-
-    def _attempt(self, body: bytes) -> bytes:
-        try:
-            # The server may have closed an idle connection, which is no failure.
-            with suppress(IndexError, ConnectionError, ssl.SSLEOFError):
-                return self._exchange(self._idle.pop(), body)
-            return self._exchange(self._connect(), body)
-        except ssl.SSLCertVerificationError as error:
-            raise StealthError(
-                f"The server's TLS certificate is not trusted ({error.verify_message}). "
-                "Check the address, or give its issuer as `ca_file`."
-            ) from None
-        except (OSError, HTTPException) as error:
-            # An HTTPException quotes what it read, so only its kind is told.
-            cause = getattr(error, "strerror", None) or type(error).__name__
-            raise _Setback(
-                f"No answer from the server: {cause}. Check the address, and that it is running."
-            ) from None
-
-    def _exchange(self, connection: HTTPConnection, body: bytes) -> bytes:
-        try:
-            if connection.sock is None:
-                connection.timeout = min(self._timeout, _CONNECT_SECONDS)
-                connection.connect()
-            connection.sock.settimeout(self._timeout)
-            connection.request("POST", self._path, body, {"Content-Type": MEDIA_TYPE})
-            response = connection.getresponse()
-            content = _content(response)
-        except BaseException:
-            connection.close()
-            raise
-        if not response.will_close:
-            self._idle.append(connection)
-        if response.status != 200:
-            raise _failure(response, content)
-        return content
+        used, self._pool = self._pool, self._new_pool()
+        used.close()
 
 
-def _content(response: HTTPResponse) -> bytes:
+class _Retries(Retry):
+    """A server that says how long to wait is alive, so the count starts again, until `timeout`."""
+
+    def __init__(self, count: int, timeout: float, note: Callable[[str], None]) -> None:
+        super().__init__(
+            count,
+            allowed_methods=None,
+            status_forcelist=_PASSING,
+            backoff_factor=_FIRST_PAUSE,
+            backoff_max=_LONGEST_PAUSE,
+            respect_retry_after_header=False,  # or a 413 that has one would be sent again
+        )
+        self._count, self._timeout, self._note = count, timeout, note
+        self._started, self._cause = time.monotonic(), ""
+
+    def new(self, **changes: Any) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    def increment(  # type: ignore[override]
+        self,
+        method: str | None = None,
+        url: str | None = None,
+        response: BaseHTTPResponse | None = None,
+        error: Exception | None = None,
+        **_: Any,
+    ) -> Self:
+        failure = _refusal(response) if response else _no_answer(error)
+        self._cause = str(failure).partition(". ")[0]
+        if wait := _asked_wait(response):
+            if time.monotonic() + wait <= self._started + self._timeout:
+                return self.new(total=self._count, history=())
+        else:
+            with suppress(MaxRetryError):
+                return super().increment(method, url, response, error)
+        raise failure from None
+
+    def sleep(self, response: BaseHTTPResponse | None = None) -> None:
+        # urlopen recurses at each try, so a wait of hours must not take thousands of them.
+        least = max(_FIRST_PAUSE, (time.monotonic() - self._started) / 50)
+        pause = max(_asked_wait(response) or self.get_backoff_time(), least)
+        pause *= random.uniform(1, 1.2)  # senders that failed together should not return together
+        self._note(f"{self._cause}. Trying again in {pause:.1f} s.")
+        time.sleep(pause)
+
+
+def _asked_wait(response: BaseHTTPResponse | None) -> int | None:
+    """The seconds that a busy server asks for, but at least one."""
+    wait = response.headers.get("Retry-After", "") if response and response.status in _BUSY else ""
+    return max(int(wait), 1) if re.fullmatch("[0-9]{1,9}", wait) else None
+
+
+def _content(response: BaseHTTPResponse) -> bytes:
     content = bytearray()
-    while chunk := response.read(2**20):
+    while chunk := response.read(2**20, decode_content=False):
         content += chunk
         if len(content) > MAX_REPLY_BYTES:
+            response.close()
             raise StealthError("The reply is over 256 MiB. Check the address, or lower `top_k`.")
-    if response.length:
-        raise IncompleteRead(b"")
     return bytes(content)
 
 
-def _failure(response: HTTPResponse, content: bytes) -> Exception:
-    error = StealthError(
-        f"The address answered with HTTP status {response.status}. "
-        "Check that it is a STEALTH server's, and any proxy on the way."
+def _refusal(response: BaseHTTPResponse) -> StealthError:
+    try:
+        return Refusal(json.loads(response.read(_MAX_REFUSAL_BYTES, decode_content=False))["error"])
+    except (HTTPError, ValueError, LookupError, TypeError, RecursionError):
+        advice = "Check that it is a STEALTH server's, and any proxy on the way."
+    finally:
+        response.close()
+    if response.status == 413:
+        advice = "A proxy takes smaller requests than the server. Ask its operator to raise that."
+    elif 300 <= response.status < 400:
+        advice = "That is a redirect, which is never followed. Give the final address, or https://."
+    return StealthError(f"The address answered with HTTP status {response.status}. {advice}")
+
+
+def _no_answer(error: BaseException | None) -> StealthError:
+    """Raises what no further try can mend."""
+    while error and (inner := error.__cause__ or _wrapped(error)):
+        error = inner
+    if isinstance(error, ssl.SSLCertVerificationError):
+        raise StealthError(
+            f"The server's TLS certificate is not trusted ({error.verify_message}). "
+            "Check the address, or give its issuer as `ca_file`."
+        ) from None
+    if isinstance(error, ssl.SSLError) and error.reason in _NOT_TLS:
+        raise StealthError(
+            "That port does not speak TLS. Check the port, or start the address with http://."
+        ) from None
+    cause = getattr(error, "strerror", None) or type(error).__name__
+    return StealthError(
+        f"No answer from the server: {cause}. Check the address, and that it is running."
     )
-    with suppress(ValueError, LookupError, TypeError, RecursionError):
-        error = Refusal(json.loads(content)["error"])
-    if response.status not in _PASSING:
-        return error
-    wait = response.getheader("Retry-After", "")
-    is_busy = response.status in _BUSY and re.fullmatch("[0-9]{1,9}", wait)
-    return _Setback(str(error), int(wait) if is_busy else None)
 
 
-def _connector(url: str, ca_file: StrPath | None) -> tuple[Callable[[], HTTPConnection], str]:
-    """What makes a connection to `url`, and the path to post to."""
+def _wrapped(error: BaseException) -> BaseException | None:
+    return next((part for part in error.args if isinstance(part, BaseException)), None)
+
+
+def _pool_for(url: str, ca_file: StrPath | None) -> tuple[Callable[..., HTTPConnectionPool], str]:
+    """What makes a pool of connections to `url`, and the path to post to."""
     try:
         parts = urlsplit(url.strip())
         host, port = parts.hostname, parts.port
@@ -156,9 +192,9 @@ def _connector(url: str, ca_file: StrPath | None) -> tuple[Callable[[], HTTPConn
     if parts.scheme == "http":
         if ca_file:
             raise UsageError("`ca_file` is for TLS. Start the address with https://.")
-        return partial(HTTPConnection, host, port or 80), path
+        return partial(HTTPConnectionPool, host, port or 80), path
     try:
         context = ssl.create_default_context(cafile=ca_file and str(ca_file))
     except OSError:
         raise StealthError("Cannot read `ca_file`. Give a PEM file of certificates.") from None
-    return partial(HTTPSConnection, host, port or 443, context=context), path
+    return partial(HTTPSConnectionPool, host, port or 443, ssl_context=context), path

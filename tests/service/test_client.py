@@ -4,7 +4,9 @@ import json
 import re
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +15,17 @@ import pytest
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.service import Client, transport
 from stealth_model.service.protocol import Request
-from tests.service.serving import KEY, TEXTS, Response, Watched, ask, post, proxy, serving
+from tests.service.serving import (
+    KEY,
+    TEXTS,
+    Response,
+    Watched,
+    ask,
+    post,
+    proxy,
+    serving,
+    wait_until,
+)
 
 
 @pytest.fixture
@@ -47,24 +59,46 @@ def test_a_busy_server_is_waited_for_as_it_asks_but_not_for_ever(pauses):
     with proxy(lambda body: busy) as url:
         with pytest.raises(StealthError, match="over its rate"):
             ask(url, ["a"], timeout=30)
-        assert pauses == pytest.approx([7.125] * 4, abs=0.125)
+        assert pauses == pytest.approx([7.7] * len(pauses), abs=0.7) and 30 - 7 < sum(pauses) < 32
+        pauses.clear()
         busy.headers["retry-after"] = "999999"
         with pytest.raises(StealthError, match="over its rate"):
             ask(url, ["a"])
-    assert len(pauses) == 4
+    assert not pauses
+
+
+def test_a_replica_that_is_starting_beside_a_dead_one_gets_the_whole_timeout(pauses):
+    replies = cycle([Response(502, b"<html>", {}), refusal(503, "not_ready", retry_after="2")])
+    with proxy(lambda body: next(replies)) as url, pytest.raises(StealthError, match="starting"):
+        ask(url, ["a"], retries=2, timeout=60)
+    assert 58 < sum(pauses) < 64
+
+
+def test_no_server_can_make_the_sender_spin_however_long_it_waits(pauses):
+    busy = refusal(503, "queue_full", retry_after="0")
+    with proxy(lambda body: busy) as url, pytest.raises(StealthError, match="queue is full"):
+        ask(url, ["a"], timeout=86_400)
+    assert min(pauses) >= 1 and sum(pauses) > 86_398 and len(pauses) < 500
+
+
+def test_https_to_a_plain_port_is_named_at_once(server, pauses):
+    with pytest.raises(StealthError, match="does not speak TLS"):
+        ask(server.url.replace("http", "https"), ["a"], retries=3)
+    assert not pauses
 
 
 @pytest.mark.parametrize(
     ("response", "cause"),
     [
         (Response(200, b"<html>Welcome</html>", {}), "not sealed for this request"),
-        (Response(307, b"", {"location": "/elsewhere"}), "HTTP status 307"),
+        (Response(307, b"", {"location": "/elsewhere"}), "307. That is a redirect"),
+        (Response(413, b"<html>", {"retry-after": "1"}), "A proxy takes smaller requests"),
         (refusal(400, "invented"), "HTTP status 400"),
         (refusal(400, ["unknown_key"]), "HTTP status 400"),
         (refusal(401, "unauthorized"), "Ask the server's operator for one.$"),
         (Response(200, bytes(2000), {}), "The reply is over"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_an_impostor_gets_no_text_and_is_not_quoted(response, cause, monkeypatch):
     monkeypatch.setattr(transport, "MAX_REPLY_BYTES", 1000)
@@ -128,8 +162,11 @@ def test_a_connection_that_the_server_closed_is_no_failure(server):
         response.headers["connection"] = "keep-alive"
         return response
 
-    with proxy(close_without_saying) as url:
-        assert ask(url, TEXTS[:1], retries=0)[0].text == TEXTS[0]
+    with proxy(close_without_saying) as url, Client(url, KEY.public, retries=0) as client:
+        before = set(threading.enumerate())
+        client.describe()
+        wait_until(lambda: set(threading.enumerate()) <= before)
+        assert next(client.send(TEXTS[:1])).text == TEXTS[0]
 
 
 @pytest.mark.parametrize(

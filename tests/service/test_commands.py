@@ -12,7 +12,8 @@ import pytest
 
 from stealth_model.answers.records import ASSERTIONS, ERROR_BYTES, STATUSES, Shape
 from stealth_model.crypto.plaintext import decrypt
-from stealth_model.service import ServerKey, ServerPublicKey
+from stealth_model.errors import StealthError
+from stealth_model.service import Client, ServerKey, ServerPublicKey
 from stealth_model.service.protocol import Request
 from stealth_model.service.tokens import read_token
 from tests.service.serving import KEY, TEXTS, Watched, post, proxy, serving
@@ -150,6 +151,34 @@ def test_a_failed_job_resumes_and_sends_again_only_what_changed(send, server):
     assert sent == [0, 64, 64, 64, 0, 64, 64, 16]
     assert "(64 from an earlier run)" in done.err
     assert [(int(row["id"]), row["answer_text"]) for row in table()] == list(enumerate(texts))
+
+
+def test_an_unfinished_job_keeps_no_more_than_its_output_would(send, server):
+    Path("many.txt").write_text("heart\n" * 65)
+
+    def left_by(options):
+        replies = [None, server.url, server.url]
+        with proxy(lambda body: (to := replies.pop()) and post(to, body)) as url:
+            assert send(f"many.txt --out coded.csv --retries 0 {options}", url).status == 1
+        return b"".join(path.read_bytes() for path in Path("coded.csv.unfinished").iterdir())
+
+    assert b"failure" in left_by("")
+    kept = left_by("--codes-only code")
+    assert kept.count(b"heart") == 64 and b"failure" not in kept
+    assert "(64 from an earlier run)" in send("many.txt --out coded.csv --codes-only code").err
+
+
+def test_the_loser_of_two_sends_to_one_file_is_told_of_the_other(send, server):
+    def rival(*_):
+        with pytest.raises(StealthError, match=r"^Another process is writing to coded.csv\. "):
+            client.send_table("notes.csv", "coded.csv")
+        rivals.append(True)
+
+    rivals = []
+    with Client(server.url, KEY.public) as client:
+        client.send_table("notes.csv", "coded.csv", progress=rival)
+    assert rivals and len(table()) == 4
+    assert sorted(path.name for path in Path().iterdir()) == ["coded.csv", "notes.csv"]
 
 
 @pytest.mark.parametrize(
