@@ -21,6 +21,7 @@ from stealth_kernels import compiled, rank, scan
 from stealth_model.data import Record
 from stealth_model.encoder.calibration import Calibration
 from stealth_model.encoder.linear import Linear
+from stealth_model.errors import StealthError
 from stealth_model.retrieval.confidence import RIVAL_DEPTH, answer_of
 from stealth_model.retrieval.index import Index
 from stealth_model.retrieval.ranking import MOST_TIED, Ranking
@@ -37,9 +38,10 @@ _SHELF_STEP = 64
 _QUERY_STEP = 4  # oneDNN keeps code for each shape that it meets
 _SCORES_AT_ONCE = 1 << 22
 _COPY_BONUS = 2  # puts a row above every cosine
+_OR_OPENLY = "or give `lookup=table`, which hides neither texts nor answers from the host."
 
 _Numbers = dict[Hashable, int]
-_prepared: WeakKeyDictionary[Segment, dict[Hashable, "_Block | None"]] = WeakKeyDictionary()
+_prepared: WeakKeyDictionary[Segment, dict[Hashable, "_Block"]] = WeakKeyDictionary()
 _preparing = threading.Lock()
 
 
@@ -78,15 +80,16 @@ class HiddenSearch:
         self.width = max(block.shelves.shape[1] for block in blocks)
 
     @classmethod
-    def of(cls, index: Index, calibration: Calibration | None, legible: bool) -> Self | str:
-        """The search, or why `index` can have none. With `legible`, unreadable rows are left out.
+    def of(cls, index: Index, calibration: Calibration | None, legible: bool) -> Self:
+        """The exact search of all of `index`. With `legible`, unreadable rows are left out.
 
         Each segment is prepared once, so this is cheap from the second time on.
         """
-        if index.kind != "flat":
-            return "the index is approximate; build it with `kind=flat`"
         if len(index) > MOST_ROWS:
-            return f"the index has more than {MOST_ROWS:,} rows"
+            raise StealthError(
+                f"The index has {len(index):,} rows, and the hidden search takes {MOST_ROWS:,}. "
+                f"Split the corpus, {_OR_OPENLY}"
+            )
         blocks: list[_Block] = []
         settings = index.settings.group_by, legible, calibration and calibration.answers
         with _preparing:
@@ -94,9 +97,7 @@ class HiddenSearch:
                 known = _prepared.setdefault(segment, {})
                 if settings not in known:
                     known[settings] = _prepare(index, segment, blocks, calibration, legible)
-                if (block := known[settings]) is None:
-                    return f"a row of the index is longer than {LONGEST_ROW:,} bytes; shorten it"
-                blocks.append(block)
+                blocks.append(known[settings])
         return cls(index, blocks)
 
     @property
@@ -152,10 +153,13 @@ def _prepare(
     before: list[_Block],
     calibration: Calibration | None,
     legible: bool,
-) -> _Block | None:
+) -> _Block:
     lines = row_lines(segment.rows)
-    if max(map(len, lines)) > LONGEST_ROW:
-        return None
+    if len(longest := max(lines, key=len)) > LONGEST_ROW:
+        raise StealthError(
+            f"The index's row {json.loads(longest)[0][:40]!r} has {len(longest):,} bytes, and the "
+            f"hidden search takes {LONGEST_ROW:,}. Shorten it, {_OR_OPENLY}"
+        )
     rows = [Record(*cells) for cells in json.loads(b"[%b]" % b",".join(lines))]
     start = sum(len(block.vectors) for block in before)
     numbers = (dict(before[-1].numbers[0]), dict(before[-1].numbers[1])) if before else ({}, {})

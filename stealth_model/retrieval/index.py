@@ -125,7 +125,7 @@ class Index:
         """Open a saved index. Vectors and rows stay on disk. A given `space` must be its own."""
         stored = storage.read_index(Path(folder), space)
         manifest = stored.manifest
-        searcher = Searcher(stored.vectors, manifest.structure, stored.structure, gpu=_gpu(device))
+        searcher = Searcher(stored.vectors, manifest.kind, stored.structure, gpu=_gpu(device))
         base = Segment(searcher, stored.rows, manifest.columns, manifest.skipped)
         index = cls(base, stored.space, manifest.settings)
         index._origin = Path(folder).resolve(), manifest

@@ -16,7 +16,7 @@ from stealth_model.errors import StealthError
 from stealth_model.retrieval.structures import Kind
 
 FORMAT = "stealth-index"
-VERSION = 2  # only a calibrated index needs version 2
+VERSION = 2
 MANIFEST = "index.json"
 DATA_FOLDER = re.compile(r"data-[0-9a-f]{8}")
 _LARGEST_MANIFEST = 1 << 22
@@ -56,11 +56,13 @@ class Manifest:
         """Equal for indexes with equal contents, whenever they were written."""
         return _checksum([self.space, self.settings.group_by, self.sha256])
 
+    @property
+    def kind(self) -> Kind:
+        """What is searched. A structure that no option asked for is passed over."""
+        return "flat" if self.settings.kind == "auto" else self.structure
+
     def write(self, folder: Path) -> None:
         content: dict[str, Any] = {"format": FORMAT, "version": VERSION, **asdict(self)}
-        if self.settings.calibration is None:
-            content["version"] = 1
-            del content["settings"]["calibration"]
         write_json(folder / MANIFEST, content | {"checksum": _checksum(content)})
 
     @classmethod

@@ -26,7 +26,7 @@ from typing import Protocol
 import numpy as np
 
 from stealth_model import __version__
-from stealth_model._io import exclusive
+from stealth_model._io import exclusive, unwritable
 from stealth_model.data import Record
 from stealth_model.encoder import Space
 from stealth_model.errors import StealthError
@@ -155,9 +155,7 @@ def write_index(
         )
         manifest.write(folder)
     except OSError as error:
-        raise StealthError(
-            f"Cannot write to {folder}: {error.strerror}. Free some space or choose another place."
-        ) from None
+        raise unwritable(folder, error) from None
     finally:
         _remove_unused_data(folder)
 
@@ -235,7 +233,7 @@ def _open(folder: Path, manifest: Manifest, space: Space | None) -> Stored:
             raise damaged(folder, name)
         name = STRUCTURE
         structure = None
-        if manifest.structure != "flat" and not faiss_obstacle():
+        if manifest.kind != "flat" and not faiss_obstacle():
             with (data / STRUCTURE).open("rb") as file:
                 structure = structures.read_structure(file)
             if (structure.ntotal, structure.d) != vectors.shape:

@@ -11,12 +11,11 @@ import numpy as np
 
 from stealth_model.errors import UsageError
 from stealth_model.progress import Progress
-from stealth_model.retrieval.backend import faiss_obstacle, load_faiss
+from stealth_model.retrieval.backend import load_faiss
 
 Kind = Literal["auto", "flat", "hnsw", "hnsw-pq", "ivf-pq"]
 Structure = Any  # a faiss.Index; FAISS is optional, so its types cannot be named
 
-FLAT_UP_TO = 250_000  # only an exact search can be hidden
 SMALLEST_APPROXIMATE = 256  # a quantiser needs a training row for each of its centroids
 _HNSW_LINKS = 32
 _TRAINING_ROWS = 65_536
@@ -32,11 +31,8 @@ def check_kind(kind: Kind) -> None:
 
 
 def choose_kind(requested: Kind, size: int) -> Kind:
-    if size < SMALLEST_APPROXIMATE:
-        return "flat"
-    if requested != "auto":
-        return requested
-    return "flat" if size <= FLAT_UP_TO or faiss_obstacle() else "ivf-pq"
+    """Only an exact search can be hidden, so no size makes an index approximate unasked."""
+    return "flat" if requested == "auto" or size < SMALLEST_APPROXIMATE else requested
 
 
 def build_structure(kind: Kind, vectors: np.ndarray, progress: Progress | None = None) -> Structure:

@@ -11,9 +11,9 @@ from stealth_model.answers.records import unpack
 from stealth_model.crypto import BadEnvelope, Key, encrypt
 from stealth_model.data import Record
 from stealth_model.encoder.calibration import Calibration
-from stealth_model.errors import UsageError
+from stealth_model.errors import StealthError, UsageError
 from stealth_model.pipeline import Reconstructor
-from stealth_model.retrieval import Index, hidden
+from stealth_model.retrieval import Index, hidden, structures
 from stealth_model.retrieval.confidence import RIVAL_DEPTH, rivals
 from tests.conftest import WORDS
 
@@ -98,10 +98,11 @@ def test_both_searches_look_equally_far_for_a_rival(tiny_space, ahead):
     assert (expected == -1) == (ahead == RIVAL_DEPTH)
 
 
-def test_an_exact_index_of_250_000_rows_is_hidden(tiny_space):
-    vectors = np.random.default_rng(0).standard_normal((250_000, tiny_space.dim), np.float32)
+def test_an_index_of_over_250_000_rows_is_hidden(tiny_space):
+    vectors = np.random.default_rng(0).standard_normal((250_001, tiny_space.dim), np.float32)
     index = Index.from_vectors(vectors, ["a"] * len(vectors), tiny_space)
-    search, asked = hidden.HiddenSearch.of(index, None, False), index.vectors([0, 249_999])
+    assert index.kind == "flat"
+    search, asked = hidden.HiddenSearch.of(index, None, False), index.vectors([0, 250_000])
     ranking = search.rank(torch.tensor(asked), 3)
     cells = search.fetch(ranking.rows, ranking.found)
     for lines, hits in zip(cells.numpy(), index.search(asked, 3), strict=True):
@@ -122,15 +123,10 @@ def test_every_record_has_one_size_and_holds_only_what_is_reported(index, tiny_e
     assert [record.count(b'"code"') for record in records[:5]] == [9, 1, 0, 0, 1]
 
 
-def test_what_is_not_hidden_is_named_and_still_answers(index, tiny_encoder, monkeypatch):
-    approximate = Index.from_vectors(index.vectors(), list(index), index.space, kind="hnsw")
-    uneven = Index.build(corpus()[-5:], space=index.space)
-    monkeypatch.setattr(hidden, "LONGEST_ROW", 500)
+def test_what_is_not_hidden_is_named_and_still_answers(index, tiny_encoder):
     outside = {
         "table lookup": Reconstructor(index, tiny_encoder, lookup="table"),
         "reranking": Reconstructor(index, tiny_encoder, rerank="keywords"),
-        "approximate": Reconstructor(approximate, tiny_encoder),
-        "longer than 500 bytes": Reconstructor(uneven, tiny_encoder),
     }
     for cause, reconstructor in outside.items():
         assert cause in reconstructor.exposure
@@ -138,3 +134,29 @@ def test_what_is_not_hidden_is_named_and_still_answers(index, tiny_encoder, monk
         assert result.text == COPIED
         with pytest.raises(UsageError, match=cause):
             reconstructor.records([], [])
+
+
+@pytest.mark.parametrize(
+    ("limit", "cause"), [("MOST_ROWS", "has 5 rows"), ("LONGEST_ROW", "row 'r310' has 1,")]
+)
+def test_past_a_limit_only_an_option_opens_the_search(tiny_encoder, monkeypatch, limit, cause):
+    index, envelopes = Index.build(corpus()[-5:], space=tiny_encoder.space), [encrypt(COPIED, KEY)]
+    monkeypatch.setattr(hidden, limit, 4)
+    with pytest.raises(StealthError, match=f"{cause}.*`lookup=table`"):
+        list(Reconstructor(index, tiny_encoder).reconstruct(envelopes, KEY))
+    [result] = Reconstructor(index, tiny_encoder, lookup="table").reconstruct(envelopes, KEY)
+    assert result.text == COPIED
+
+
+def test_a_stored_structure_that_no_option_chose_is_passed_over(
+    index, tiny_encoder, tmp_path, monkeypatch
+):
+    with monkeypatch.context() as released:
+        released.setattr(structures, "choose_kind", lambda _, size: "hnsw" if size else "flat")
+        index.copy().save(tmp_path)
+    assert list(tmp_path.glob("*/structure.faiss"))
+    stored = Index.load(tmp_path)
+    assert stored.kind == "flat" and list(stored) == list(index)
+    assert_both_paths_agree(stored, tiny_encoder, [COPIED])
+    stored.save(tmp_path, adding=["liver"])
+    assert not list(tmp_path.glob("*/structure.faiss"))

@@ -74,9 +74,8 @@ def test_a_structure_follows_additions_and_removals(tiny_space, tmp_path, kind):
 
 
 @needs_faiss
-def test_the_kind_follows_the_size():
-    assert structures.choose_kind("auto", structures.FLAT_UP_TO) == "flat"
-    assert structures.choose_kind("auto", structures.FLAT_UP_TO + 1) == "ivf-pq"
+def test_only_an_option_makes_an_index_approximate():
+    assert structures.choose_kind("auto", 10**8) == "flat"
     assert structures.choose_kind("hnsw-pq", 255) == "flat"
 
 
@@ -94,6 +93,5 @@ def test_without_faiss_any_index_is_searched_exactly(tiny_space, tmp_path, monke
     index = Index.load(tmp_path)
     assert index.nearest(vectors[5:6], 1)[1].item() == 5
     assert "NumPy" in index.backend and fix in index.backend
-    assert structures.choose_kind("auto", 10**7) == "flat"
     with pytest.raises(StealthError, match=fix):
         Index.build(["fever"], space=tiny_space, kind="hnsw")
