@@ -1,7 +1,7 @@
 """Results as JSON Lines or CSV."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 

@@ -13,7 +13,7 @@ import typer
 
 from stealth_model import __version__
 from stealth_model.cli.console import emit, note
-from stealth_model.cli.tables import reading_tables
+from stealth_model.cli.reading_options import reading_tables
 from stealth_model.cli.terms import flag_for
 from stealth_model.errors import StealthError, UsageError, wording
 from stealth_model.extras import needing

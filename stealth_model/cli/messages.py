@@ -1,20 +1,17 @@
 """What the commands that read envelopes have in common."""
 
-import io
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 from stealth_model.cli.console import progress_bar
 from stealth_model.crypto import BadEnvelope, Envelope, read_envelopes
-from stealth_model.data.sources import is_waiting, read_some
+from stealth_model.data.sources import next_burst, open_source, stream_of
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.progress import Progress
 
-_WAITING_BYTES = 1 << 20
+_PAUSE_SECONDS = 0.02
 
 
 def open_envelopes(path: Path) -> Iterator[Envelope | BadEnvelope]:
@@ -23,31 +20,26 @@ def open_envelopes(path: Path) -> Iterator[Envelope | BadEnvelope]:
     return chain(list(islice(envelopes, 1)), envelopes)
 
 
-class StandardInput(io.RawIOBase):
-    """Envelopes from a pipe, which are handed to `answer` whenever it pauses or enough wait."""
+class StandardInput:
+    """Envelopes from a pipe, which are handed to `answer` a burst at a time."""
 
     def __init__(self, answer: Callable[[list[Envelope | BadEnvelope]], None]) -> None:
-        self._answer, self._bytes = answer, 0
+        self._answer = answer
         self._waiting: list[Envelope | BadEnvelope] = []
 
     def answer_all(self) -> None:
-        for envelope in read_envelopes(io.BufferedReader(self)):
+        for envelope in read_envelopes(stream_of(self._bursts())):
             self._waiting.append(envelope)
         self._hand_over()
 
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if self._bytes > _WAITING_BYTES or is_waiting(sys.stdin.buffer, 0.02):
-            self._hand_over()
-        chunk = read_some(sys.stdin.buffer, len(buffer), "standard input")
-        buffer[: len(chunk)] = chunk
-        self._bytes += len(chunk)
-        return len(chunk)
+    def _bursts(self) -> Iterator[bytes]:
+        with open_source("-") as (stream, name):
+            while burst := next_burst(stream, name, _PAUSE_SECONDS)[0]:
+                yield burst
+                self._hand_over()  # more is asked for only once every whole line is read
 
     def _hand_over(self) -> None:
-        waiting, self._waiting, self._bytes = self._waiting, [], 0
+        waiting, self._waiting = self._waiting, []
         self._answer(waiting)
 
 

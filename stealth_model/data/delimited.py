@@ -7,22 +7,23 @@ from copy import copy
 from itertools import islice, tee
 
 from stealth_model.data.decoding import MAX_LINE_CHARACTERS
-from stealth_model.data.grids import Row, find_header, grid_table, is_plainly_header, names_in
+from stealth_model.data.grids import Row, find_header, grid_table, names_in
 from stealth_model.data.options import Reading
-from stealth_model.data.tables import SAMPLE_ROWS, Table, fold
+from stealth_model.data.tables import SAMPLE_ROWS, Table
 from stealth_model.errors import StealthError
 
-_SEPARATORS = "\t,;|"
+SEPARATORS = "\t,;|"
 _NO_SEPARATOR = "\x1f"
-_QUOTED = re.compile(r'(?:^|(?<=[\t,;|])) *"[^"]*(?:""[^"]*)*("?)')
-_TITLE_LINES = 8
+QUOTED = re.compile(r'(?:^|(?<=[\t,;|])) *"[^"]*(?:""[^"]*)*("?)')
 _LINES_HELD = 10_000  # while the header is sought
 
 
 def delimited_table(reading: Reading, lines: Iterator[str]) -> Table:
     ahead, lines = tee(lines)
+    _wait_for_a_row(reading, ahead)
+    ahead, lines = tee(lines)
     header, doubt = find_header(
-        _rows_ahead(islice(ahead, min(_LINES_HELD, reading.arrived)), reading), reading
+        rows_ahead(islice(ahead, min(_LINES_HELD, reading.arrived)), reading), reading
     )
     if header is None:
         if not doubt and next(ahead, None):
@@ -39,30 +40,16 @@ def delimited_table(reading: Reading, lines: Iterator[str]) -> Table:
     return grid_table(reading, _grid(reading.name, lines, header, quoting), doubt)
 
 
-def is_table(reading: Reading, lines: Iterator[str], is_txt: bool) -> bool:
-    """Whether a file whose name does not say so is a table. Refuses one that may be."""
-    rows = list(_rows_ahead(islice(lines, min(_TITLE_LINES, reading.arrived)), reading))
-    header, _ = find_header(rows, reading)
-    if header is None:
-        return False
-    names, text = names_in(header, reading.wanted), fold(reading.wanted or "text")
-    above = [row for row in rows if any(row.cells) and row.line < header.line]
-    if (text != "text" and text in names) or len(header.cells) == 1:
-        return text in names and (text != "text" or not (above or is_txt))
-    below = {len(row.cells) for row in rows if any(row.cells) and row.line > header.line}
-    even, plain = below == {len(header.cells)}, is_plainly_header(header, reading.wanted)
-    titled = even and (plain or len(above) == 1 or (above and above[-1].line < header.line - 1))
-    if (names & {"id", text} or len(names) > 1) and not header.is_prose and (titled or not above):
-        return True
-    if plain or (even and (names or not (above or header.is_prose))):
-        raise StealthError(
-            f"{reading.name} could be a table or a text a line. "
-            'Give `file_format="csv"` or `file_format="text"`.'
-        )
-    return False
+def _wait_for_a_row(reading: Reading, lines: Iterator[str]) -> None:
+    """A pipe that pauses after its first line has not shown whether that is a title."""
+    given = reading.options.get("header_row")
+    numbered = enumerate(islice(lines, _LINES_HELD), start=1)
+    used = (number for number, line in numbered if line.strip())
+    needed = max(islice(used, 2 if given is None else 1), default=0)
+    reading.arrived = max(reading.arrived, needed, given or 0)
 
 
-def _rows_ahead(lines: Iterable[str], reading: Reading) -> Iterator[Row]:
+def rows_ahead(lines: Iterable[str], reading: Reading) -> Iterator[Row]:
     """Rows while the header is not known. One with the separator of the row above keeps it."""
     # The limit is global to the module, and its default is too small for a long text.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
@@ -72,17 +59,17 @@ def _rows_ahead(lines: Iterable[str], reading: Reading) -> Iterator[Row]:
     [lines] = tee(lines, 1)  # which can be copied, to see the next line
     for number, line in enumerate(lines, start=1):
         was_in_quotes = in_quotes
-        in_quotes = "" in _QUOTED.findall('"' * was_in_quotes + line)
+        in_quotes = "" in QUOTED.findall('"' * was_in_quotes + line)
         inside += was_in_quotes
         if inside > SAMPLE_ROWS:
             return
         if was_in_quotes and number != options.get("header_row"):
             continue
         if number == 1 and (found := re.match(r"sep=([^\w\s\"]|\t)\s*$", line, re.IGNORECASE)):
-            stated = stated or found[1]
+            stated, reading.has_sep_line = stated or found[1], True
             continue
-        bare = _QUOTED.sub("", line)
-        marks = [one for one in _SEPARATORS if one in bare] or [_NO_SEPARATOR]
+        bare = QUOTED.sub("", line)
+        marks = [one for one in SEPARATORS if one in bare] or [_NO_SEPARATOR]
         if last in marks and number != options.get("header_row"):
             marks = [last]
         splits = [Row(number, _cells(line, one), one) for one in stated or marks]
@@ -126,7 +113,7 @@ def _grid(name: str, lines: Iterator[str], header: Row, quoting: str | None) -> 
         skipinitialspace=True,
         strict=True,
     )
-    start = header.line
+    start, previous = header.line, ""
     try:
         for cells in reader:
             written = list(islice(raw, header.line + reader.line_num - start))
@@ -136,8 +123,11 @@ def _grid(name: str, lines: Iterator[str], header: Row, quoting: str | None) -> 
                     f"A quote mark at line {start} of {name} may join several rows into one. Give "
                     '`quoting="none"` if it is part of the text, or else `quoting="csv"`.'
                 )
-            yield Row(start, [cell.strip(" \t") for cell in cells] if written[0].strip() else [])
-            start += len(written)
+            cells = [cell.strip(" \t") for cell in cells] if written[0].strip() else []
+            # Python on Windows often ends a line with \r\r\n, which holds no blank row.
+            if not (previous.endswith("\r") and written == ["\r\n"]):
+                yield Row(start, cells)
+            start, previous = start + len(written), written[-1]
     except csv.Error as error:
         if "field limit" in str(error):
             raise StealthError(

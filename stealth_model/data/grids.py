@@ -6,7 +6,14 @@ from itertools import chain, islice, tee
 from typing import NamedTuple
 
 from stealth_model.data.options import Reading
-from stealth_model.data.tables import HEADER_NAMES, SAMPLE_ROWS, TEXT_NAMES, Table, fold
+from stealth_model.data.tables import (
+    HEADER_NAMES,
+    SAMPLE_ROWS,
+    TEXT_NAMES,
+    Table,
+    distinct_keys,
+    fold,
+)
 from stealth_model.errors import StealthError
 
 
@@ -88,25 +95,27 @@ def grid_table(reading: Reading, grid: Iterator[Row], doubt: str = "") -> Table:
     }
     usual = names_in(first, reading.wanted)
     sure = given is not None or "id" in usual or len(usual) >= min(2, len(columns))
-    rows = _rows(reading, columns, grid)
-    return Table(reading.name, list(columns.values()), rows, sure, reading, doubt)
+    keys = distinct_keys(columns)
+    titles = {key: names[index] for index, key in keys.items() if key != names[index]}
+    rows = _rows(reading, keys, grid)
+    return Table(reading.name, list(columns.values()), rows, sure, reading, doubt, titles)
 
 
-def _rows(
-    reading: Reading, columns: dict[int, str], body: Iterator[Row]
-) -> Iterator[dict[str, str]]:
-    keys: dict[int, str] = {}
-    for index, column in columns.items():
-        keys[index] = f"{column} ({index + 1})" if column in keys.values() else column
+def _rows(reading: Reading, keys: dict[int, str], body: Iterator[Row]) -> Iterator[dict[str, str]]:
+    blanks = 0
     for line, cells, *_ in body:
-        # A lone empty cell is how a file of one column writes an empty text.
-        if not any(cells) and not len(cells) == len(keys) == 1:
+        if not any(cells) and not len(cells) == len(keys) == 1:  # "" is an empty text, not a gap
+            blanks += 1
             reading.skipped += 1
-        elif any(cell and index not in keys for index, cell in enumerate(cells)):
+            continue
+        if len(keys) == 1:  # where a blank row is an empty cell, unless nothing follows it
+            yield from (dict.fromkeys(keys.values(), "") for _ in range(blanks))
+            reading.skipped -= blanks
+        blanks = 0
+        if any(cell and index not in keys for index, cell in enumerate(cells)):
             raise StealthError(
                 f"Line {line} of {reading.name} has a cell with no column name above it. "
                 "Put quotes around a text that holds the separator, name the column, or give "
                 "`header_row`."
             )
-        else:
-            yield {key: cells[index] if index < len(cells) else "" for index, key in keys.items()}
+        yield {key: cells[index] if index < len(cells) else "" for index, key in keys.items()}

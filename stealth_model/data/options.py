@@ -35,6 +35,7 @@ class Reading:
     file_format: str = ""
     encoding: str | None = None
     separator: str | None = None
+    has_sep_line: bool = False  # Excel's own way to state the separator
     sheet: str | None = None
     text_column: str | None = None
     id_column: str | None = None

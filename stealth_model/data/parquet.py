@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 from stealth_model.data.options import Reading
-from stealth_model.data.tables import Table, as_text
+from stealth_model.data.tables import Table, as_text, distinct_keys
 from stealth_model.errors import StealthError
 from stealth_model.extras import needing
 
@@ -19,15 +19,19 @@ def parquet_table(reading: Reading, stream: BinaryIO) -> Table:
 
     with _refusing_damage(name):
         file = ParquetFile(stream)
-        columns = [c for c in file.schema_arrow.names if not c.startswith("__index_level_")]
-    return Table(name, columns, _rows(name, file, columns), reading=reading)
+        names = enumerate(file.schema_arrow.names)
+        columns = {index: one for index, one in names if not one.startswith("__index_level_")}
+    keys = distinct_keys(columns)
+    titles = {key: columns[index] for index, key in keys.items() if key != columns[index]}
+    rows = _rows(name, file, keys)
+    return Table(name, list(columns.values()), rows, reading=reading, titles=titles)
 
 
-def _rows(name: str, file: Any, columns: list[str]) -> Iterator[dict[str, str]]:
+def _rows(name: str, file: Any, keys: dict[int, str]) -> Iterator[dict[str, str]]:
     with _refusing_damage(name):
-        for batch in file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
-            for row in batch.to_pylist():
-                yield {column: as_text(value) for column, value in row.items()}
+        for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
+            for row in batch.select(list(keys)).rename_columns(list(keys.values())).to_pylist():
+                yield {key: as_text(value) for key, value in row.items()}
 
 
 @contextmanager

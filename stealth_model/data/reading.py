@@ -4,21 +4,31 @@ import gzip
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice, tee
+from itertools import chain, islice, tee
 from pathlib import PurePath
 from typing import BinaryIO, Unpack, cast
 
 from stealth_model.data import json_rows
 from stealth_model.data.decoding import text_lines
-from stealth_model.data.delimited import delimited_table, is_table
+from stealth_model.data.delimited import delimited_table
 from stealth_model.data.options import Reading, ReadOptions, in_force
 from stealth_model.data.parquet import parquet_table
+from stealth_model.data.prose import is_table, while_prose
 from stealth_model.data.records import Record
-from stealth_model.data.sources import Source, first_burst, open_source, peek, seekable
+from stealth_model.data.sources import (
+    Source,
+    chunks_of,
+    next_burst,
+    open_source,
+    peek,
+    seekable,
+    stream_of,
+)
 from stealth_model.data.tables import SAMPLE_ROWS, Table
 from stealth_model.data.workbook import workbook_table
 from stealth_model.errors import StealthError
 
+_PAUSE_SECONDS = 0.5
 _SUFFIXES = {f".{one}": one for one in ("csv", "tsv", "json", "jsonl", "parquet", "xlsx")}
 _SUFFIXES[".ndjson"] = "jsonl"
 _UNREADABLE = {
@@ -81,10 +91,7 @@ def open_table(
 def _table(stream: BinaryIO, reading: Reading) -> Table:
     name, options = reading.name, reading.options
     suffix = PurePath(name.lower().removesuffix(".gz")).suffix
-    burst, stream = first_burst(stream, name)
-    head, stream = (burst[:16], stream) if burst else peek(stream, 16, name)
-    if burst and not head.startswith(b"\x1f\x8b"):
-        reading.arrived = burst[: burst.rfind(b"\n")].rstrip().count(b"\n") + 1
+    head, stream = _start(stream, reading)
     if head.startswith(b"\x1f\x8b"):
         head, stream = peek(cast(BinaryIO, _Unzipped(fileobj=stream)), 16, name)
     for start, kind in _UNREADABLE.items():
@@ -103,12 +110,24 @@ def _table(stream: BinaryIO, reading: Reading) -> Table:
     if kind != "text":
         ahead, lines = tee(lines)
         kind = _checked_format(reading, ahead, suffix == ".txt")
+        if kind == "text":
+            lines = while_prose(reading, lines)
     if kind.startswith("json"):
         return json_rows.json_table(reading, lines)
     if kind != "text":
         return delimited_table(reading, lines)
     reading.file_format = kind
     return Table(name, ["text"], _plain_rows(reading, lines), reading=reading)
+
+
+def _start(stream: BinaryIO, reading: Reading) -> tuple[bytes, BinaryIO]:
+    """The first bytes, and a stream that still has them. Notes how much a live pipe has sent."""
+    if stream.seekable():
+        return peek(stream, 16, reading.name)
+    burst, paused = next_burst(stream, reading.name, _PAUSE_SECONDS)
+    if paused and not burst.startswith(b"\x1f\x8b"):
+        reading.arrived = burst[: burst.rfind(b"\n")].rstrip().count(b"\n") + 1
+    return burst[:16], stream_of(chain([burst], chunks_of(stream, reading.name)))
 
 
 def _checked_format(reading: Reading, lines: Iterator[str], is_txt: bool) -> str:
@@ -121,6 +140,11 @@ def _checked_format(reading: Reading, lines: Iterator[str], is_txt: bool) -> str
         )
     if reading.file_format:
         return reading.file_format
+    if is_txt and first.startswith(('{"', '[{"')):
+        raise StealthError(
+            f"{reading.name} could be JSON or a text a line. "
+            'Give `file_format="json"` or `file_format="text"`.'
+        )
     if not is_txt and json_rows.starts_json(first):
         return "json"
     stated = reading.options.keys() & {"header_row", "separator"}

@@ -4,7 +4,7 @@ import datetime
 import json
 import unicodedata
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from stealth_model.data.options import Reading, observer
 from stealth_model.data.records import Record
@@ -36,6 +36,20 @@ def as_text(value: object) -> str:
     return value.hex() if isinstance(value, bytes) else str(value)
 
 
+def distinct_keys(names: dict[int, str]) -> dict[int, str]:
+    """A key for each column, by its index. A repeated name gets its place, as in "x (3)"."""
+    keys: dict[int, str] = {}
+    taken, seen = set(names.values()), set()
+    for index, name in names.items():
+        key = name
+        while name in seen and key in taken:
+            key = f"{key} ({index + 1})"
+        keys[index] = key
+        taken.add(key)
+        seen.add(name)
+    return keys
+
+
 @dataclass
 class Table:
     name: str
@@ -46,6 +60,8 @@ class Table:
     reading: Reading | None = None
     doubt: str = ""
     """Why the table cannot be read, which matters only if its sheet is the one chosen."""
+    titles: dict[str, str] = field(default_factory=dict)
+    """The header's own cell for a row's key, where a column had no name or a repeated one."""
 
     def find(self, column: str) -> str | None:
         """The column's name as the file spells it."""

@@ -6,12 +6,13 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import dropwhile, tee
+from decimal import Decimal
+from itertools import dropwhile, islice, tee
 from typing import Any, BinaryIO
 
 from stealth_model.data.grids import Row, find_header, grid_table
 from stealth_model.data.options import Reading
-from stealth_model.data.tables import Table, as_text, fold
+from stealth_model.data.tables import SAMPLE_ROWS, TEXT_NAMES, Table, as_text, fold
 from stealth_model.errors import StealthError
 
 MAX_UNPACKED_BYTES = 512 * 2**20
@@ -21,10 +22,10 @@ _LITERAL = r'\\.|"[^"]*"|[-() ]'
 
 
 def workbook_table(reading: Reading, stream: BinaryIO) -> Table:
-    """The sheet asked for, or the only visible one with cells, or with the wanted column."""
+    """The sheet asked for, or the only visible one with cells, or with a column of texts."""
     from openpyxl import load_workbook
 
-    name, asked, text = reading.name, reading.options.get("sheet"), reading.wanted or "text"
+    name, asked = reading.name, reading.options.get("sheet")
     with _refusing_damage(name), warnings.catch_warnings(action="ignore"):
         with zipfile.ZipFile(stream) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
@@ -35,15 +36,31 @@ def workbook_table(reading: Reading, stream: BinaryIO) -> Table:
         if asked and not named:
             raise StealthError(f"{name} has no sheet {asked!r}. Check `sheet`.")
         tables = [_table(replace(reading, sheet=sheet.title), sheet) for sheet in named or visible]
-    tables = [table for table in tables if table.columns] or tables[:1]
-    if len(tables) > 1:
-        tables = [table for table in tables if table.find(text)]
-    if len(tables) != 1:
+    pairs = list(zip(tables, named or visible, strict=True))
+    used = [(table, sheet) for table, sheet in pairs if table.columns] or pairs[:1]
+    if len(used) == 1:
+        return used[0][0]
+    found = [table for table, _ in used if table.find(reading.wanted or "text")]
+    if not found and not reading.wanted:
+        found = [table for table, sheet in used if _holds_texts(table, sheet, tables)]
+    if len(found) != 1:
+        column = repr(reading.wanted) if reading.wanted else "that plainly holds the texts"
         raise StealthError(
-            f"{name} has several sheets, and {len(tables) or 'none'} of them with a column "
-            f"{text!r}. Name one with `sheet`."
+            f"{name} has several sheets, and {len(found) or 'none'} of them with a column "
+            f"{column}. Name one with `sheet`."
         )
-    return tables[0]
+    return found[0]
+
+
+def _holds_texts(table: Table, sheet: Any, tables: list[Table]) -> bool:
+    """Whether a column has a usual name, on a sheet that does not just explain the workbook."""
+    names = set(map(fold, table.columns))
+    if not names & (TEXT_NAMES - {"description"}) or names == {"notes"}:
+        return False
+    rows = islice(_grid(table.name, sheet), SAMPLE_ROWS)
+    listed = {fold(row.cells[0]) for row in rows if row.cells} - names
+    others = (set(map(fold, other.columns)) for other in tables)
+    return not any(2 * len(listed & columns) > len(columns) for columns in others)
 
 
 def _table(reading: Reading, sheet: Any) -> Table:
@@ -65,7 +82,7 @@ def _grid(name: str, sheet: Any) -> Iterator[Row]:
 
 
 def _shown(cell: Any) -> str:
-    """The cell as Excel shows it, where that matters to a code: 007, 250.10 or 01234-5678."""
+    """The cell as Excel shows it, where that matters: 007, 250.10, 01234-5678 or 12.5%."""
     from openpyxl.utils.escape import unescape
 
     value = cell.value
@@ -74,6 +91,10 @@ def _shown(cell: Any) -> str:
     if type(value) not in (int, float):
         return as_text(value)
     pattern = cell.number_format
+    if "%" in (marks := re.sub(_LITERAL, "", pattern.partition(";")[0])):
+        percent = Decimal(f"{value:.15g}").scaleb(2)  # Excel keeps 15 digits, and none is dropped
+        padded = f"{percent:.{marks.partition('.')[2].count('0')}f}"
+        return f"{padded}%" if Decimal(padded) == percent else f"{percent:f}%"
     if zeros := re.fullmatch(r"0+(?:\.(0+))?", pattern):
         decimals = len(zeros[1] or "")
         if round(value, decimals) == value:

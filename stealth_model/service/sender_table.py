@@ -2,31 +2,44 @@
 
 import codecs
 import json
-import re
-from collections import UserString
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from itertools import chain, islice, tee
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
-from stealth_model.answers.formats import Csv, JsonLines
+from stealth_model.answers.formats import Csv, JsonLines, Tsv
 from stealth_model.answers.results import Result
+from stealth_model.data.options import Reading
 from stealth_model.data.reading import open_table
-from stealth_model.data.sources import Source
+from stealth_model.data.sources import Source, open_source
 from stealth_model.data.spreadsheets import csv_line
-from stealth_model.data.tables import SAMPLE_ROWS, fold
+from stealth_model.data.tables import SAMPLE_ROWS, Table, fold
 from stealth_model.errors import StealthError
 
 Cells = dict[str, str]
 
-_NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?")
+
+@dataclass(frozen=True)
+class Columns:
+    """A table's header, as it is to be written again."""
+
+    titles: dict[str, str] = field(repr=False)
+    """By each cell's key. Two columns can have one title."""
+    separator: str
+    has_sep_line: bool
+
+    @classmethod
+    def of(cls, table: Table, keys: Iterable[str]) -> "Columns":
+        reading = table.reading or Reading(table.name)
+        separator = "\t" if reading.file_format == "tsv" else reading.separator or ","
+        titles = {key: table.titles.get(key, key) for key in keys}
+        return cls(titles, separator, reading.has_sep_line)
 
 
 @dataclass(frozen=True)
 class SenderTable:
-    columns: list[str]
+    columns: Columns
     rows: Iterator[tuple[str, Cells]]
     """Each row's text, and all its cells."""
     length: int | None
@@ -34,18 +47,29 @@ class SenderTable:
 
     @classmethod
     def read(cls, source: Source, column: str | None) -> "SenderTable":
-        """A file is read through first, so that a fault in it is found before anything is sent."""
-        rows = _rows(source, column)
-        is_file = isinstance(source, str | PathLike) and Path(source).is_file()
-        start = [] if is_file else list(islice(rows, SAMPLE_ROWS))
-        columns: dict[str, None] = {}
-        length = 0
-        for _, cells in _rows(source, column) if is_file else start:
-            columns |= dict.fromkeys(cells)
-            length += 1
-        if not length:
-            raise StealthError("The input has no rows. Give a file with at least one.")
-        return cls(list(columns), chain(start, rows), length if is_file else None)
+        """A file is read through first, so that a fault in it is found before anything is sent.
+
+        It is opened once, so both passes see one version of it.
+        """
+        with ExitStack() as opened:
+            stream, name = opened.enter_context(open_source(source))
+            start = stream.tell() if stream.seekable() else None
+            table = opened.enter_context(open_table(stream, name=name, wanted=column))
+            rows = _rows(table, column)
+            head = list(islice(rows, SAMPLE_ROWS)) if start is None else []
+            keys: Cells = {}
+            length = 0
+            for _, cells in head if start is None else rows:
+                keys |= dict.fromkeys(cells, "")
+                length += 1
+            if not length:
+                raise StealthError("The input has no rows. Give a file with at least one.")
+            if start is not None:
+                stream.seek(start)
+                again = opened.enter_context(open_table(stream, name=name, wanted=column))
+                rows = _rows(again, column)
+            rows = _closing(opened.pop_all(), chain(head, rows))
+        return cls(Columns.of(table, keys), rows, None if start is None else length)
 
 
 class Joined:
@@ -54,17 +78,22 @@ class Joined:
     The sender's columns keep their names. An answer's that would clash starts with `answer_`.
     """
 
-    def __init__(self, columns: Sequence[str], layout: JsonLines) -> None:
-        self._columns, self._layout = dict.fromkeys(columns), layout
-        self._names = _free_names((name for name in layout.names() if name != "id"), columns)
+    def __init__(self, columns: Columns, layout: JsonLines) -> None:
+        self._columns, self._layout = columns, layout
+        self._names = _free_names((name for name in layout.names() if name != "id"), columns.titles)
+        self._separator = "\t" if isinstance(layout, Tsv) else columns.separator
 
     def header(self) -> bytes:
         if not isinstance(self._layout, Csv):
             return b""
-        return codecs.BOM_UTF8 + csv_line([*self._columns, *self._names.values()])
+        stated = f"sep={self._separator}\r\n".encode() if self._columns.has_sep_line else b""
+        titles = list(self._columns.titles.values())
+        return (
+            codecs.BOM_UTF8 + stated + csv_line(self._names.values(), self._separator, own=titles)
+        )
 
     def lines(self, cells: Cells, result: Result) -> bytes:
-        if not cells.keys() <= self._columns.keys():
+        if not cells.keys() <= self._columns.titles.keys():
             raise StealthError(
                 f"Row {result.id} has a column that the first {SAMPLE_ROWS} rows lack. "
                 "Give the input as a file, and not through a pipe."
@@ -73,20 +102,24 @@ class Joined:
 
     def _line(self, cells: Cells, answer: dict[str, Any]) -> bytes:
         if isinstance(self._layout, Csv):
-            own = (_unguarded_if_number(cells.get(column, "")) for column in self._columns)
-            return csv_line([*own, *map(answer.get, self._names)])
+            own = [cells.get(key, "") for key in self._columns.titles]
+            return csv_line(map(answer.get, self._names), self._separator, own=own)
         added = {self._names[name]: value for name, value in answer.items() if name != "id"}
         return json.dumps(cells | added).encode() + b"\n"
 
 
-def _rows(source: Source, column: str | None) -> Iterator[tuple[str, Cells]]:
-    with open_table(source, wanted=column) as table:
-        table.rows, whole = tee(table.rows)
-        for record, cells in zip(table.records(column, None), whole, strict=True):
-            yield record.text, cells
+def _rows(table: Table, column: str | None) -> Iterator[tuple[str, Cells]]:
+    table.rows, whole = tee(table.rows)
+    for record, cells in zip(table.records(column, None), whole, strict=True):
+        yield record.text, cells
 
 
-def _free_names(names: Iterable[str], columns: Sequence[str]) -> dict[str, str]:
+def _closing(opened: ExitStack, rows: Iterator[tuple[str, Cells]]) -> Iterator[tuple[str, Cells]]:
+    with opened:
+        yield from rows
+
+
+def _free_names(names: Iterable[str], columns: Iterable[str]) -> dict[str, str]:
     free = {name: name for name in names}
     theirs = set(map(fold, columns))
     for name in free:
@@ -95,8 +128,3 @@ def _free_names(names: Iterable[str], columns: Sequence[str]) -> dict[str, str]:
             while fold(free[name]) in taken:
                 free[name] = f"answer_{free[name]}"
     return free
-
-
-def _unguarded_if_number(cell: str) -> object:
-    """-1.5 is no formula, so it must not get the apostrophe that `csv_line` gives to a `str`."""
-    return UserString(cell) if _NUMBER.fullmatch(cell) else cell

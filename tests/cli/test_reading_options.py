@@ -7,7 +7,7 @@ import pytest
 import typer
 
 from stealth_model.cli.main import app
-from stealth_model.cli.tables import reading_tables
+from stealth_model.cli.reading_options import reading_tables
 from stealth_model.data import read_records
 
 FLAGS = {"--file-format", "--text-encoding", "--sheet", "--header-row", "--separator", "--quoting"}

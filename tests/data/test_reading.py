@@ -165,6 +165,74 @@ def test_typed_cells_are_read_as_they_are_shown():
     assert read(parquet(columns), None) == [Record("7", "a"), Record("row-2", "")]
 
 
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        *((text, "mac-roman") for text in ("Sjögren", "Ménière disease", "Crohn’s disease")),
+        *((text, "cp1252") for text in ("Sjögren", "Crohn’s disease", "50 µg daily", "½ tablet")),
+        ("boleść głowy", "cp1250"),
+        ("головная боль", "cp1251"),
+        ("頭痛と発熱", "cp932"),
+    ],
+)
+def test_a_code_page_is_found(text, encoding):
+    assert texts(f"id,text\r1,{text}\r".encode(encoding)) == [text]
+
+
+def test_a_character_that_two_reads_share_is_whole():
+    assert texts("a" * (2**16 - 1) + "é\n", "a.txt")[0][-2:] == "aé"
+
+
+def test_a_percentage_stays_one():
+    cells = [(0.125, "0.0%"), (0.125, "0%"), (0.07, "0.00%"), (-1, "0%;[Red]-0%"), (5, '0.0"%"')]
+
+    def edit(book):
+        for row, (_, pattern) in enumerate(cells, start=2):
+            book.worksheets[1].cell(row, 1).number_format = pattern
+
+    content = xlsx([["text"], *([value] for value, _ in cells)], edit=edit)
+    assert texts(content, "a.xlsx") == ["12.5%", "12.5%", "7.00%", "-100%", "5"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.xlsx", xlsx([["note"], ["a"], [], ["c"], [], [""]])),
+        ("a.csv", "note\r\na\r\n\r\nc\r\n\r\n"),
+        ("a.csv", "note\r\r\na\r\r\n\r\r\nc\r\r\n"),
+    ],
+    ids=["sheet", "csv", "doubled line ends"],
+)
+def test_a_blank_row_of_one_column_keeps_its_number(name, content):
+    rows = [(record.id, record.text) for record in read(content, name)]
+    assert rows == [("1", "a"), ("2", ""), ("3", "c")]
+
+
+@pytest.mark.parametrize("header", ["x,x (3),x", "x,x,x (2)", ",column 1,column 1 (2)", "x,x,x"])
+def test_repeated_names_lose_no_column(header):
+    stream = io.BytesIO()
+    table = pyarrow.table([[cell] for cell in "123a"], [*header.split(","), "note"])
+    pyarrow.parquet.write_table(table, stream)
+    for [record] in read(f"{header},note\n1,2,3,a\n"), read(stream.getvalue(), "a.parquet"):
+        assert (record.text, list(record.fields.values())) == ("a", ["1", "2", "3"])
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        [["Read me"], ["Exported in March"]],
+        [["Notes"], ["Exported in March"]],
+        [["id", "ward"], ["7", "A"]],
+        [["Field", "Description"], ["Number", "The patient's"]],
+        [["Column", "Comment"], ["MRN", "The patient's"], ["note", "As typed"], ["Remark", "Too"]],
+    ],
+)
+def test_the_sheet_with_a_usual_column_is_read_and_never_one_that_explains_it(other):
+    assert texts(xlsx(other, [["MRN", "note"], ["7", "fever"]]), "a.xlsx") == ["fever"]
+    with pytest.raises(StealthError, match="`sheet`"):
+        read(xlsx(other, [["MRN", "Remark"], ["7", "fever"]]), "a.xlsx")
+
+
 def test_an_accent_after_much_ascii_still_decides_the_encoding():
     assert texts(("a" * 99 + "\n").encode() * 2000 + "café".encode("cp1252"), "a.txt")[-1] == "café"
 
@@ -180,8 +248,7 @@ def test_an_accent_after_much_ascii_still_decides_the_encoding():
         ("a.csv", 'id,text\n1,a\n2,"secret\n3,c\n', "line 3 .* quote mark"),
         ("a.csv", "```\ntext\nsecret\n```\n", "code fence"),
         ("a.json", '```json\n[{"text": "secret"}]\n```\n', "code fence"),
-        ("a.txt", "secret Холера".encode("cp1251"), "Save it as UTF-8"),
-        ("a.txt", "secret é\n".encode() + "é\n".encode("cp1252"), "Save it as UTF-8"),
+        ("a.txt", "secret é\n".encode() * 9999 + "é\n".encode("cp1252"), "Save it as UTF-8"),
         ("a.txt", "secret".encode("utf-16")[:-1], "Save it as UTF-8"),
         ("a.jsonl", '{"text": "a"}\n{"text": "secret', "Line 2 .* not valid JSON"),
         ("a.jsonl", '{"text": "a"}\n["secret"]', "Line 2 .* not an object"),
