@@ -8,7 +8,6 @@ from pages.common import byte_map, downloads, layout, markup, messages, state, t
 from pages.common.byte_statistics import entropy, random_entropy, repeated_blocks
 from pages.common.markup import figure
 from stealth_model.crypto import MAX_VARIANTS, SCHEMES, BadEnvelope, Envelope, Key
-from stealth_model.data import Record
 
 SHOWN_BYTES = 512
 
@@ -74,18 +73,6 @@ def as_lines(*documents: Envelope | BadEnvelope | Key) -> bytes:
     return "".join(f"{document.to_json()}\n" for document in documents).encode()
 
 
-def about_ids(rows: list[Record], place: int) -> None:
-    if all(row.id == str(number) for number, row in enumerate(rows, start=1)):
-        st.caption(f"Ids go out unencrypted. This envelope's is its row number, {place + 1}.")
-    else:
-        markup.show(
-            "notice warn",
-            "Ids go out unencrypted, so anyone can read ",
-            markup.bold(markup.shorten(rows[place].id, 60)),
-            " on this envelope. If yours identify people, set Ids to Row numbers.",
-        )
-
-
 def encrypt() -> None:
     entry, outcome, choices = layout.workspace()
     with entry:
@@ -99,7 +86,6 @@ def encrypt() -> None:
         envelopes = messages.envelopes(rows)
         actions(envelopes)  # above whatever grows with the text, so that none moves under a click
         place = messages.pick(len(rows))
-        about_ids(rows, place)
         envelope = envelopes[place]
         if isinstance(envelope, BadEnvelope):
             markup.notice(envelope.error, "bad")

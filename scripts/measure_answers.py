@@ -139,7 +139,7 @@ def pitfalls() -> dict[str, Any]:
 
 def notes() -> dict[str, Any]:
     key = Key.generate()
-    envelopes = (encrypt(text, key) for text in NOTES)
+    envelopes = (encrypt(text, key, pad=False) for text in NOTES)
     results = Reconstructor("icd10").reconstruct(envelopes, key, findings=True)
     found = (result.codes_only("code")["findings"] for result in results)
     return {"rows": [{"note": n, "findings": f} for n, f in zip(NOTES, found, strict=True)]}
@@ -147,7 +147,7 @@ def notes() -> dict[str, Any]:
 
 def ask(reconstructor: Reconstructor, texts: Sequence[str]) -> list[Result]:
     key = Key.generate()
-    envelopes = (encrypt(text, key) for text in texts)
+    envelopes = (encrypt(text, key, pad=False) for text in texts)
     return list(reconstructor.reconstruct(envelopes, key, top_k=SHORTLIST))
 
 

@@ -58,7 +58,7 @@ def reference_vectors(texts: list[str]) -> np.ndarray:
 
 def model_vectors(encoder: Encoder, texts: list[str]) -> np.ndarray:
     key = Key.generate()
-    envelopes = (encrypt(text, key, variants=encoder.config.variants) for text in texts)
+    envelopes = (encrypt(text, key, variants=encoder.config.variants, pad=False) for text in texts)
     return np.array([row.vector for row in embed_envelopes(envelopes, key, encoder)])
 
 

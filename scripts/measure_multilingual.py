@@ -38,7 +38,7 @@ def cpu_seconds(run: Callable[[], object]) -> float:
 def measure(texts: list[str]) -> dict[str, object]:
     space = Space.fit(REFERENCE, texts[:100])
     encoder, key = load_encoder(space=space, device="cpu"), Key.generate()
-    envelopes = [encrypt(text, key) for text in texts]
+    envelopes = [encrypt(text, key, pad=False) for text in texts]
 
     def read(lookup: Lookup, count: int = len(texts)) -> np.ndarray:
         messages = [unlock(envelope, key) for envelope in envelopes[:count]]

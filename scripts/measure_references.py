@@ -54,7 +54,9 @@ def measure(options: dict[str, Any], off_topic: list[str]) -> dict[str, Any]:
     reconstructor = Reconstructor(Index.build(rows, **options))
 
     def answers(texts: list[str]) -> list[Result]:
-        return list(reconstructor.reconstruct([encrypt(text, key) for text in texts], key))
+        return list(
+            reconstructor.reconstruct([encrypt(text, key, pad=False) for text in texts], key)
+        )
 
     def right(texts: list[str], status: str) -> int:
         pairs = zip(answers(texts), rows, strict=True)

@@ -94,7 +94,7 @@ def batch(work: Path) -> dict[str, Any]:
     key.save(work / "key")
     messages = (texts[number % len(texts)] for number in range(ENVELOPES))
     write_envelopes(
-        work / "batch.enc", (encrypt(t, key, id=str(n)) for n, t in enumerate(messages))
+        work / "batch.enc", (encrypt(t, key, id=str(n), pad=False) for n, t in enumerate(messages))
     )
     line = "reconstruct batch.enc --key key --index billable --out results.csv --model fast"
     runs = [watch(line, work, kill_at_chunks=40), watch(line, work)]

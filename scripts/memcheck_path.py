@@ -85,7 +85,10 @@ def check(requests: ctypes.CDLL) -> bool:
 
     key, passed = Key.generate(), True
     rows = [Record(code, text, {"code": code}) for text, code in CORPUS.items()]
-    lone, padded = [encrypt(NOTES[0], key)], [encrypt(note, key, pad=True) for note in NOTES]
+    lone, padded = (
+        [encrypt(NOTES[0], key, pad=False)],
+        [encrypt(note, key, pad=True) for note in NOTES],
+    )
     for dtype in "float32", "int8":
         encoder = load_encoder("clinical", device="cpu", dtype=dtype)
         index = Index.build(rows, space=encoder.space, device="cpu")

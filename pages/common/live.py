@@ -72,7 +72,9 @@ def embed_rows(
     totals = accumulate(len(record.text.encode(errors="replace")) for record in records[:messages])
     count = max(1, sum(total <= _MOST_BYTES for total in totals))
     key, variants = Key.generate(), encoder.config.variants
-    envelopes = (encrypt(r.text, key, scheme=scheme, variants=variants) for r in records[:count])
+    envelopes = (
+        encrypt(r.text, key, scheme=scheme, variants=variants, pad=False) for r in records[:count]
+    )
     vectors = []
     for row in embed_envelopes(envelopes, key, encoder, lookup="table"):
         if row.vector is None:

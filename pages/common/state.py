@@ -25,7 +25,7 @@ DEFAULTS: dict[str, Any] = {
     "text_source": "Type",
     "scheme": DEFAULT_SCHEME,
     "variants": 1,
-    "pad": False,
+    "pad": True,
     "envelope_source": "From Encrypt",
     "corpus_source": "Built in",
     "reference": "Default",

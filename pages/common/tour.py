@@ -22,8 +22,8 @@ STEPS = [
         "encrypt",
         "See what a weak cipher shows",
         "This text repeats itself, and under `aes-ecb` so does its ciphertext. Switch the scheme "
-        "to `aes-gcm` and the pattern goes. Then pad it, which blurs its length.",
-        {"text": SAMPLES["Repetitive"], "scheme": "aes-ecb"},
+        "to `aes-gcm` and the pattern goes. Then turn padding on, as it is by default.",
+        {"text": SAMPLES["Repetitive"], "scheme": "aes-ecb", "pad": False},
     ),
     Step(
         "reconstruct",

@@ -34,7 +34,7 @@ ATTACKS: dict[str, Attack] = {
             "Has ciphertext and the model's weights, but no key.",
             "A transformer decoder learns from known texts to write a text from its ciphertext's "
             "length, its byte counts and the model's output under a guessed key.",
-            "Keep `--scheme aes-gcm`. To hide the length too, encrypt with `--pad`.",
+            "Keep `--scheme aes-gcm` and the padding, which hides the length too.",
         ),
         Attack(
             "key-mismatch",
@@ -58,7 +58,7 @@ ATTACKS: dict[str, Attack] = {
             "Length",
             "Sees byte lengths, perhaps piece counts too, and has a corpus that holds the text.",
             "Guesses among the corpus's texts of the same size.",
-            "Encrypt with `--pad`.",
+            "Keep the padding. Cases without it are those of `--no-pad` and of imports.",
             "padding",
         ),
         Attack(

@@ -63,7 +63,7 @@ def oracle(scheme: str, keys: str, rng: np.random.Generator) -> Oracle:
     """`encrypt` itself, or else a tool that reuses what it should not."""
     if keys == FRESH:
         master = Key.generate()
-        return lambda text: encrypt(text, master, scheme=scheme).variants[0].ciphertext
+        return lambda text: encrypt(text, master, scheme=scheme, pad=False).variants[0].ciphertext
     size = SCHEMES[scheme].nonce_bytes
     key, nonce = rng.bytes(SCHEMES[scheme].key_bytes), rng.bytes(size)
 

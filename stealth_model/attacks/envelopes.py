@@ -13,7 +13,7 @@ Severity = Literal["high", "medium", "low"]
 
 MAX_ENVELOPES = 5_000_000
 
-_LISTED_IDS = 10
+_LISTED = 10
 _TELLING_BYTES = 8  # shorter ciphertexts can be equal by chance
 _AGAIN = "Encrypt the texts again with `stealth encrypt`"
 _CHECKS: dict[str, tuple[Severity, str, str]] = {
@@ -42,7 +42,7 @@ _CHECKS: dict[str, tuple[Severity, str, str]] = {
     "revealing-length": (
         "low",
         "Without padding, a ciphertext shows its text's length, which narrows it down in a corpus.",
-        f"{_AGAIN} and `--pad`.",
+        f"{_AGAIN}, which pads unless it is given `--no-pad`.",
     ),
     "unreadable": ("low", "These lines are not envelopes.", "Copy or encrypt them again."),
 }
@@ -50,11 +50,15 @@ _CHECKS: dict[str, tuple[Severity, str, str]] = {
 
 @dataclass(frozen=True)
 class Check:
-    """`count` envelopes have the fault, and `ids` are the first few of them."""
+    """`count` envelopes have the fault, and `positions` are the first few, counted from 1.
+
+    Their `ids` are None where they are sealed.
+    """
 
     check: str
     severity: Severity
     count: int
+    positions: list[int]
     ids: list[str | None]
     cause: str
     remedy: str
@@ -129,9 +133,9 @@ def audit_envelopes(envelopes: Iterable[Envelope | BadEnvelope]) -> EnvelopeAudi
     }
     checks = []
     for name, (severity, cause, remedy) in _CHECKS.items():
-        listed = [ids[row] for row in sorted(rows[name])[:_LISTED_IDS]]
-        more = details.get(name, {})
-        checks.append(Check(name, severity, len(rows[name]), listed, cause, remedy, more))
+        first, more = sorted(rows[name])[:_LISTED], details.get(name, {})
+        listed = [row + 1 for row in first], [ids[row] for row in first]
+        checks.append(Check(name, severity, len(rows[name]), *listed, cause, remedy, more))
     return EnvelopeAudit(len(ids), checks)
 
 

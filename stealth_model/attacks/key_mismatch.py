@@ -42,7 +42,10 @@ def _measure(sample: AuditSample, targets: np.ndarray, scheme: str, bits: int) -
     found, control = sample.embed_unchecked(wrong), sample.embed_unchecked(opened)
 
     master = Key(rng.bytes(32))
-    own = [(encrypt(t, master, scheme=scheme), Key(flip(master.secret, bits, rng))) for t in truths]
+    own = [
+        (encrypt(t, master, scheme=scheme, pad=False), Key(flip(master.secret, bits, rng)))
+        for t in truths
+    ]
     imported = [Envelope("", scheme, (variant,)) for variant in variants]
     references = sample.references[targets]
     details = {

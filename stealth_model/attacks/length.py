@@ -28,11 +28,14 @@ class Sizes:
 
 
 def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
-    """Every text is a target, since the adversary holds the whole corpus."""
+    """Every text is a target, since the adversary holds the whole corpus.
+
+    The padded cases come first, because they are what `encrypt` does by default.
+    """
     texts = sample.texts
-    watch = partial(observe, sample, scheme=settings.scheme)
+    watch = partial(observe, sample, scheme=settings.scheme, pad=False)
     # The attacker works out each text's sizes under a key of its own.
-    views = {pad: (watch(texts, pad=pad), watch(texts, pad=pad)) for pad in (False, True)}
+    views = {pad: (watch(texts, pad=pad), watch(texts, pad=pad)) for pad in (True, False)}
     plain, padded = views[False][0], views[True][0]
     cost = {
         "ciphertext_growth": sum(padded.ciphertext) / sum(plain.ciphertext),
@@ -61,7 +64,7 @@ def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
                 )
 
 
-def observe(sample: AuditSample, texts: Texts, scheme: str, pad: bool = False) -> Sizes:
+def observe(sample: AuditSample, texts: Texts, scheme: str, pad: bool) -> Sizes:
     """Encrypt and read `texts` as the product does, and keep only what that lets show."""
     key = Key.generate()
     envelopes = [encrypt(text, key, scheme=scheme, pad=pad) for text in texts]

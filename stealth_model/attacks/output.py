@@ -49,7 +49,9 @@ def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
     targets, config = sample.held_out[: settings.targets], sample.encoder.config
     truths, index, key = sample.texts[targets], _corpus(sample), Key.generate()
     most = min(max(sample.space.dim, settings.top_k), len(index))
-    envelopes = [encrypt(t, key, scheme=settings.scheme, variants=config.variants) for t in truths]
+    envelopes = [
+        encrypt(t, key, scheme=settings.scheme, variants=config.variants, pad=False) for t in truths
+    ]
     reconstructor = Reconstructor(index, sample.encoder, lookup="table")
     results = list(reconstructor.reconstruct(envelopes, key, top_k=most))
 

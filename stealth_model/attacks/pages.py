@@ -92,7 +92,7 @@ def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
         def observe(key: Key) -> Iterator[bytes]:
             for text in targets:
                 variants = sample.encoder.config.variants
-                envelope = encrypt(text, key, scheme=settings.scheme, variants=variants)
+                envelope = encrypt(text, key, scheme=settings.scheme, variants=variants, pad=False)
                 watch.look()
                 watch.seen = b""
                 list(reconstructor.reconstruct([envelope], key, top_k=settings.top_k))

@@ -21,7 +21,7 @@ IdColumnOption = Annotated[
     str | None,
     typer.Option(
         "--id-column",
-        help="The column of row ids, which are not encrypted.",
+        help="The column of row ids, which come back with the results.",
         show_default="id, or else the row number",
     ),
 ]

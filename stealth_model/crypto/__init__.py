@@ -9,6 +9,7 @@ from stealth_model.crypto.importing import import_envelopes
 from stealth_model.crypto.keys import AnyKey, Key, Keyring, RawKey, load_key, parse_key
 from stealth_model.crypto.padding import MAX_TEXT_BYTES, PAD_BYTE, padded_size
 from stealth_model.crypto.schemes import DEFAULT_SCHEME, IMPORT_SCHEMES, SCHEMES, Scheme, get_scheme
+from stealth_model.crypto.sealed_ids import open_id
 from stealth_model.crypto.streams import read_envelopes, write_envelopes
 from stealth_model.crypto.unlocking import Keyed, Unlocked, unlock
 
@@ -36,6 +37,7 @@ __all__ = [
     "get_scheme",
     "import_envelopes",
     "load_key",
+    "open_id",
     "padded_size",
     "parse_key",
     "read_envelopes",

@@ -4,12 +4,8 @@ import base64
 import json
 from typing import Any
 
-VERSION = 2
-"""It adds the schemes that are only imported, and keyrings with master or unnamed keys."""
 
-
-def dump(kind: str, fields: dict[str, Any], version: int = 1) -> str:
-    """`version` is the oldest that has what `fields` use, so that older readers go on working."""
+def dump(kind: str, version: int, fields: dict[str, Any]) -> str:
     return json.dumps({"format": kind, "version": version, **fields}, separators=(",", ":"))
 
 

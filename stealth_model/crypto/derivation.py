@@ -8,11 +8,13 @@ from stealth_model.crypto.keys import Key, is_single_des
 from stealth_model.crypto.schemes import Scheme
 
 _LABEL = "stealth-envelope/1"
+_SEALED_ID_LABEL = "stealth-envelope/3"
 
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    id: str
+    id: str | bytes
+    """Bytes are a sealed id."""
     scheme: Scheme
     variants: int
     padded: bool
@@ -20,8 +22,12 @@ class Header:
 
     @property
     def associated(self) -> bytes:
-        # The id is the only field that can hold a slash, and it comes last.
-        return f"{_LABEL}/{self.scheme.name}/{self.variants}/{self.padded:d}/{self.id}".encode()
+        # The id is the only field that can hold a slash, and it comes last. The labels differ so
+        # that a sealed id cannot be passed off as a clear one.
+        settings = f"{self.scheme.name}/{self.variants}/{self.padded:d}"
+        if isinstance(self.id, bytes):
+            return f"{_SEALED_ID_LABEL}/{settings}/".encode() + self.id
+        return f"{_LABEL}/{settings}/{self.id}".encode()
 
     def key_check(self, key: Key) -> bytes:
         """The check value's first half. It is salted, so it does not link envelopes to a key."""

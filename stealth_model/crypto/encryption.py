@@ -12,11 +12,11 @@ from stealth_model.crypto.envelope import (
     BadEnvelope,
     Envelope,
     is_valid_id,
-    refused,
 )
 from stealth_model.crypto.keys import AnyKey, Key
 from stealth_model.crypto.padding import MAX_TEXT_BYTES, pad_to_bucket
 from stealth_model.crypto.schemes import DEFAULT_SCHEME, get_scheme
+from stealth_model.crypto.sealed_ids import refused, seal_id
 from stealth_model.data.records import Record
 from stealth_model.errors import StealthError, UsageError
 
@@ -30,21 +30,51 @@ def encrypt(
     *,
     scheme: str = DEFAULT_SCHEME,
     variants: int = 1,
-    pad: bool = False,
+    pad: bool = True,
     id: str | None = None,
     max_bytes: int = MAX_TEXT_BYTES,
 ) -> Envelope:
     """Encrypt `text` `variants` times, each under a fresh key and nonce.
 
-    The `id` (random unless given) travels in the clear. So does the text's length, which `pad`
-    blurs to a power of two.
+    The `id` (random unless given) is sealed; with "", the envelope has none. `pad` blurs the
+    text's length to a power of two.
     """
     master = _check_settings(key, scheme, variants)
     row_id = secrets.token_hex(8) if id is None else id
+    sealed_id = b"" if row_id == "" else _checked_and_sealed(row_id, master)
+    return _encrypt(text, sealed_id, master, scheme, variants, pad, max_bytes)
+
+
+def encrypt_records(
+    records: Iterable[Record],
+    key: AnyKey,
+    *,
+    scheme: str = DEFAULT_SCHEME,
+    variants: int = 1,
+    pad: bool = True,
+    max_bytes: int = MAX_TEXT_BYTES,
+) -> Iterator[Envelope | BadEnvelope]:
+    """One item a record, its id sealed. One that is refused keeps its place, with the cause."""
+    master = _check_settings(key, scheme, variants)
+    for record in records:
+        try:
+            sealed_id = _checked_and_sealed(record.id, master)
+            yield _encrypt(record.text, sealed_id, master, scheme, variants, pad, max_bytes)
+        except StealthError as error:
+            yield refused(record.id, error, master)
+
+
+def _checked_and_sealed(row_id: str, master: Key) -> bytes:
     if not is_valid_id(row_id):
         raise StealthError(
             f"The id is not a text of at most {MAX_ID_CHARACTERS} characters. Choose another id."
         )
+    return seal_id(row_id, master)
+
+
+def _encrypt(
+    text: str, sealed_id: bytes, master: Key, scheme: str, variants: int, pad: bool, max_bytes: int
+) -> Envelope:
     data = utf8(text)
     if len(data) > max_bytes:
         raise StealthError(
@@ -55,7 +85,7 @@ def encrypt(
     if len(data) * variants > _MAX_ENVELOPE_BYTES:
         raise StealthError("An envelope holds at most 8 MiB in all its variants. Split the text.")
     cipher = get_scheme(scheme)
-    header = Header(row_id, cipher, variants, bool(pad), secrets.token_bytes(SALT_BYTES))
+    header = Header(sealed_id or "", cipher, variants, bool(pad), secrets.token_bytes(SALT_BYTES))
     sealed = tuple(
         ciphers.seal(
             cipher,
@@ -67,33 +97,10 @@ def encrypt(
         for variant in range(variants)
     )
     check = header.key_check(master) + header.header_check(master)
-    return Envelope(row_id, scheme, sealed, header.padded, header.salt, check)
-
-
-def encrypt_records(
-    records: Iterable[Record],
-    key: AnyKey,
-    *,
-    scheme: str = DEFAULT_SCHEME,
-    variants: int = 1,
-    pad: bool = False,
-    max_bytes: int = MAX_TEXT_BYTES,
-) -> Iterator[Envelope | BadEnvelope]:
-    """One item a record, under its id. A record that is refused keeps its place, with the cause."""
-    _check_settings(key, scheme, variants)
-    for record in records:
-        try:
-            yield encrypt(
-                record.text,
-                key,
-                scheme=scheme,
-                variants=variants,
-                pad=pad,
-                id=record.id,
-                max_bytes=max_bytes,
-            )
-        except StealthError as error:
-            yield refused(record.id, error)
+    clear_id = None if sealed_id else ""
+    return Envelope(
+        clear_id, scheme, sealed, header.padded, header.salt, check, sealed_id=sealed_id
+    )
 
 
 def _check_settings(key: AnyKey, scheme: str, variants: int) -> Key:

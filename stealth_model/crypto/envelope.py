@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from stealth_model._io import check_version
@@ -17,16 +18,23 @@ SALT_BYTES = 16
 CHECK_BYTES = 16
 
 _FORMAT = "stealth-envelope"
-_HEAD = re.compile(r'\{"format":"stealth-envelope","version":\d+,"id":"(?:[^"\\]|\\.)*"')
+_VERSION = 3
+_HEAD = re.compile(
+    r'\{"format":"stealth-envelope","version":\d+,'
+    r'(?:"id":"(?:[^"\\]|\\.)*"|"sealed_id":"[^"]*"(?:,"key_id":"\w*")?)'
+)
 _HEAD_SIZE = 16 * MAX_ID_CHARACTERS
 _MALFORMED = "The envelope is malformed or cut short ({}). Copy or encrypt it again."
 
 
 @dataclass(frozen=True, slots=True)
 class Envelope:
-    """A message from `encrypt` has a salt and a check value. An imported one has neither."""
+    """A message from `encrypt` has a salt and a check value. An imported one has neither.
 
-    id: str
+    `id` is None where the id is sealed, and `open_id` then gives it to the key's holder.
+    """
+
+    id: str | None
     scheme: str
     variants: tuple[Variant, ...]
     padded: bool = False
@@ -34,13 +42,14 @@ class Envelope:
     check: bytes = b""
     key_id: str | None = None
     associated: bytes | None = None
+    sealed_id: bytes = b""
 
     @property
     def imported(self) -> bool:
         return not self.salt
 
     def to_json(self) -> str:
-        fields: dict[str, Any] = {"id": self.id, "scheme": self.scheme}
+        fields: dict[str, Any] = _id_fields(self) | {"scheme": self.scheme}
         if self.imported:
             associated = None if self.associated is None else encode(self.associated)
             fields |= {"imported": True, "key_id": self.key_id, "associated": associated}
@@ -51,7 +60,8 @@ class Envelope:
             {"nonce": encode(v.nonce), "ciphertext": encode(v.ciphertext), "tag": encode(v.tag)}
             for v in self.variants
         ]
-        return _documents.dump(_FORMAT, fields, 1 if self.scheme in SCHEMES else 2)
+        # Only version 1 derives a check value from a clear id. The service's requests use it.
+        return _documents.dump(_FORMAT, 1 if self.salt and not self.sealed_id else _VERSION, fields)
 
     @staticmethod
     def from_json(line: str | bytes) -> "Envelope":
@@ -67,9 +77,11 @@ class BadEnvelope:
 
     id: str | None
     error: str
+    sealed_id: bytes = b""
+    key_id: str | None = None
 
     def to_json(self) -> str:
-        return _documents.dump(_FORMAT, {"id": self.id, "error": self.error})
+        return _documents.dump(_FORMAT, _VERSION, _id_fields(self) | {"error": self.error})
 
 
 def is_valid_id(value: object) -> bool:
@@ -78,29 +90,24 @@ def is_valid_id(value: object) -> bool:
     return value.isascii() or not any("\ud800" <= character <= "\udfff" for character in value)
 
 
-def refused(row_id: str, error: StealthError) -> BadEnvelope:
-    return BadEnvelope(row_id if is_valid_id(row_id) else None, str(error))
-
-
 def parse_envelope(line: str | bytes) -> Envelope | BadEnvelope:
     document = _documents.parse(line)
     if document is None:
-        return BadEnvelope(_id_of_cut_line(line), _MALFORMED.format("it is not a JSON object"))
+        return _bad(_head_of_cut_line(line), _MALFORMED.format("it is not a JSON object"))
     if document.get("format") != _FORMAT:
         return BadEnvelope(
             None, "This is not an envelope. Make envelopes with `stealth encrypt` or `import`."
         )
-    row_id = document["id"] if is_valid_id(document.get("id")) else None
     try:
-        check_version(document.get("version"), _documents.VERSION, "The envelope")
+        check_version(document.get("version"), _VERSION, "The envelope")
         if isinstance(cause := document.get("error"), str) and cause.isprintable():
-            return BadEnvelope(row_id, cause[:500])
+            return _bad(document, cause[:500])
         envelope = _from_document(document)
         check_shape(envelope)
     except StealthError as error:
-        return BadEnvelope(row_id, str(error))
+        return _bad(document, str(error))
     except (KeyError, TypeError, ValueError):
-        return BadEnvelope(row_id, _MALFORMED.format("a field is missing or unreadable"))
+        return _bad(document, _MALFORMED.format("a field is missing or unreadable"))
     return envelope
 
 
@@ -110,20 +117,37 @@ def check_shape(envelope: Envelope) -> None:
         raise StealthError(_MALFORMED.format(fault))
 
 
-def _id_of_cut_line(line: str | bytes) -> str | None:
+def _id_fields(envelope: Envelope | BadEnvelope) -> dict[str, Any]:
+    """They come first, so that a line that was cut short still has them."""
+    if not envelope.sealed_id:
+        return {"id": envelope.id}
+    key_id = {"key_id": envelope.key_id} if envelope.key_id else {}
+    return {"sealed_id": encode(envelope.sealed_id), **key_id}
+
+
+def _bad(document: dict[str, Any], error: str) -> BadEnvelope:
+    """With whatever `document` still has of its id."""
+    row_id, key_id = (
+        document[name] if is_valid_id(document.get(name)) else None for name in ("id", "key_id")
+    )
+    try:
+        return BadEnvelope(None, error, decode(document.get("sealed_id")), key_id)
+    except ValueError:
+        return BadEnvelope(row_id, error)
+
+
+def _head_of_cut_line(line: str | bytes) -> dict[str, Any]:
     start = line[:_HEAD_SIZE]
     found = _HEAD.match(start if isinstance(start, str) else start.decode(errors="replace"))
-    head = _documents.parse(found[0] + "}") if found else None
-    return head["id"] if head and is_valid_id(head["id"]) else None
+    return (_documents.parse(found[0] + "}") if found else None) or {}
 
 
 def _fault(envelope: Envelope) -> str | None:
     scheme = (IMPORT_SCHEMES if envelope.imported else SCHEMES).get(envelope.scheme)
     if scheme is None:
         return "its scheme is unknown"
-    if not is_valid_id(envelope.id) or not (
-        envelope.key_id is None or is_valid_id(envelope.key_id)
-    ):
+    has_one_id = envelope.id is None if envelope.sealed_id else is_valid_id(envelope.id)
+    if not has_one_id or not (envelope.key_id is None or is_valid_id(envelope.key_id)):
         return "an id is not a short text"
     if not 1 <= len(envelope.variants) <= (1 if envelope.imported else MAX_VARIANTS):
         return "it has no variant or too many"
@@ -144,11 +168,14 @@ def _from_document(document: dict[str, Any]) -> Envelope:
         Variant(decode(part["nonce"]), decode(part["ciphertext"]), decode(part["tag"]))
         for part in document["variants"]
     )
-    row_id, scheme = document["id"], document["scheme"]
+    sealed_id = decode(document.get("sealed_id", ""))
+    envelope = partial(
+        Envelope, document.get("id"), document["scheme"], variants, sealed_id=sealed_id
+    )
     if document.get("imported") is True:
         associated = None if document["associated"] is None else decode(document["associated"])
-        return Envelope(row_id, scheme, variants, key_id=document["key_id"], associated=associated)
+        return envelope(key_id=document["key_id"], associated=associated)
     padded, salt = document["padded"], decode(document["salt"])
     if not isinstance(padded, bool) or not salt:
         raise ValueError("not a header")
-    return Envelope(row_id, scheme, variants, padded, salt, decode(document["check"]))
+    return envelope(padded, salt, decode(document["check"]))

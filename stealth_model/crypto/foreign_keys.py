@@ -32,6 +32,7 @@ def read_raw_key(
     """Read a file that holds one key and nothing else. "auto" tells hex, base64 and a JWK apart.
 
     `note` is told how the key was read, and `warn` if another reading would fit the scheme too.
+    Under a scheme with no tag, nothing would show a wrong reading, so that doubt is an error.
     """
     get_scheme(scheme, imported=True)
     # The name is left out of errors, in case it is the key itself.
@@ -146,9 +147,15 @@ def _raw_key(written: str | dict, scheme: str, encoding: KeyEncoding) -> tuple[R
             f"The key is not {expected}. Give the key alone, and check `encoding`.{advice}"
         )
     try:
-        return RawKey(scheme, secrets[taken]), [taken, *others]
+        key = RawKey(scheme, secrets[taken])
     except StealthError as error:
         raise StealthError(f"{error} It was read as {taken}.{advice}") from None
+    if others and not get_scheme(scheme, imported=True).authenticated:
+        raise StealthError(
+            f"The key fits {scheme} as {' or '.join([taken, *others])}, and that scheme has no tag "
+            f'to confirm which. Say it, as in `encoding="{taken}"`.'
+        )
+    return key, [taken, *others]
 
 
 def _doubt(subject: str, readings: list[str]) -> str:

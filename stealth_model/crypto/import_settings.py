@@ -27,6 +27,7 @@ class ImportSettings:
     `layout` orders the parts that are joined in the ciphertext's column, as in
     "nonce+ciphertext+tag", and the `*_bytes` give their sizes. `nonce` is that of every message,
     where the file holds none. `lines` says whether a file's lines are one wrapped message.
+    `clear_ids` lets a column of ids be imported with no key, and so unsealed.
     """
 
     scheme: str
@@ -45,6 +46,7 @@ class ImportSettings:
     nonce: bytes | None = None
     nonce_encoding: Encoding | None = None
     lines: Literal["joined", "separate"] | None = None
+    clear_ids: bool = False
 
 
 def part_columns(table: Table, settings: ImportSettings, scheme: Scheme) -> dict[str, str]:

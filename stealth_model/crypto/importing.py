@@ -1,5 +1,6 @@
-"""Envelopes from a table of ciphertext that another tool made. No key is needed or used."""
+"""Envelopes from a table of ciphertext that another tool made."""
 
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -9,9 +10,12 @@ from typing import Literal
 
 from stealth_model.crypto.ciphers import Variant
 from stealth_model.crypto.encodings import Encoding, Tell, decode, guess_encoding
-from stealth_model.crypto.envelope import BadEnvelope, Envelope, check_shape, refused
+from stealth_model.crypto.envelope import BadEnvelope, Envelope, check_shape, is_valid_id
 from stealth_model.crypto.import_settings import ImportSettings, Layout, joined_layout, part_columns
+from stealth_model.crypto.keys import AnyKey, Keyring, RawKey
 from stealth_model.crypto.schemes import Scheme, describe_sizes, get_scheme
+from stealth_model.crypto.sealed_ids import refused, seal_import
+from stealth_model.crypto.unlocking import raw_keys, unlock
 from stealth_model.crypto.wrapping import looks_wrapped, unwrapped
 from stealth_model.data.reading import open_table
 from stealth_model.data.records import Record
@@ -21,20 +25,26 @@ from stealth_model.errors import StealthError, UsageError
 
 Encodings = dict[str, Encoding | Literal["text"]]
 
+_TELLING_DIGITS = 16  # this much base64 looks like hex once in 26 million times
+
 
 def import_envelopes(
     source: Source,
     settings: ImportSettings,
     *,
+    key: AnyKey | None = None,
     name: str | None = None,
     note: Tell = lambda message: None,
     warn: Tell = warnings.warn,
 ) -> Iterator[Envelope | BadEnvelope]:
     """One item a row, under the row's id. A row that is refused keeps its place, with the cause.
 
-    `note` is told how the bytes were read, and `warn` of each assumption that could be wrong.
+    `key` is the other tool's. It checks each row and seals its id. `note` is told how the bytes
+    were read, and `warn` of a doubt that the tag will settle. With no tag, a doubt is an error.
     """
     scheme = get_scheme(settings.scheme, imported=True)
+    if key is not None and settings.clear_ids:
+        raise UsageError("`key` seals the ids, and `clear_ids=True` leaves them open. Choose one.")
     with open_table(source, name=name, wanted=settings.column or "ciphertext") as table:
         if not table.columns:
             return
@@ -47,9 +57,16 @@ def import_envelopes(
                 raise UsageError(f"{table.name} has several columns. Leave `lines` out.")
             records = unwrapped(records)
         sample = list(islice(records, SAMPLE_ROWS))
-        if not scheme.authenticated:  # a tag would expose either misreading
-            _check_assumptions(sample, table.columns, settings, layout, warn)
+        if not scheme.authenticated:  # a tag would expose a misreading
+            _check_lines(sample, table.columns, settings, layout)
+            if sample and not any(":" in record.text for record in sample):
+                _check_joined_nonce(settings, scheme, layout)
         id_column = table.find(settings.id_column or "id") or ""
+        if id_column and key is None and not settings.clear_ids:
+            raise UsageError(
+                f"Anyone could read the ids of {table.name} in its envelopes. Seal them with "
+                "`key`, the other tool's key, or give `clear_ids=True` if they identify no one."
+            )
 
         def written(record: Record) -> dict[str, str]:
             # A row's id is often its associated data, or the name of its key.
@@ -59,14 +76,35 @@ def import_envelopes(
 
         encodings = _encodings([*map(written, sample)], settings, scheme, note, warn)
         for record in chain(sample, records):
+            cells = written(record)
             try:
-                yield _envelope(record.id, written(record), settings, scheme, layout, encodings)
+                envelope = _envelope(record.id, cells, settings, scheme, layout, encodings)
+                yield envelope if key is None else _sealed(envelope, key)
             except StealthError as error:
-                yield refused(record.id, error)
+                yield _refused(record.id, cells.get("key_id"), error, key)
 
 
-def _check_assumptions(
-    sample: list[Record], columns: list[str], settings: ImportSettings, layout: Layout, warn: Tell
+def _sealed(envelope: Envelope, key: AnyKey) -> Envelope:
+    """Unlocking finds the row's own key, and keeps its id from being sealed under a wrong one."""
+    message = unlock(envelope, key, max_bytes=sys.maxsize)
+    message.wipe()
+    return seal_import(envelope, RawKey(envelope.scheme, message.variants[0].key))
+
+
+def _refused(
+    row_id: str, key_id: str | None, error: StealthError, key: AnyKey | None
+) -> BadEnvelope:
+    if key is None:
+        return BadEnvelope(row_id if is_valid_id(row_id) else None, str(error))
+    held = []
+    with suppress(StealthError):
+        held = raw_keys(key_id, Keyring.around(key))
+    # Among several keys, the id could go to the wrong sender.
+    return refused(row_id, error, held[0] if len(held) == 1 else None)
+
+
+def _check_lines(
+    sample: list[Record], columns: list[str], settings: ImportSettings, layout: Layout
 ) -> None:
     may_be_lines = columns == ["text"] or (len(columns) == 1 and settings.nonce is not None)
     if may_be_lines and settings.lines is None and looks_wrapped(sample, "nonce" in layout):
@@ -74,12 +112,22 @@ def _check_assumptions(
             "The lines may be one message, wrapped as by `openssl enc -a`, or a message each. "
             'Give `lines="joined"` or `lines="separate"`.'
         )
-    if "nonce" in layout and settings.layout is None:
-        warn(
-            f"Each message is assumed to start with its nonce, and {settings.scheme} has no tag to "
-            "check that. If it does not (`openssl enc` writes none), the text can lose its first "
-            'words unnoticed, such as "No signs of", and match the opposite. '
-            'Give `nonce`, or confirm with `layout="nonce+ciphertext"`.'
+
+
+def _check_joined_nonce(settings: ImportSettings, scheme: Scheme, layout: Layout) -> None:
+    """Under CBC, a first block taken for the nonce drops words such as "No signs of" unnoticed."""
+    if "nonce" not in layout:
+        return
+    if settings.layout is None:
+        raise UsageError(
+            f"{scheme.name} has no tag to confirm where the nonce is. If each message starts with "
+            'it, give `layout="nonce+ciphertext"`. If the file lacks it, as that of `openssl enc` '
+            "does, give `nonce`."
+        )
+    if settings.nonce_bytes is None and len(scheme.nonce_sizes) > 1:
+        raise UsageError(
+            f"{scheme.name} has no tag to confirm the nonce's size, which may be "
+            f"{describe_sizes(scheme.nonce_sizes)} bytes. Give `nonce_bytes`."
         )
 
 
@@ -98,6 +146,12 @@ def _encodings(
         return [row[part] for row in sample if part in row]
 
     main = guess_encoding(cells("ciphertext")) if settings.encoding == "auto" else settings.encoding
+    guessed_hex = settings.encoding == "auto" and main == "hex" and not scheme.authenticated
+    if guessed_hex and 0 < sum(map(len, cells("ciphertext"))) < _TELLING_DIGITS:
+        raise UsageError(
+            f"So little ciphertext may be hex or base64, and {scheme.name} has no tag to confirm "
+            "which. Give `encoding`."
+        )
     encodings: Encodings = {"ciphertext": main, "nonce": main, "tag": main}
     for part, usual in (("nonce", scheme.nonce_bytes), ("tag", scheme.tag_bytes)):
         if part == "nonce" and settings.nonce_encoding:
@@ -105,13 +159,15 @@ def _encodings(
         elif settings.encoding == "auto" and cells(part):
             # Hex is also base64, and the base64 of a low counter is also hex.
             apparent = guess_encoding(cells(part))
-            if _commonest_size(cells(part), main) != usual:
+            sizes = {how: _commonest_size(cells(part), how) for how in (main, apparent)}
+            if sizes[main] != usual:
                 encodings[part] = apparent
-            elif apparent != main and part == "nonce" and not scheme.authenticated:
-                warn(
-                    f"The nonces look like {apparent}, but were read as {main}. "
-                    "Say which they are with `nonce_encoding`."
-                )
+            if part == "nonce" and sum((n or -1) in scheme.nonce_sizes for n in sizes.values()) > 1:
+                doubt = f"The nonces fit {scheme.name} both as hex and as base64."
+                if not scheme.authenticated:
+                    raise UsageError(f"{doubt} No tag confirms either. Give `nonce_encoding`.")
+                if encodings[part] != apparent:
+                    warn(f"{doubt} If they are not {main}, give `nonce_encoding`.")
     encodings["aad"] = settings.aad_encoding or main
     if read := [f"the {part} as {how}" for part, how in encodings.items() if cells(part)]:
         note(f"Read {', '.join(read)}.")
@@ -134,12 +190,17 @@ def _envelope(
     layout: Layout,
     encodings: Encodings,
 ) -> Envelope:
-    key_id = written.pop("key_id", None)
+    if not scheme.authenticated and "nonce" not in written:
+        _check_joined_nonce(settings, scheme, layout)
     if ":" in written["ciphertext"]:
         raise StealthError(
             f"The cell has too many colons for {'+'.join(layout)}. Mend the row or set `layout`."
         )
-    parts = {part: _decode(cell, part, encodings[part]) for part, cell in written.items()}
+    parts = {
+        part: _decode(written[part], part, how)
+        for part, how in encodings.items()
+        if part in written
+    }
     joined = {part: size for part, size in layout.items() if size is None or part not in parts}
     parts |= _split(parts["ciphertext"], joined)
     nonce = parts.get("nonce", settings.nonce or b"")
@@ -155,9 +216,8 @@ def _envelope(
             f"The ciphertext is not whole blocks of {scheme.block_bytes} bytes. "
             "Check `scheme`, `encoding` and `layout`."
         )
-    envelope = Envelope(
-        row_id, scheme.name, (variant,), key_id=key_id or None, associated=parts.get("aad")
-    )
+    key_id = written.get("key_id") or None
+    envelope = Envelope(row_id, scheme.name, (variant,), key_id=key_id, associated=parts.get("aad"))
     check_shape(envelope)
     return envelope
 

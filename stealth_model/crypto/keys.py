@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from stealth_model._io import KEY_FILE_KINDS, StrPath, atomic_write, check_version
 from stealth_model.crypto import _documents
-from stealth_model.crypto.schemes import SCHEMES, describe_sizes, get_scheme
+from stealth_model.crypto.schemes import describe_sizes, get_scheme
 from stealth_model.errors import StealthError
 
 MASTER_KEY_BYTES = 32
@@ -22,6 +22,7 @@ MAX_KEY_FILE_BYTES = 16 * 2**20
 SERVER_KEY = "stealth-server-key"
 SERVER_PUBLIC_KEY = "stealth-server-public-key"
 
+_VERSION = 2
 _Parsed = TypeVar("_Parsed")
 _MASTER = "master"  # in a keyring's file, in place of a scheme
 _NOT_A_KEY = (
@@ -44,8 +45,16 @@ class KeyFile(ABC):
             file.write(content)
 
 
+class _SecretKey(KeyFile):
+    secret: bytes
+
+    def derive(self, salt: bytes, info: bytes, size: int) -> bytes:
+        """HKDF-SHA256. Every use must have an `info` of its own."""
+        return HKDF(SHA256(), size, salt, info).derive(self.secret)
+
+
 @dataclass(frozen=True)
-class Key(KeyFile):
+class Key(_SecretKey):
     """A 256-bit master key. It encrypts nothing itself: every message key is derived from it."""
 
     secret: bytes = field(repr=False)
@@ -58,17 +67,13 @@ class Key(KeyFile):
     def generate(cls) -> "Key":
         return cls(secrets.token_bytes(MASTER_KEY_BYTES))
 
-    def derive(self, salt: bytes, info: bytes, size: int) -> bytes:
-        """HKDF-SHA256. Every use must have an `info` of its own."""
-        return HKDF(SHA256(), size, salt, info).derive(self.secret)
-
     def to_json(self) -> str:
-        return _documents.dump("stealth-key", {"secret": _documents.encode(self.secret)})
+        return _documents.dump("stealth-key", _VERSION, {"secret": _documents.encode(self.secret)})
 
 
 @dataclass(frozen=True)
-class RawKey(KeyFile):
-    """The key of another tool's ciphertext. It opens one scheme, and never encrypts."""
+class RawKey(_SecretKey):
+    """The key of another tool's ciphertext. It opens one scheme, and never encrypts a text."""
 
     scheme: str
     secret: bytes = field(repr=False)
@@ -83,8 +88,13 @@ class RawKey(KeyFile):
         if self.scheme.startswith("3des") and is_single_des(self.secret):
             raise StealthError("This 3DES key repeats a part, which is single DES. Use another.")
 
+    @cached_property
+    def handle(self) -> str:
+        """What names this key in an envelope whose id is sealed. A key id may name a person."""
+        return self.derive(b"", f"handle/stealth-envelope/3/{self.scheme}".encode(), 16).hex()
+
     def to_json(self) -> str:
-        return _documents.dump("stealth-raw-key", _fields(self), _version(self))
+        return _documents.dump("stealth-raw-key", _VERSION, _fields(self))
 
 
 @dataclass(frozen=True)
@@ -103,12 +113,15 @@ class Keyring(KeyFile):
             raise StealthError("The keyring is empty. Give at least one key id and its key.")
 
     @classmethod
+    def around(cls, key: "AnyKey") -> "Keyring":
+        return key if isinstance(key, Keyring) else cls({}, (key,))
+
+    @classmethod
     def of(cls, *keys: "AnyKey") -> "Keyring":
         """One keyring with all that `keys` hold."""
         named: dict[str, Key | RawKey] = {}
         unnamed: list[Key | RawKey] = []
-        for key in keys:
-            ring = key if isinstance(key, Keyring) else cls({}, (key,))
+        for ring in map(cls.around, keys):
             unnamed += ring.unnamed
             if any(named.setdefault(key_id, one) != one for key_id, one in ring.keys.items()):
                 raise StealthError(
@@ -121,12 +134,16 @@ class Keyring(KeyFile):
     def masters(self) -> tuple[Key, ...]:
         return tuple(key for key in (*self.keys.values(), *self.unnamed) if isinstance(key, Key))
 
+    @cached_property
+    def by_handle(self) -> dict[str, RawKey]:
+        keys = (*self.keys.values(), *self.unnamed)
+        return {key.handle: key for key in keys if isinstance(key, RawKey)}
+
     def to_json(self) -> str:
         fields: dict[str, Any] = {"keys": {name: _fields(key) for name, key in self.keys.items()}}
         if self.unnamed:
             fields["unnamed"] = [_fields(key) for key in self.unnamed]
-        version = 2 if self.unnamed else max(map(_version, self.keys.values()))
-        return _documents.dump("stealth-keyring", fields, version)
+        return _documents.dump("stealth-keyring", _VERSION, fields)
 
 
 AnyKey = Key | RawKey | Keyring
@@ -153,7 +170,7 @@ def parse_key(content: bytes | str) -> AnyKey:
         )
     if document is None or kind not in KEY_FILE_KINDS:
         raise StealthError(_NOT_A_KEY)
-    check_version(document.get("version"), _documents.VERSION, "The key file")
+    check_version(document.get("version"), _VERSION, "The key file")
     try:
         if kind == "stealth-key":
             return Key(_documents.decode(document["secret"]))
@@ -184,10 +201,6 @@ def read_key_file(path: StrPath, parse: Callable[[bytes], _Parsed]) -> _Parsed:
         ) from None
     except StealthError as error:
         raise StealthError(f"{path}: {error}") from None
-
-
-def _version(key: Key | RawKey) -> int:
-    return 1 if isinstance(key, RawKey) and key.scheme in SCHEMES else 2
 
 
 def _fields(key: Key | RawKey) -> dict[str, str]:

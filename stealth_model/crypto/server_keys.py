@@ -51,7 +51,7 @@ class ServerPublicKey:
             raise StealthError("The server's public key is not valid. Fetch it again.") from None
 
     def to_json(self) -> str:
-        return _documents.dump(SERVER_PUBLIC_KEY, {"x25519": _documents.encode(self.raw)})
+        return _documents.dump(SERVER_PUBLIC_KEY, _VERSION, {"x25519": _documents.encode(self.raw)})
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class ServerKey(KeyFile):
             file.write(f"{self.public.to_json()}\n".encode())
 
     def to_json(self) -> str:
-        return _documents.dump(SERVER_KEY, {"x25519": _documents.encode(self.secret)})
+        return _documents.dump(SERVER_KEY, _VERSION, {"x25519": _documents.encode(self.secret)})
 
     @cached_property
     def _private(self) -> X25519PrivateKey:

@@ -18,15 +18,15 @@ def read_envelopes(source: Source) -> Iterator[Envelope | BadEnvelope]:
                 yield BadEnvelope(None, f"Line {number} is over 32 MiB. Encrypt a shorter text.")
             elif line.strip():
                 envelope = parse_envelope(line)
-                if isinstance(envelope, BadEnvelope) and envelope.id is None:
+                if isinstance(envelope, BadEnvelope) and not (envelope.id or envelope.sealed_id):
                     envelope = BadEnvelope(None, f"Line {number}: {envelope.error}")
                 yield envelope
 
 
 def write_envelopes(path: StrPath, envelopes: Iterable[Envelope | BadEnvelope]) -> None:
-    """Write the file whole or not at all. "-" is standard output."""
+    """Write the file whole or not at all, with mode 0600. "-" is standard output."""
     piped = str(path) == "-"
-    with nullcontext(sys.stdout.buffer) if piped else atomic_write(path) as file:
+    with nullcontext(sys.stdout.buffer) if piped else atomic_write(path, private=True) as file:
         for envelope in envelopes:
             file.write(f"{envelope.to_json()}\n".encode())
             if piped:

@@ -11,6 +11,7 @@ from stealth_model.crypto.envelope import CHECK_BYTES, Envelope, check_shape
 from stealth_model.crypto.keys import AnyKey, Key, Keyring, RawKey
 from stealth_model.crypto.padding import MAX_TEXT_BYTES, padded_size
 from stealth_model.crypto.schemes import IMPORT_SCHEMES, SCHEMES
+from stealth_model.crypto.sealed_ids import open_associated, open_id
 from stealth_model.errors import StealthError
 
 
@@ -34,7 +35,7 @@ class Keyed:
 class Unlocked:
     """A message whose key and tags held. It has no plaintext, but is as secret as the plaintext."""
 
-    id: str
+    id: str = field(repr=False)
     padded: bool
     variants: tuple[Keyed, ...] = field(repr=False)
 
@@ -50,14 +51,14 @@ def unlock(envelope: Envelope, key: AnyKey, *, max_bytes: int = MAX_TEXT_BYTES) 
     scheme = IMPORT_SCHEMES[envelope.scheme]
     limit = padded_size(max_bytes) if envelope.padded else max_bytes
     _check_size(max(len(v.ciphertext) for v in envelope.variants) - scheme.block_bytes, limit)
-    ring = key if isinstance(key, Keyring) else Keyring({}, (key,))
+    ring = Keyring.around(key)
     keyed = (_under_raw_key if envelope.imported else _under_master_key)(envelope, ring)
     size = len(keyed[0].ciphertext)
     _check_size(size, limit)
     expected = padded_size(size) if envelope.padded else size
     if any(len(variant.ciphertext) != expected for variant in keyed):
         raise StealthError(DAMAGED)
-    return Unlocked(envelope.id, envelope.padded, keyed)
+    return Unlocked(open_id(envelope, ring) or "", envelope.padded, keyed)
 
 
 def _keyed(envelope: Envelope, secrets: list[bytes], associated: bytes | None) -> tuple[Keyed, ...]:
@@ -74,8 +75,8 @@ def _under_master_key(envelope: Envelope, ring: Keyring) -> tuple[Keyed, ...]:
             "Wrong key: this envelope needs the master key that encrypted it, not a raw key. "
             "Give that key's own file."
         )
-    count = len(envelope.variants)
-    header = Header(envelope.id, SCHEMES[envelope.scheme], count, envelope.padded, envelope.salt)
+    count, row_id = len(envelope.variants), envelope.sealed_id or envelope.id or ""
+    header = Header(row_id, SCHEMES[envelope.scheme], count, envelope.padded, envelope.salt)
     for key in ring.masters:
         if compare_digest(header.key_check(key), envelope.check[: CHECK_BYTES // 2]):
             break
@@ -91,7 +92,7 @@ def _under_master_key(envelope: Envelope, ring: Keyring) -> tuple[Keyed, ...]:
 
 
 def _under_raw_key(envelope: Envelope, ring: Keyring) -> tuple[Keyed, ...]:
-    held = _raw_keys(envelope, ring)
+    held = [_sealer(envelope, ring)] if envelope.sealed_id else raw_keys(envelope.key_id, ring)
     secrets = [key.secret for key in held if key.scheme == envelope.scheme]
     if not secrets:
         pinned = " or ".join(sorted({key.scheme for key in held}))
@@ -104,14 +105,22 @@ def _under_raw_key(envelope: Envelope, ring: Keyring) -> tuple[Keyed, ...]:
             f"Several keys are for {envelope.scheme}, which has no tag to tell the right one. "
             "Give only one, or name them with `read_keyring` and import with `key_id_column`."
         )
+    associated = open_associated(envelope, held[0]) if envelope.sealed_id else envelope.associated
     for secret in secrets:
         with suppress(StealthError):
-            return _keyed(envelope, [secret], envelope.associated)
+            return _keyed(envelope, [secret], associated)
     raise StealthError(DAMAGED)
 
 
-def _raw_keys(envelope: Envelope, ring: Keyring) -> list[RawKey]:
-    named = None if envelope.key_id is None else ring.keys.get(envelope.key_id)
+def _sealer(envelope: Envelope, ring: Keyring) -> RawKey:
+    if key := ring.by_handle.get(envelope.key_id or ""):
+        return key
+    raise StealthError("Wrong key for this envelope. Use the raw key that it was imported with.")
+
+
+def raw_keys(key_id: str | None, ring: Keyring) -> list[RawKey]:
+    """Those that may open another tool's ciphertext, given the name of its key."""
+    named = None if key_id is None else ring.keys.get(key_id)
     if isinstance(named, RawKey):
         return [named]
     if unnamed := [key for key in ring.unnamed if isinstance(key, RawKey)]:
@@ -121,7 +130,7 @@ def _raw_keys(envelope: Envelope, ring: Keyring) -> list[RawKey]:
             "Wrong key: an imported envelope needs the other tool's key, not a master key. "
             "Convert that key with `read_raw_key`."
         )
-    if envelope.key_id is None:
+    if key_id is None:
         raise StealthError(
             "The envelope names no key of the keyring. Import it with `key_id_column`."
         )

@@ -108,9 +108,11 @@ class Encoder(nn.Module):
         return sum(parameter.numel() for parameter in self.parameters())
 
     def weights_digest(self) -> str:
-        """A hash of the trained weights, in their present precision."""
+        """A hash of the trained weights, and of the precision in which they run."""
         tensors = (tensor.cpu().reshape(-1) for tensor in self.state_dict().values())
-        return digest([tensor.view(torch.uint8).numpy() for tensor in tensors])
+        # Under int8 they are still held in float32, so their bytes do not show it.
+        quantised = ["int8"] if self.runtime.dtype == torch.int8 else []
+        return digest([*(tensor.view(torch.uint8).numpy() for tensor in tensors), *quantised])
 
     def read(
         self, messages: Sequence[Unlocked], lookup: Lookup, *, as_messages: bool = True

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stealth_model.crypto import AnyKey, BadEnvelope, Envelope
+from stealth_model.crypto import AnyKey, BadEnvelope, Envelope, open_id
 from stealth_model.crypto.plaintext import decrypt
 from stealth_model.encoder import EncoderConfig
 from stealth_model.encoder.baseline import PlaintextEmbedder
@@ -60,7 +60,7 @@ class DecryptThenEmbed:
                 try:
                     texts[place] = _readable_text(envelope, key)
                 except StealthError as error:
-                    results[place] = Result(envelope.id, "error", error=str(error))
+                    results[place] = Result(open_id(envelope, key), "error", error=str(error))
         with stopwatch.stage("encode"):
             vectors = self.embed([*texts.values()])
         with stopwatch.stage("search"):
@@ -68,7 +68,7 @@ class DecryptThenEmbed:
         for place, (hit, *_) in zip(texts, found, strict=True):
             entry = Candidate.of(hit)
             status = grade(entry.score, levels.match_threshold, levels.related_threshold)
-            results[place] = Result(envelopes[place].id, status, (entry,))
+            results[place] = Result(open_id(envelopes[place], key), status, (entry,))
         self.seconds = stopwatch.seconds
         return [results[place] for place in range(len(envelopes))]
 

@@ -8,7 +8,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stealth_model.crypto import MAX_TEXT_BYTES, AnyKey, BadEnvelope, Envelope, Unlocked, unlock
+from stealth_model.crypto import (
+    MAX_TEXT_BYTES,
+    AnyKey,
+    BadEnvelope,
+    Envelope,
+    Unlocked,
+    open_id,
+    unlock,
+)
 from stealth_model.encoder import Encoder, Lookup
 from stealth_model.errors import StealthError, UsageError
 
@@ -56,7 +64,7 @@ def embed_envelopes(
         errors |= {places[row]: cause for row, cause in embeddings.errors.items()}
         for place, envelope in enumerate(batch):
             cause = errors.get(place)
-            yield Embedded(envelope.id, None if cause else vectors[place], cause)
+            yield Embedded(open_id(envelope, key), None if cause else vectors[place], cause)
 
 
 def batches(envelopes: Envelopes, candidates: int = 1) -> Iterator[list[Envelope | BadEnvelope]]:

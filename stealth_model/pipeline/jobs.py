@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from stealth_model._io import StrPath, atomic_write, refuse_key_file, resumable, write_versioned
+from stealth_model._io import StrPath, atomic_write, refuse_key_file, resumable
 from stealth_model.answers.formats import format_for
 from stealth_model.answers.results import Tally
 from stealth_model.crypto import AnyKey, BadEnvelope, Envelope
@@ -88,6 +88,8 @@ def write_results(
                     progress(tally.total, None)
         draft.replace(out)
         manifest = {
+            "format": MANIFEST_FORMAT,
+            "version": MANIFEST_VERSION,
             "envelopes": tally.total,
             "resumed": tally.resumed,
             "counts": tally.counts,
@@ -95,7 +97,9 @@ def write_results(
             "settings": settings,
             "versions": versions(),
         }
-        write_versioned(f"{out}.manifest.json", MANIFEST_FORMAT, MANIFEST_VERSION, manifest)
+        # Its counts and the results' hash say something of the messages.
+        with atomic_write(f"{out}.manifest.json", private=True) as file:
+            file.write(f"{json.dumps(manifest, indent=2)}\n".encode())
     return tally
 
 

@@ -11,7 +11,15 @@ import numpy as np
 from stealth_model._io import StrPath, digest
 from stealth_model.answers.records import Shape, unpack
 from stealth_model.answers.results import Result
-from stealth_model.crypto import MAX_TEXT_BYTES, AnyKey, BadEnvelope, Envelope, Key, encrypt_records
+from stealth_model.crypto import (
+    MAX_TEXT_BYTES,
+    AnyKey,
+    BadEnvelope,
+    Envelope,
+    Key,
+    encrypt_records,
+    open_id,
+)
 from stealth_model.data import load_records
 from stealth_model.data.icd10 import CATEGORY_LENGTH
 from stealth_model.data.labels import column_of, label_of
@@ -130,7 +138,7 @@ class Reconstructor:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of all the model's weights, in their present precision."""
+        """A hash of all the model's weights, and of the precision in which they run."""
         own = self.encoder.weights_digest()
         head = self._finder.tagger.state_dict().values() if self._finder else ()
         return digest([own, *(weights.cpu().numpy() for weights in head)]) if head else own
@@ -157,7 +165,7 @@ class Reconstructor:
         answers = column_of(next(iter(index)), index_label or index.settings.group_by, "The index")
         if not answers:
             raise StealthError("The index has no labels. Name their column with `index_label`.")
-        envelopes = encrypt_records((replace(row, id="1") for row in rows), key)
+        envelopes = encrypt_records((replace(row, id="1") for row in rows), key, pad=False)
         embedded = embed_envelopes(envelopes, key, self.encoder, lookup=self.lookup)
         read = [(e.vector, row) for e, row in zip(embedded, rows, strict=True) if not e.error]
         vectors = np.array([vector for vector, _ in read]).reshape(-1, index.space.dim)
@@ -239,7 +247,7 @@ class Reconstructor:
                     found = map(unpack, answerer.records(search, reading))
                 results.update(zip(places, found, strict=True))
             results |= {at: Result(None, "error", error=cause) for at, cause in errors.items()}
-            yield from (replace(results[at], id=one.id) for at, one in enumerate(batch))
+            yield from (replace(results[at], id=open_id(one, key)) for at, one in enumerate(batch))
 
     def _read(
         self,

@@ -24,7 +24,7 @@ from scripts.app_driver import (
     settle,
     upload,
 )
-from stealth_model.crypto import Envelope, parse_key
+from stealth_model.crypto import Envelope, open_id, parse_key
 from stealth_model.crypto.plaintext import decrypt
 from stealth_model.encoder import Space
 from stealth_model.retrieval import Index
@@ -79,7 +79,9 @@ def reset(page):
 
 
 def opened(envelopes, key):
-    return [(e.id, decrypt(e, key)) for e in map(Envelope.from_json, envelopes.splitlines())]
+    return [
+        (open_id(e, key), decrypt(e, key)) for e in map(Envelope.from_json, envelopes.splitlines())
+    ]
 
 
 def least_contrast(page):
@@ -163,9 +165,7 @@ def test_an_upload_is_previewed_read_as_picked_and_freed(page, server):
     page.get_by_text("Upload", exact=True).click()
     upload(page, "ward.csv", b"id,Messages,Date\nzebra,fever,2024-01-02")
     expect(page.locator(".preview td")).to_have_text(["zebra", "fever", "2024-01-02"])
-    expect(page.locator(".notice.warn")).to_contain_text("Ids go out unencrypted")
     choose(page, "Ids", "Row numbers")
-    expect(page.locator(".notice.warn")).to_be_hidden()
     key = parse_key(download(page, "Key"))
     assert opened(download(page, "Envelopes"), key) == [("1", "fever")]
 

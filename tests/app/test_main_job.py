@@ -32,7 +32,7 @@ def test_the_built_in_corpus_is_indexed_for_the_other_models_only_on_demand(
 
 
 def test_the_downloads_hold_what_was_asked_for(visit):
-    visitor = visit("encrypt").set(text="one\n\ntwo", scheme="chacha20", variants=3, pad=True)
+    visitor = visit("encrypt").set(text="one\n\ntwo", scheme="chacha20", variants=3)
     assert len(visitor.app.selectbox(key="scheme").options) == len(SCHEMES) == 17
     assert visitor.texts("notice warn") == [SCHEMES["chacha20"].caution]
     key = parse_key(visitor.download("Key"))
@@ -43,7 +43,7 @@ def test_the_downloads_hold_what_was_asked_for(visit):
 
 
 def test_only_ecb_repeats_its_blocks(visit):
-    visitor = visit("encrypt").set(text=SAMPLES["Repetitive"], scheme="aes-ecb")
+    visitor = visit("encrypt").set(text=SAMPLES["Repetitive"], scheme="aes-ecb", pad=False)
     weak = visitor.figures
     strong = visitor.set(scheme="aes-cbc").figures
     assert (weak["Repeated blocks"], strong["Repeated blocks"]) == ("20 of 21", "0 of 21")
@@ -94,13 +94,13 @@ def test_a_sample_or_the_tour_never_loses_what_was_typed(visit):
     visitor.click("Next").click("Back").click("End the tour")
     assert visitor.app.text_area(key="text").value == "my own"
     assert visitor.app.selectbox(key="scheme").value == "aes-siv"
-    assert visitor.set(sample="Back to your text").figures["Ciphertext"] == "17 bytes"
+    assert visitor.set(sample="Back to your text").figures["Ciphertext"] == "64 bytes"
 
 
 def test_the_byte_map_shows_late_repeats_each_in_its_own_colour(visit):
     unique = "".join(f"{number:016}" for number in range(40))
     repeats = "".join(letter * 16 for letter in "abcdefg") * 2
-    visitor = visit("encrypt").set(text=unique + repeats, scheme="aes-ecb")
+    visitor = visit("encrypt").set(text=unique + repeats, scheme="aes-ecb", pad=False)
     [chart] = visitor.app.get("vega_lite_chart")
     scale = json.loads(chart.proto.spec)["layer"][0]["encoding"]["color"]["scale"]
     assert len(scale["domain"]) == len(set(scale["range"])) == 8

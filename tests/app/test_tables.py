@@ -7,7 +7,7 @@ import pytest
 from openpyxl import Workbook
 
 from pages.common.uploads import Upload
-from stealth_model.crypto import Envelope, parse_key
+from stealth_model.crypto import Envelope, open_id, parse_key
 from stealth_model.crypto.plaintext import decrypt
 
 
@@ -26,7 +26,7 @@ def sealed(visitor):
     """Id and text of each envelope that the page offers."""
     key = parse_key(visitor.download("Key"))
     envelopes = map(Envelope.from_json, visitor.download("Envelopes").splitlines())
-    return [(envelope.id, decrypt(envelope, key)) for envelope in envelopes]
+    return [(open_id(envelope, key), decrypt(envelope, key)) for envelope in envelopes]
 
 
 @pytest.fixture
@@ -65,9 +65,10 @@ def test_the_sheet_and_the_header_can_be_picked(sender):
     assert not sender.texts("notice warn")
 
 
-def test_ids_are_said_to_show_and_can_be_row_numbers(sender):
+def test_ids_are_sealed_and_can_be_row_numbers(sender):
     sender.upload("texts", "a.csv", b"ID,text\nAda Smith,fever")
-    assert "unencrypted, so anyone can read Ada Smith" in sender.texts("notice warn")[0]
+    assert sealed(sender) == [("Ada Smith", "fever")]
+    assert b"Ada Smith" not in sender.download("Envelopes")
     assert sealed(sender.set(column_texts="ID")) == [("1", "Ada Smith")]
     assert sealed(sender.set(column_texts="text").set(ids_texts="")) == [("1", "fever")]
 

@@ -100,6 +100,7 @@ def test_length_identifies_one_text_for_each_distinct_size(full_audit, phrases):
     assert found[f"bytes and pieces, among {count}"].score == pytest.approx(len(both) / count)
     padded = found[f"padded bytes and pieces, among {count}"]
     assert (padded.score, padded.verdict) == (pytest.approx(1 / count), "no gain")
+    assert next(iter(found)) == f"padded bytes, among {count}"  # the chief one is the default
     growth = 64 * count / sum(map(len, phrases))
     assert padded.details["ciphertext_growth"] == pytest.approx(growth)
 

@@ -16,16 +16,16 @@ def imported(id, text, scheme, nonce=b"", key_id=None):
 
 
 def faults(*some):
-    return {found.check: found.ids for found in audit_envelopes(some).problems}
+    return {found.check: found.positions for found in audit_envelopes(some).problems}
 
 
-def test_padded_default_envelopes_are_clean_even_if_their_texts_are_equal():
-    assert faults(*(encrypt("fever", KEY, pad=True, variants=3) for _ in range(50))) == {}
+def test_default_envelopes_are_clean_even_if_their_texts_are_equal():
+    assert faults(*(encrypt("fever", KEY, variants=3) for _ in range(50))) == {}
 
 
 @pytest.mark.parametrize("scheme", SCHEMES.values(), ids=SCHEMES)
 def test_schemes_are_graded_and_fresh_keys_raise_no_alarm(scheme):
-    found = faults(*(encrypt("a", KEY, scheme=scheme.name) for _ in range(40)))
+    found = faults(*(encrypt("a", KEY, scheme=scheme.name, pad=False) for _ in range(40)))
     grade = "weak-scheme" if scheme.broken else "unauthenticated-scheme"
     assert set(found) == {"revealing-length"} | (set() if scheme.authenticated else {grade})
 
@@ -37,30 +37,30 @@ def test_a_nonce_repeats_only_under_one_key():
         imported("c", "chill", "aes-gcm", b"\1" * 12, "k1"),
         imported("d", "mumps", "aes-gcm", bytes(12), "k1"),
     )
-    assert found["repeated-nonce"] == ["a", "d"]
+    assert found["repeated-nonce"] == [1, 4]
 
 
 def test_a_stream_cipher_with_no_nonce_reuses_its_keystream():
     found = faults(imported("a", "fever", "rc4"), imported("b", "cough", "rc4"))
-    assert found["repeated-nonce"] == ["a", "b"]
+    assert found["repeated-nonce"] == [1, 2]
 
 
 def test_a_repeated_salt_or_nonce_of_our_own_is_found():
     a, b, c, d = (encrypt("fever", KEY, id=id) for id in "abcd")
     same_nonce = replace(d, variants=(replace(d.variants[0], nonce=c.variants[0].nonce),))
-    assert faults(a, replace(b, salt=a.salt), c)["repeated-nonce"] == ["a", "b"]
-    assert faults(a, c, same_nonce)["repeated-nonce"] == ["c", "d"]
+    assert faults(a, replace(b, salt=a.salt), c)["repeated-nonce"] == [1, 2]
+    assert faults(a, c, same_nonce)["repeated-nonce"] == [2, 3]
 
 
 def test_a_copy_is_a_duplicate_and_no_nonce_reuse():
     a, b = (encrypt("fever", KEY, id=id, pad=True) for id in "ab")
-    assert faults(a, b, a) == {"duplicate-ciphertext": ["a", "a"]}
+    assert faults(a, b, a) == {"duplicate-ciphertext": [1, 3]}
 
 
 def test_deterministic_encryption_shows_equal_texts():
     texts = {"a": "fever", "b": "cough", "c": "fever"}
     found = faults(*(imported(id, text, "aes-siv") for id, text in texts.items()))
-    assert found["duplicate-ciphertext"] == ["a", "c"] and "repeated-nonce" not in found
+    assert found["duplicate-ciphertext"] == [1, 3] and "repeated-nonce" not in found
 
 
 def test_ecb_blocks_repeat_between_texts_and_in_padding():
@@ -71,11 +71,11 @@ def test_ecb_blocks_repeat_between_texts_and_in_padding():
         imported("c", "neither", "aes-ecb"),
         encrypt("fever", KEY, scheme="aes-ecb", pad=True, id="d"),
     )
-    assert found["equal-blocks"] == ["a", "b", "d"]
+    assert found["equal-blocks"] == [1, 2, 4]
 
 
 def test_lengths_and_unreadable_lines_are_counted():
-    some = [encrypt(text, KEY) for text in ("a", "b", "cc", "ddd")]
+    some = [encrypt(text, KEY, pad=False) for text in ("a", "b", "cc", "ddd")]
     audit = audit_envelopes([*some, encrypt("a", KEY, pad=True), BadEnvelope("9", "cut short")])
     length, unreadable = audit.problems
     assert (audit.envelopes, length.count, unreadable.ids) == (6, 4, ["9"])

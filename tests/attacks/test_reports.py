@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from stealth_model import encoder
 from stealth_model.attacks import ATTACKS, html_report, text_report
 from stealth_model.cli.main import app
-from stealth_model.crypto import Key, encrypt, write_envelopes
+from stealth_model.crypto import Envelope, Key, Variant, encrypt, write_envelopes
 from stealth_model.errors import StealthError, UsageError
 
 MARKUP = '<script>alert("zebra")</script><img src=x>'
@@ -96,10 +96,12 @@ def test_bad_arguments_name_their_fix(arguments, error, message):
 
 def test_audit_lists_faults_and_fails_only_if_told_to_or_on_bad_lines():
     key = Key.generate()
-    write_envelopes("weak", [encrypt("fever", key, scheme="rc4", id="\x1b[2J")])
-    write_envelopes("sound", [encrypt("fever", key, pad=True)])
+    write_envelopes("weak", [encrypt("fever", key, scheme="rc4", pad=False)])
+    write_envelopes("sound", [encrypt("fever", key)])
     table = stealth("audit weak")
-    assert re.search(r"weak-scheme +1 of 1 \(high\)", table) and "\x1b" not in table
+    assert re.search(r"weak-scheme +1 of 1 \(high\)", table) and "from 1: [1]" in table
+    write_envelopes("clear", [Envelope("\x1b[2J", "rc4", (Variant(b"", b"fever", b""),))])
+    assert 'Their ids: ["\\u001b[2J"]' in stealth("audit clear")
     rows = json.loads(stealth("audit sound --json --strict"))["rows"]
     assert [row["count"] for row in rows] == [0] * 7
     with pytest.raises(StealthError, match="weak-scheme, revealing-length"):

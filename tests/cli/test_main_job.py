@@ -142,7 +142,7 @@ def reconstruct_imported(stealth, project, scheme, secret, table):
     (project / "secret.hex").write_text(secret.hex())
     (project / "theirs.csv").write_text(table)
     assert stealth(f"keygen --from secret.hex --scheme {scheme} --out raw").status == 0
-    assert stealth(f"import theirs.csv --scheme {scheme} --out theirs.enc").status == 0
+    assert stealth(f"import theirs.csv --scheme {scheme} --key raw --out theirs.enc").status == 0
     [row] = stealth("reconstruct theirs.enc --key raw --index index").rows
     return row["id"], row["status"], row["text"]
 

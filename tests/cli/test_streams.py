@@ -11,6 +11,7 @@ import pytest
 import typer
 
 from stealth_model.cli.main import app
+from stealth_model.crypto import Envelope, load_key, open_id
 
 STEALTH = [sys.executable, "-m", "stealth_model"]
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
@@ -49,7 +50,7 @@ def test_encrypt_answers_what_has_arrived(stealth, header, row, ids):
         found = []
         for sent in header + row, row:
             run.stdin.write(sent.encode())
-            found.append(next_row(run)["id"])
+            found.append(open_id(Envelope.from_json(json.dumps(next_row(run))), load_key("key")))
         run.stdin.close()
         assert (found, run.stdout.read(), run.wait()) == (ids, b"", 0)
 

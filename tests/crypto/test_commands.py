@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from typer.testing import CliRunner
 
 from stealth_model.cli.main import app, command_line_term
-from stealth_model.crypto import BadEnvelope, load_key, read_envelopes
+from stealth_model.crypto import BadEnvelope, load_key, open_id, read_envelopes
 from stealth_model.crypto.plaintext import decrypt
 from stealth_model.errors import StealthError, UsageError, wording
 
@@ -20,8 +20,9 @@ def stealth(arguments, stdin=None):
 
 
 def opened(path="out", key="key"):
+    key = load_key(key)
     return [
-        (row.id, row.error if isinstance(row, BadEnvelope) else decrypt(row, load_key(key)))
+        (open_id(row, key), row.error if isinstance(row, BadEnvelope) else decrypt(row, key))
         for row in read_envelopes(path)
     ]
 
@@ -117,8 +118,24 @@ def test_importing_with_a_converted_key(keyring):
         )
     else:
         stealth("keygen --out raw --from - --scheme aes-gcm", secret.hex())
-    assert stealth("import in.csv --scheme aes-gcm --aad-encoding text --out out").exit_code == 0
-    assert opened(key="raw") == [("A1", "fever")]
+    command = "import in.csv --scheme aes-gcm --aad-encoding text --out out"
+    with pytest.raises(UsageError) as refusal:
+        stealth(command)
+    with wording(command_line_term):
+        assert "--key" in str(refusal.value) and "--clear-ids" in str(refusal.value)
+    for flag, clear_id in (("--key raw", None), ("--clear-ids", "A1")):
+        assert stealth(f"{command} {flag}").exit_code == 0
+        assert opened(key="raw") == [("A1", "fever")]
+        assert [row.id for row in read_envelopes("out")] == [clear_id]
+
+
+@pytest.mark.parametrize(("flag", "size"), [("", 64), ("--pad", 64), ("--no-pad", 3)])
+def test_a_file_of_envelopes_is_padded_private_and_shows_no_id(flag, size):
+    stealth(f"encrypt - --key key --out out {flag}", "id,text\nAda Smith,HIV\n")
+    (envelope,) = read_envelopes("out")
+    assert len(envelope.variants[0].ciphertext) == size
+    assert opened() == [("Ada Smith", "HIV")] and "Ada Smith" not in Path("out").read_text()
+    assert sys.platform == "win32" or Path("out").stat().st_mode & 0o777 == 0o600
 
 
 def test_encrypting_loads_no_heavy_library():

@@ -17,6 +17,7 @@ from stealth_model.crypto import (
     Variant,
     encrypt,
     load_key,
+    open_id,
     parse_key,
     read_envelopes,
     unlock,
@@ -88,7 +89,7 @@ def test_bad_lines_keep_their_places(key, monkeypatch):
     refused = BadEnvelope("b", "Too long.")
     lines = [line[:-30], b"\xff\xfesecret", key.to_json().encode(), b"[" * 999, b"x" * 200_000]
     *bad, kept, last = read(b"\n".join([*lines, refused.to_json().encode(), line]))
-    assert [row.id for row in bad] == ['a"1', None, None, None, None]
+    assert [open_id(row, key) for row in bad] == ['a"1', None, None, None, None]
     causes = ["cut short", "Line 2", "not an envelope", "malformed", "Line 5 is over"]
     assert all(cause in row.error for cause, row in zip(causes, bad, strict=True))
     assert "secret" not in bad[1].error
@@ -118,7 +119,7 @@ def test_a_fuzzed_envelope_is_refused_in_one_line_or_opens(key, scheme):
             assert "\n" not in str(error)
             refusals += 1
         else:
-            assert row.id == "7"
+            assert open_id(row, key) == "7"
             assert text == "typhoid fever" or not SCHEMES[scheme].authenticated
     assert refusals > 250
 

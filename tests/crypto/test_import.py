@@ -17,6 +17,7 @@ from stealth_model.crypto import (
     RawKey,
     encrypt,
     import_envelopes,
+    open_id,
     read_keyring,
     read_raw_key,
     unlock,
@@ -39,9 +40,9 @@ def b64(value):
     return base64.b64encode(value).decode()
 
 
-def imported(content, scheme="aes-gcm", **settings):
-    stream = io.BytesIO(content.encode())
-    rows = import_envelopes(stream, ImportSettings(scheme=scheme, **settings), name="a.csv")
+def imported(content, scheme="aes-gcm", key=None, **settings):
+    settings = ImportSettings(scheme=scheme, clear_ids=key is None, **settings)
+    rows = import_envelopes(io.BytesIO(content.encode()), settings, key=key, name="a.csv")
     return [Envelope.from_json(row.to_json()) if isinstance(row, Envelope) else row for row in rows]
 
 
@@ -58,7 +59,6 @@ def imported(content, scheme="aes-gcm", **settings):
         ("iv,ciphertext", [b64(NONCE), gcm().hex()], {}),
         ("iv,ciphertext", [BYTES[:16].hex(), b64(gcm(nonce=BYTES[:16]))], {}),
         ("iv,ciphertext", [BYTES[:8].hex(), b64(gcm(nonce=BYTES[:8]))], {"nonce_encoding": "hex"}),
-        ("iv,ciphertext", [b64(bytes(12)), b64(gcm(nonce=bytes(12)))], {}),  # it looks like hex
         ("ciphertext", [b64(gcm())], {"nonce": NONCE}),
         ("IV,Ciphertext", [b64(NONCE), b64(gcm())], {}),
         ("nonce,ciphertext,tag", [NONCE.hex(), gcm()[:-16].hex(), gcm()[-16:].hex()], {}),
@@ -75,8 +75,8 @@ def imported(content, scheme="aes-gcm", **settings):
     ],
 )
 def test_every_layout_opens_and_keeps_its_id(header, cells, settings):
-    (envelope,) = imported(f"id,{header}\n007,{','.join(cells)}\n", **settings)
-    assert (envelope.id, decrypt(envelope, KEY)) == ("007", TEXT)
+    (envelope,) = imported(f"id,{header}\n007,{','.join(cells)}\n", key=KEY, **settings)
+    assert (open_id(envelope, KEY), decrypt(envelope, KEY)) == ("007", TEXT)
 
 
 @pytest.mark.parametrize(("scheme", "mode"), [("aes-ccm", AESCCM), ("aes-ocb", AESOCB3)])
@@ -164,9 +164,31 @@ def test_a_cell_with_too_many_colons_is_refused():
     assert "too many colons for nonce+ciphertext+tag" in row.error
 
 
-def test_nonces_that_fit_two_readings_are_not_read_silently():
-    with pytest.warns(UserWarning, match="look like hex, but were read as base64"):
-        imported(f"iv,ciphertext\n{BYTES[:8].hex()},{b64(BYTES)}", "chacha20")
+@pytest.mark.parametrize(
+    ("scheme", "row", "settings", "option"),
+    [
+        ("chacha20", f"iv,ciphertext\n{BYTES[:8].hex()},{b64(BYTES)}", {}, "nonce_encoding"),
+        ("aes-ctr", f"iv,ciphertext\n{b64(bytes(12))},{b64(BYTES)}", {}, "nonce_encoding"),
+        ("aes-cfb", f"ciphertext\n{b64(BYTES)}", {}, "layout"),
+        ("salsa20", f"ciphertext\n{b64(BYTES)}", {"nonce_bytes": 8}, "layout"),
+        ("aes-ctr", f"ciphertext\n{b64(BYTES)}", {"layout": "nonce+ciphertext"}, "nonce_bytes"),
+        ("rc4", "ciphertext\nabcd", {}, "encoding"),
+    ],
+)
+def test_a_reading_that_no_tag_confirms_is_refused(scheme, row, settings, option):
+    with pytest.raises(UsageError, match=f"`{option}"):
+        imported(row, scheme, **settings)
+
+
+def test_a_row_that_lacks_the_others_colon_is_refused():
+    apart, joined = imported(f"ciphertext\n{b64(BYTES[:16])}:{b64(BYTES)}\n{b64(BYTES)}", "aes-cbc")
+    assert apart.variants[0].nonce == BYTES[:16] and "where the nonce is" in joined.error
+
+
+def test_a_doubt_that_the_tag_will_settle_is_a_warning():
+    with pytest.warns(UserWarning, match="both as hex and as base64"):
+        (envelope,) = imported(f"iv,ciphertext\n{b64(bytes(12))},{b64(gcm(nonce=bytes(12)))}")
+    assert decrypt(envelope, KEY) == TEXT
 
 
 def test_one_row_that_looks_like_hex_follows_the_rest_of_the_file():
@@ -244,12 +266,23 @@ def test_a_raw_key_is_read_as_written(content, encoding):
         ("SixteenLettersOK", "aes-gcm", 'not 12.*read as base64.*`encoding="text"`'),
         ('{"kty": "RSA", "d": "AQAB"}', "aes-gcm", "not a symmetric JWK"),
         ("ab" * 24, "3des-cbc", "single DES"),
+        ("ab" * 16, "aes-cbc", 'hex or base64 or text.*no tag.*`encoding="hex"`'),
+        ("MySecretKeyOfThirtyTwoCharacters", "aes-ctr", "base64 or text.*no tag"),
     ],
 )
 def test_a_bad_raw_key_is_explained_but_not_shown(content, scheme, message):
     with pytest.raises(StealthError, match=message) as caught:
         read_raw_key(io.BytesIO(content.encode()), scheme)
     assert not content or content not in str(caught.value)
+
+
+def test_a_keyring_s_key_that_no_tag_confirms_is_refused():
+    table = f"key_id,key\na,{SECRET[:16].hex()}\n".encode()
+    with pytest.raises(StealthError, match=r"Key 1 .* no tag"):
+        read_keyring(io.BytesIO(table), "aes-cbc")
+    assert (
+        read_keyring(io.BytesIO(table), "aes-cbc", encoding="hex").keys["a"].secret == SECRET[:16]
+    )
 
 
 def test_two_keys_cannot_share_an_id():

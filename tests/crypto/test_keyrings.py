@@ -42,11 +42,11 @@ def test_a_keyring_of_master_keys_keeps_every_check():
     envelope = sent("fever", ring.keys["south"])
     assert decrypt(envelope, ring) == "fever"
     with pytest.raises(StealthError, match="were changed"):
-        unlock(replace(envelope, id="other"), ring)
+        unlock(replace(envelope, id="other", sealed_id=b""), ring)
     with pytest.raises(StealthError, match="Wrong key for this envelope"):
         unlock(sent("fever", Key.generate()), ring)
     with pytest.raises(StealthError, match="not a master key"):
-        unlock(replace(envelope, salt=b"", key_id="south"), ring)
+        unlock(replace(envelope, id="1", sealed_id=b"", salt=b"", key_id="south"), ring)
     with pytest.raises(StealthError, match="Only a master key"):
         encrypt("fever", ring)
 

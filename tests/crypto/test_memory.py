@@ -26,12 +26,12 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the child
 
 CHILD = """
 import sys
-from stealth_model.crypto import load_key, read_envelopes, unlock
+from stealth_model.crypto import load_key, open_id, read_envelopes, unlock
 from stealth_model.crypto.plaintext import decrypt
 key, envelopes = load_key(sys.argv[1]), list(read_envelopes(sys.argv[2]))
 for envelope in envelopes:
     sys.stdin.readline()
-    kept = (decrypt if envelope.id == "control" else unlock)(envelope, key)
+    kept = (decrypt if open_id(envelope, key) == "control" else unlock)(envelope, key)
     print("done", flush=True)
 sys.stdin.readline()
 """
@@ -60,7 +60,8 @@ def test_unlocking_leaves_no_plaintext_but_decrypting_does(key, tmp_path):
     cases += [(name, 300) for name in SCHEMES if name not in ("aes-siv", "aes-ocb")]
     texts = ["".join(generator.choices(string.ascii_uppercase, k=size)) for _, size in cases]
     envelopes = [
-        encrypt(text, key, scheme=name) for text, (name, _) in zip(texts, cases, strict=True)
+        encrypt(text, key, scheme=name, pad=False)
+        for text, (name, _) in zip(texts, cases, strict=True)
     ]
     secret = generator.randbytes(32)
     for name, size in ((name, size) for name in SEALERS for size in (17, 300, 5000)):

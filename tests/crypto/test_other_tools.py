@@ -13,6 +13,7 @@ from Crypto.Cipher import AES, ChaCha20_Poly1305
 from Crypto.Util.Padding import pad
 from cryptography.fernet import Fernet
 
+from stealth_model.cli.main import command_line_term
 from stealth_model.crypto import (
     DAMAGED,
     IMPORT_SCHEMES,
@@ -23,7 +24,7 @@ from stealth_model.crypto import (
     read_envelopes,
     unlock,
 )
-from stealth_model.errors import StealthError
+from stealth_model.errors import StealthError, wording
 from tests.crypto.libraries import SEALERS
 from tests.crypto.test_commands import opened, stealth
 
@@ -66,24 +67,24 @@ def convert(content, scheme, flags="", key=None):
 
 
 def test_openssl_with_its_nonce_keeps_the_first_words():
-    notes = convert(openssl(SHORT), "aes-cbc", f"--nonce {IV.hex()}")
+    convert(openssl(SHORT), "aes-cbc", f"--nonce {IV.hex()}")
     assert opened() == [("1", SHORT)]
-    assert "assumed" not in notes
 
 
-def test_openssl_without_its_nonce_names_the_risk():
-    notes = convert(openssl(SHORT), "aes-cbc")
-    assert opened() == [("1", SHORT[16:])]
-    assert "warning: Each message is assumed to start with its nonce" in notes
-    assert "can lose its first words" in notes
-    assert "Give --nonce, or confirm with --layout nonce+ciphertext." in notes
+def test_openssl_without_its_nonce_is_refused():
+    with pytest.raises(StealthError) as refusal:
+        stealth("import - --scheme aes-cbc --out out", openssl(SHORT))
+    with wording(command_line_term):
+        assert "give --layout nonce+ciphertext." in str(refusal.value)
+        assert "give --nonce." in str(refusal.value)
+    assert not Path("out").exists()
 
 
 @pytest.mark.parametrize(
     ("scheme", "flags"), [("aes-cfb8", "--layout nonce+ciphertext"), ("chacha20-poly1305", "")]
 )
-def test_a_stated_layout_or_a_tag_needs_no_warning(scheme, flags):
-    assert "assumed" not in convert(SEALERS[scheme](SECRET, b"fever").hex(), scheme, flags)
+def test_a_stated_layout_or_a_tag_is_enough(scheme, flags):
+    convert(SEALERS[scheme](SECRET, b"fever").hex(), scheme, flags)
     assert opened() == [("1", "fever")]
 
 
@@ -122,7 +123,7 @@ def test_messages_that_fill_a_line_by_chance_stay_apart(first, flags):
     sealed = [AES.new(SECRET, AES.MODE_CBC, IV).encrypt(pad(text.encode(), 16)) for text in texts]
     lines = [b64encode(IV + one) for one in sealed]
     assert len(lines[1]) == 64
-    convert(b"\n".join(lines), "aes-cbc", flags)
+    convert(b"\n".join(lines), "aes-cbc", f"--layout nonce+ciphertext {flags}")
     assert [text for _, text in opened()] == texts
 
 
@@ -210,7 +211,8 @@ def test_chacha20_poly1305_of_pycryptodome_with_associated_data(scheme, nonce_by
 @pytest.mark.parametrize("scheme", SEALERS)
 def test_the_usual_library_s_output_opens(scheme):
     texts = ["", "a", LONG]
-    convert(b"\n".join(b64encode(SEALERS[scheme](SECRET, t.encode())) for t in texts), scheme)
+    lines = b"\n".join(b64encode(SEALERS[scheme](SECRET, t.encode())) for t in texts)
+    convert(lines, scheme, "--layout nonce+ciphertext" if scheme == "aes-cfb8" else "")
     assert [text for _, text in opened()] == texts
 
 

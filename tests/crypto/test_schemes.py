@@ -45,8 +45,8 @@ def test_every_weak_scheme_carries_a_caution():
 
 @pytest.mark.parametrize("text", ["", "a", "x" * 15, "y" * 16, "z" * 17, "\0\x01", TEXT * 9])
 def test_each_variants_keystream_cancels_to_the_text(key, scheme, text):
-    envelope = Envelope.from_json(encrypt(text, key, scheme=scheme, variants=2, id="é").to_json())
-    message = unlock(envelope, key)
+    envelope = encrypt(text, key, scheme=scheme, variants=2, pad=False, id="é")
+    message = unlock(Envelope.from_json(envelope.to_json()), key)
     assert message.id == "é"
     assert [cancel(variant) for variant in message.variants] == [text.encode()] * 2
 
@@ -62,9 +62,7 @@ def test_no_key_nonce_or_check_value_is_used_twice(key, scheme):
 
 
 def test_padding_leaves_no_trace_of_the_length(key, scheme):
-    short, long, longer = (
-        encrypt("a" * size, key, scheme=scheme, pad=True, id="1") for size in (1, 64, 65)
-    )
+    short, long, longer = (encrypt("a" * size, key, scheme=scheme, id="1") for size in (1, 64, 65))
     assert len(short.to_json()) == len(long.to_json()) < len(longer.to_json())
     assert cancel(unlock(short, key).variants[0]) == b"a" + bytes([PAD_BYTE]) * 63
     assert decrypt(longer, key) == "a" * 65
@@ -79,7 +77,9 @@ def test_a_wrong_key_is_named(key, scheme):
 
 def test_relabelling_is_named(key, scheme):
     envelope = encrypt(TEXT, key, scheme=scheme, variants=2, id="1")
-    for change in ({"id": "2"}, {"padded": True}, {"variants": envelope.variants[:1]}):
+    other_id = {"sealed_id": encrypt(TEXT, key, id="2").sealed_id}
+    clear_id = {"id": "1", "sealed_id": b""}
+    for change in (other_id, clear_id, {"padded": False}, {"variants": envelope.variants[:1]}):
         with pytest.raises(StealthError, match="were changed"):
             unlock(replace(envelope, **change), key)
     for other in SCHEMES.keys() - {scheme}:
@@ -89,7 +89,8 @@ def test_relabelling_is_named(key, scheme):
 
 def test_an_envelope_cannot_be_downgraded_to_a_raw_key(key):
     document = json.loads(encrypt(TEXT, key, scheme="aes-ctr").to_json())
-    document |= {"imported": True, "key_id": None, "associated": None}
+    document |= {"imported": True, "key_id": None, "associated": None, "id": "1"}
+    del document["sealed_id"]
     with pytest.raises(StealthError, match="not a master key"):
         unlock(Envelope.from_json(json.dumps(document)), key)
 
@@ -122,7 +123,7 @@ def test_unauthenticated_schemes_let_a_change_through(key):
 
 
 def test_padding_and_encoding_failures_share_the_tags_message(key):
-    envelope = encrypt("fever", key, scheme="aes-cbc")
+    envelope = encrypt("fever", key, scheme="aes-cbc", pad=False)
     (variant,) = envelope.variants
     bad_padding = replace(variant, nonce=flipped(variant.nonce, 15))
     bad_encoding = replace(variant, nonce=bytes([variant.nonce[0] ^ 0x80]) + variant.nonce[1:])
@@ -171,7 +172,7 @@ def test_no_repr_shows_a_secret(key):
     message = unlock(encrypt(TEXT, key, id="1"), key)
     assert repr(key) == "Key()"
     assert repr(RawKey("rc4", b"secret")) == "RawKey(scheme='rc4')"
-    assert repr(message) == "Unlocked(id='1', padded=False)"
+    assert repr(message) == "Unlocked(padded=True)"
     assert "\\x" not in repr(message.variants)
 
 

@@ -7,4 +7,6 @@ from stealth_model.crypto import Key, encrypt, unlock
 def sealed():
     """Texts -> what the encoder is given for them."""
     key = Key.generate()
-    return lambda texts, **options: [unlock(encrypt(text, key, **options), key) for text in texts]
+    return lambda texts, pad=False, **options: [
+        unlock(encrypt(text, key, pad=pad, **options), key) for text in texts
+    ]

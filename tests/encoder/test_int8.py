@@ -12,6 +12,7 @@ from stealth_model.encoder import EncoderConfig, load_encoder, resolve_runtime, 
 from stealth_model.encoder.packing import Layout
 from stealth_model.encoder.transformer import Transformer
 from stealth_model.errors import UsageError
+from stealth_model.retrieval.confidence import model_digest
 
 TEXTS = ["Type 2 diabetes", "high blood pressure", "naïve café 肺炎", "a long cough. " * 12, "x"]
 TITLES = [
@@ -37,10 +38,11 @@ def test_each_model_stays_close(model, sealed):
 def test_exact_texts_stay_well_above_the_match_level_of_clinical(clinical, sealed):
     messages = sealed(TITLES)
     exact = clinical.use(FLOAT32).embed(messages, "table").vectors
-    digest = clinical.weights_digest()
+    digest, calibrated = clinical.weights_digest(), model_digest(clinical)
     cosines = (exact * clinical.use(INT8).embed(messages, "table").vectors).sum(1)
     assert 1 - cosines.min() < (1 - clinical.config.match_threshold) / 4
-    assert clinical.weights_digest() == digest  # so a calibration holds in both
+    assert clinical.weights_digest() != digest
+    assert model_digest(clinical) == calibrated  # so a calibration holds in both
 
 
 def test_neither_batch_mates_nor_padding_change_a_bit_of_the_states(clinical, sealed):

@@ -10,6 +10,7 @@ from stealth_model.crypto import (
     SCHEMES,
     BadEnvelope,
     load_key,
+    open_id,
     parse_key,
     read_envelopes,
 )
@@ -21,7 +22,7 @@ TEXT = "Ménière's disease"
 
 
 def newer(name):
-    return (FOLDER / name).read_bytes().replace(b'"version":1', b'"version":3')
+    return (FOLDER / name).read_bytes().replace(b'"version":1', b'"version":4')
 
 
 def test_version_1_opens():
@@ -44,10 +45,19 @@ def test_version_2_opens():
     assert decrypt(token, load_key(FOLDER / "raw-v2.json")) == TEXT
 
 
-@pytest.mark.parametrize("path", sorted(FOLDER.iterdir()), ids=lambda path: path.name)
-def test_version_2_is_written_only_where_it_is_needed(path):
-    items = read_envelopes(path) if path.suffix == ".jsonl" else [load_key(path)]
-    assert [item.to_json() for item in items] == path.read_text().splitlines()
+def test_version_3_opens_and_is_what_is_written():
+    path = FOLDER / "envelopes-v3.jsonl"
+    rows, ring = list(read_envelopes(path)), load_key(FOLDER / "keyring-v2.json")
+    ids = ["padded", "unpadded", "imported", "clear", "refused", "refused import"]
+    assert [open_id(row, ring) for row in rows] == ids
+    assert {decrypt(row, ring) for row in rows[:4]} == {TEXT}
+    assert [row.to_json() for row in rows] == path.read_text().splitlines()
+
+
+@pytest.mark.parametrize("name", ["master-v1.json", "raw-v1.json", "keyring-v1.json"])
+def test_an_old_key_is_saved_in_the_newest_version(name):
+    key = load_key(FOLDER / name)
+    assert '"version":2' in key.to_json() and parse_key(key.to_json()) == key
 
 
 @pytest.mark.parametrize("name", ["master-v1.json", "raw-v1.json", "keyring-v1.json"])

@@ -78,7 +78,7 @@ def check_sending(environment):
     environment.stealth("keygen --from secret.hex --scheme aes-gcm --out raw")
     for command, column, cell, key in (
         ("encrypt --key master", "text", "fever", "master"),
-        ("import --scheme aes-gcm", "ciphertext", foreign, "raw"),
+        ("import --scheme aes-gcm --key raw", "ciphertext", foreign, "raw"),
     ):
         (folder / "in.txt").write_text(f"{cell}\n")
         (folder / "in.csv").write_text(f"id,{column}\n1,{cell}\n")

@@ -42,13 +42,13 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
-def stop_after_six(reconstructor, out, key=KEY):
+def stop_after_six(reconstructor, out, key=KEY, **options):
     def stop(done, total):
         if done == 6:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        write_results(reconstructor, ENVELOPES, key, out, progress=stop)
+        write_results(reconstructor, ENVELOPES, key, out, progress=stop, **options)
     assert not out.exists()
 
 
@@ -89,7 +89,18 @@ def test_the_manifest_counts_and_hashes_but_holds_no_text(reconstructor, tmp_pat
             json.loads(KEY.to_json())["secret"],
         ]
     )
-    assert (tmp_path / "r.jsonl").stat().st_mode & 0o077 == 0
+    assert [path.stat().st_mode & 0o077 for path in tmp_path.iterdir()] == [0, 0]
+
+
+@pytest.mark.parametrize("name", ["r.csv", "r.jsonl"])
+def test_a_stopped_job_under_codes_only_holds_only_codes(reconstructor, tmp_path, name):
+    def left(**options):
+        stop_after_six(reconstructor, tmp_path / name, **options)
+        return b"".join(path.read_bytes() for path in tmp_path.glob("*.unfinished/*"))
+
+    codes = left(codes_only="code")
+    assert b"S42" in codes and b"kidney" not in codes and b"score" not in codes
+    assert b"kidney" in left()
 
 
 @pytest.mark.parametrize("name", ["r.csv", "r.jsonl"])

@@ -86,7 +86,7 @@ def test_bad_envelopes_get_error_rows_in_their_places(reconstructor, monkeypatch
         encrypt("", KEY, id="empty"),
     ]
     results = list(reconstructor.reconstruct(envelopes, KEY))
-    assert [r.id for r in results] == [None, "other key", "no pieces", "good", "empty"]
+    assert [r.id for r in results] == [None, None, "no pieces", "good", "empty"]
     assert [r.status for r in results] == ["error", "error", "error", "match", "error"]
     assert "Wrong key" in results[1].error
     assert results[2].to_dict().items() >= {"text": None, "score": None, "candidates": []}.items()
@@ -97,9 +97,17 @@ def test_bad_envelopes_get_error_rows_in_their_places(reconstructor, monkeypatch
 )
 def test_envelopes_are_read_only_as_results_are_taken(reconstructor, monkeypatch, limit, value):
     monkeypatch.setattr(embedding, limit, value)
-    envelopes = iter([encrypt("fever", KEY)] * 10)
+    envelopes = iter([encrypt("fever", KEY, pad=False)] * 10)
     next(reconstructor.reconstruct(envelopes, KEY))
     assert len(list(envelopes)) == 6
+
+
+def test_the_fingerprint_tells_int8_from_float32(reconstructor):
+    exact, again, quantised = (
+        Reconstructor(reconstructor.index, device="cpu", dtype=dtype).fingerprint
+        for dtype in ("float32", "float32", "int8")
+    )
+    assert exact == again != quantised
 
 
 def test_keystreams_are_wiped_even_if_the_encoder_fails(reconstructor, monkeypatch):

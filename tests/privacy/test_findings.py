@@ -41,7 +41,7 @@ def compare(finder, key, first, second, pad=False, **options):
     """What tells the two runs apart, and the mentions of each."""
     traces, found = [], []
     for text in first, first, second:  # the first run fills caches
-        envelopes = [encrypt(text, key, pad=pad), encrypt("left lung", key)]
+        envelopes = [encrypt(text, key, pad=pad), encrypt("left lung", key, pad=False)]
         with traced(torch.nn.ModuleList([finder.encoder, finder.tagger])) as trace:
             found.append(read(finder, key, envelopes, **options))
         traces.append(trace)
@@ -94,7 +94,7 @@ def test_the_table_lookup_fails_it(finder, key, slotted):
 
 def test_no_tokenizer_is_called_and_no_string_is_made(finder, key):
     """test_no_tokenizer.py shows that decrypt-then-embed fails this check."""
-    envelopes = [encrypt(TEXT, key), encrypt(TEXT * 3, key, pad=True)]
+    envelopes = [encrypt(TEXT, key, pad=False), encrypt(TEXT * 3, key, pad=True)]
     with watching_calls() as seen:
         mentions = read(finder, key, envelopes)
     assert seen == set()

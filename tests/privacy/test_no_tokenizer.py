@@ -42,7 +42,7 @@ def watching_calls():
 def test_reconstruction_calls_no_tokenizer(any_encoder, key, lookup):
     index = Index.build(["left kidney chronic failure", "acute asthma"], space=any_encoder.space)
     reconstructor = Reconstructor(index, any_encoder, lookup=lookup)
-    envelopes = [encrypt(TEXT, key), encrypt(TEXT * 20, key, pad=True, variants=2)]
+    envelopes = [encrypt(TEXT, key, pad=False), encrypt(TEXT * 20, key, pad=True, variants=2)]
     with watching_calls() as findings:
         results = list(reconstructor.reconstruct(envelopes, key))
     assert findings == set()
@@ -50,7 +50,7 @@ def test_reconstruction_calls_no_tokenizer(any_encoder, key, lookup):
 
 
 def test_decrypt_then_embed_fails_this_check(plaintext_embedder, key):
-    envelope = encrypt(TEXT, key)
+    envelope = encrypt(TEXT, key, pad=False)
     with watching_calls() as findings:
         plaintext_embedder.embed([decrypt(envelope, key)])
     assert findings == {"tokenizer", "native tokenizer", "plaintext string"}

@@ -33,7 +33,10 @@ def trace_pair(model, embed, key, first, second, pad=False):
     """Each text is read beside the same companion, under its own fresh keys."""
     traces = []
     for text in first, first, second:  # the first run fills caches
-        envelopes = [encrypt(text, key, pad=pad, variants=2), encrypt("left lung", key, variants=2)]
+        envelopes = [
+            encrypt(text, key, pad=pad, variants=2),
+            encrypt("left lung", key, variants=2, pad=False),
+        ]
         with traced(model) as trace:
             embed(envelopes)
         traces.append(trace)

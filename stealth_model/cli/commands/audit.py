@@ -34,8 +34,9 @@ def _table(result: EnvelopeAudit) -> str:
         lines.append(f"{found.check:<24}{count if found.count else 'none'}")
         if found.count:
             details = [f"{name.replace('_', ' ')}: {n:,}" for name, n in found.details.items()]
+            first = f"First envelopes, counted from 1: {found.positions}"
             # As JSON, an id cannot send control characters to the terminal.
-            ids = f"First ids: {json.dumps(found.ids)}"
-            notes = [found.cause, "; ".join(details), ids, found.remedy]
+            ids = f"Their ids: {json.dumps(found.ids)}" if any(found.ids) else ""
+            notes = [found.cause, "; ".join(details), first, ids, found.remedy]
             lines += [f"    {line}" for line in notes if line]
     return "\n".join(lines)

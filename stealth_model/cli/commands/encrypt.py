@@ -42,11 +42,11 @@ def encrypt(
         int, typer.Option(min=1, max=MAX_VARIANTS, help="Encryptions of each text (K).")
     ] = 1,
     pad: Annotated[
-        bool, typer.Option("--pad", help="Hide each text's length within a power of two.")
-    ] = False,
+        bool, typer.Option("--pad/--no-pad", help="Hide each text's length within a power of two.")
+    ] = True,
     max_bytes: MaxBytesOption = MAX_TEXT_BYTES,
 ) -> None:
-    """Encrypt each row's text into an envelope, which keeps the row's id."""
+    """Encrypt each row's text and id into an envelope."""
     if len(key) > 1:
         raise UsageError("A message is encrypted under one key. Give --key once.")
     note_caution(scheme)

@@ -13,7 +13,7 @@ from stealth_model.cli.envelope_output import (
     warn,
     write_and_report,
 )
-from stealth_model.crypto import IMPORT_SCHEMES, ImportSettings, import_envelopes
+from stealth_model.crypto import IMPORT_SCHEMES, ImportSettings, import_envelopes, load_key
 from stealth_model.errors import UsageError
 
 
@@ -23,6 +23,13 @@ def import_(
     ],
     scheme: Annotated[str, typer.Option(help=f"One of {', '.join(IMPORT_SCHEMES)}.")],
     out: OutOption,
+    key: Annotated[
+        list[Path] | None,
+        typer.Option(help="That tool's key, from `keygen --from`. It checks rows and seals ids."),
+    ] = None,
+    clear_ids: Annotated[
+        bool, typer.Option("--clear-ids", help="With no --key: leave ids for anyone to read.")
+    ] = False,
     encoding: Annotated[
         Literal["auto", "hex", "base64"], typer.Option(help="How the bytes are written.")
     ] = "auto",
@@ -59,7 +66,7 @@ def import_(
         str | None,
         typer.Option(
             help="The order of the parts that are joined in the ciphertext's column.",
-            show_default="nonce+ciphertext+tag, less those that have a column",
+            show_default="with a tag, nonce+ciphertext+tag less those that have a column",
         ),
     ] = None,
     nonce_bytes: Annotated[
@@ -76,7 +83,7 @@ def import_(
         typer.Option(help="Whether the lines are one wrapped message (openssl's -a) or one each."),
     ] = None,
 ) -> None:
-    """Wrap another tool's ciphertext in envelopes. No key is needed until they are read."""
+    """Wrap another tool's ciphertext in envelopes."""
     note_caution(scheme, imported=True)
     try:
         nonce_given = None if nonce is None else bytes.fromhex(nonce)
@@ -99,5 +106,7 @@ def import_(
         nonce=nonce_given,
         nonce_encoding=nonce_encoding,
         lines=lines,
+        clear_ids=clear_ids,
     )
-    write_and_report(file, out, import_envelopes(file, settings, note=note, warn=warn))
+    secret = load_key(*key) if key else None
+    write_and_report(file, out, import_envelopes(file, settings, key=secret, note=note, warn=warn))

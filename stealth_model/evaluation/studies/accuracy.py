@@ -125,7 +125,9 @@ def _reconstructed(
     reconstructor: Reconstructor, texts: Iterable[str], column: str | None
 ) -> Answers:
     key, answers = Key.generate(), Answers()
-    for result in reconstructor.reconstruct((encrypt(text, key) for text in texts), key, top_k=1):
+    for result in reconstructor.reconstruct(
+        (encrypt(text, key, pad=False) for text in texts), key, top_k=1
+    ):
         rows = (Record(first.id, first.text, first.fields) for first in result.candidates)
         label = next((label_of(row, column, "The index") for row in rows), "")
         answers.append((label, result.score or -1.0, result.confidence))

@@ -182,7 +182,7 @@ def _workload(name: str, texts: Sequence[str], lexicon: Lexicon, encoder: Encode
     if device.type == "cpu":
         size = 1 + sum(total < _CPU_PIECES for total in accumulate(pieces))
         kept, pieces = kept[:size], pieces[:size]
-    envelopes = [encrypt(text, key) for text in kept]
+    envelopes = [encrypt(text, key, pad=False) for text in kept]
     return _Workload(kept, pieces, envelopes, key, device, index, encoder.config)
 
 
@@ -246,7 +246,7 @@ def _long_message(
     """The largest message that an envelope may hold, for torch and the first model and lookup."""
     octets = " ".join(workload.texts).encode() + b" "
     text = (octets * (1 + _LONG_BYTES // len(octets)))[:_LONG_BYTES].decode(errors="ignore")
-    long = replace(workload, texts=[text], envelopes=[encrypt(text, workload.key)])
+    long = replace(workload, texts=[text], envelopes=[encrypt(text, workload.key, pad=False)])
     (baseline, embedding), *_ = field.items()
     assert isinstance(embedding, DecryptThenEmbed)
     first = next(label for label in field if label.lookup)

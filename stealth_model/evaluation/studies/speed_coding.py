@@ -62,7 +62,7 @@ class Coding:
             )
 
     def _answers(self, reconstructor: Reconstructor, texts: Iterable[str]) -> Iterator[Result]:
-        envelopes = (encrypt(text, self._key) for text in texts)
+        envelopes = (encrypt(text, self._key, pad=False) for text in texts)
         return reconstructor.reconstruct(envelopes, self._key, top_k=1)
 
     def _accuracy(self, reconstructor: Reconstructor) -> float:
@@ -75,7 +75,7 @@ class Coding:
         return float(np.mean(agreement(labels, given, length)))
 
     def _vectors(self, reconstructor: Reconstructor) -> np.ndarray:
-        envelopes = (encrypt(text, self._key) for text in self.sample.texts)
+        envelopes = (encrypt(text, self._key, pad=False) for text in self.sample.texts)
         embedded = embed_envelopes(envelopes, self._key, reconstructor.encoder)
         return np.array([each.vector for each in embedded if not each.error])
 
@@ -90,6 +90,6 @@ class Coding:
         """For one message on its own, with the usual five candidates."""
         seconds = []
         for text in self.sample.texts[:_SEARCHES]:
-            list(reconstructor.reconstruct([encrypt(text, self._key)], self._key))
+            list(reconstructor.reconstruct([encrypt(text, self._key, pad=False)], self._key))
             seconds.append(reconstructor.seconds.get("search", 0))
         return {"search_ms": round(1e3 * statistics.median(seconds), 3)}

@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from stealth_model.crypto import Envelope, Key
+from stealth_model.crypto import Envelope, Key, open_id
 from stealth_model.crypto.plaintext import decrypt
 from stealth_model.encoder import EncoderConfig, Space
 from stealth_model.encoder.baseline import PlaintextEmbedder
@@ -72,7 +72,7 @@ class Peer:
             ranked = ((s, self._rows[n]) for s, n in sorted(zip(own, rows, strict=True))[::-1])
             best = tuple(Candidate(row.id, row.text, score, {}) for score, row in ranked)
             status = grade(best[0].score, levels.match_threshold, levels.related_threshold)
-            results.append(Result(envelope.id, status, best))
+            results.append(Result(open_id(envelope, key), status, best))
         self.seconds = stopwatch.seconds
         return results
 
