@@ -12,11 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from stealth_model._io import StrPath, atomic_write, refuse_key_file, resumable
+from stealth_model._io import StrPath, atomic_write, resumable_file
 from stealth_model.answers.formats import format_for
 from stealth_model.answers.results import Tally
 from stealth_model.crypto import AnyKey, BadEnvelope, Envelope
-from stealth_model.errors import StealthError
 from stealth_model.pipeline.embedding import Embedded, Envelopes, batches
 from stealth_model.pipeline.reconstructor import DEFAULT_TOP_K, Reconstructor
 from stealth_model.progress import Progress
@@ -44,9 +43,6 @@ def write_results(
     Until it is whole, the work lies in `<out>.unfinished`, from where the same call resumes.
     """
     out = Path(out)
-    if out.is_dir():
-        raise StealthError(f"{out} is a folder. Give the name of a file to write.")
-    refuse_key_file(out)
     levels: dict[str, Any] = {
         "top_k": top_k,
         "min_confidence": min_confidence,
@@ -69,37 +65,33 @@ def write_results(
 
     tally = Tally()
     read, written = hashlib.sha256(), hashlib.sha256(layout.header())
-    folder = out.with_name(f"{out.name}.unfinished")
-    with resumable(folder, job) as finished:
-        draft = folder / "results"  # so that a kill leaves nothing elsewhere
-        with atomic_write(draft, private=True) as file:
-            file.write(layout.header())
-            for batch in batches(envelopes, min(top_k, len(reconstructor.index))):
-                lines = [f"{envelope.to_json()}\n".encode() for envelope in batch]
-                hits, chunk = finished.hits, finished.get(lines, partial(answer, batch))
-                tally.resumed += len(batch) * (finished.hits - hits)
-                outcomes, _, rows = chunk.partition(b"\n")
-                file.write(rows)
-                read.update(b"".join(lines))
-                written.update(rows)
-                for outcome in json.loads(outcomes):
-                    tally.add(*outcome)
-                if progress:
-                    progress(tally.total, None)
-        draft.replace(out)
-        manifest = {
-            "format": MANIFEST_FORMAT,
-            "version": MANIFEST_VERSION,
-            "envelopes": tally.total,
-            "resumed": tally.resumed,
-            "counts": tally.counts,
-            "sha256": {"envelopes": read.hexdigest(), "results": written.hexdigest()},
-            "settings": settings,
-            "versions": versions(),
-        }
-        # Its counts and the results' hash say something of the messages.
-        with atomic_write(f"{out}.manifest.json", private=True) as file:
-            file.write(f"{json.dumps(manifest, indent=2)}\n".encode())
+    with resumable_file(out, job) as (file, finished):
+        file.write(layout.header())
+        for batch in batches(envelopes, min(top_k, len(reconstructor.index))):
+            lines = [f"{envelope.to_json()}\n".encode() for envelope in batch]
+            hits, chunk = finished.hits, finished.get(lines, partial(answer, batch))
+            tally.resumed += len(batch) * (finished.hits - hits)
+            outcomes, _, rows = chunk.partition(b"\n")
+            file.write(rows)
+            read.update(b"".join(lines))
+            written.update(rows)
+            for outcome in json.loads(outcomes):
+                tally.add(*outcome)
+            if progress:
+                progress(tally.total, None)
+    manifest = {
+        "format": MANIFEST_FORMAT,
+        "version": MANIFEST_VERSION,
+        "envelopes": tally.total,
+        "resumed": tally.resumed,
+        "counts": tally.counts,
+        "sha256": {"envelopes": read.hexdigest(), "results": written.hexdigest()},
+        "settings": settings,
+        "versions": versions(),
+    }
+    # Its counts and the results' hash say something of the messages.
+    with atomic_write(f"{out}.manifest.json", private=True) as file:
+        file.write(f"{json.dumps(manifest, indent=2)}\n".encode())
     return tally
 
 

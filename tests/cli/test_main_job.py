@@ -98,7 +98,6 @@ def test_one_bad_envelope_does_not_stop_the_others(stealth, project, change):
         ("reconstruct messages.enc --key m.csv --index index", 1, "key"),
         ("reconstruct messages.enc --key key --index missing", 1, "stealth index"),
         ("reconstruct messages.enc --key key --index m.csv", 1, "stealth index"),
-        (f"{RECONSTRUCT} --max-bytes 8", 1, "--max-bytes"),
         (f"{RECONSTRUCT} --codes-only name", 1, "id, code"),
         (f"{RECONSTRUCT} --device cuda:99", 1, "--device cpu"),
         (f"{RECONSTRUCT} --out m.csv/r.csv", 1, "Cannot write"),
@@ -136,6 +135,14 @@ def test_a_model_needs_an_index_of_its_own_space(stealth, project, tiny_referenc
     assert done.status == 1 and "another embedding space" in done.error
     assert stealth("index corpus.csv --out index --model model").status == 0
     assert stealth(RECONSTRUCT, "--model", "model").rows[0]["text"] == "chronic lung disease"
+
+
+@pytest.mark.parametrize(("flag", "limit"), [("--no-pad", 99), ("", 64)])
+def test_a_message_over_the_limit_is_refused_by_the_size_that_shows(stealth, project, flag, limit):
+    (project / "long.txt").write_text("fever" * 20)
+    stealth(f"encrypt long.txt --key key --out messages.enc {flag}")
+    done = stealth(f"{RECONSTRUCT} --max-bytes {limit}")
+    assert done.status == 1 and "--max-bytes" in done.error
 
 
 def reconstruct_imported(stealth, project, scheme, secret, table):

@@ -98,9 +98,9 @@ def test_a_stopped_job_under_codes_only_holds_only_codes(reconstructor, tmp_path
         stop_after_six(reconstructor, tmp_path / name, **options)
         return b"".join(path.read_bytes() for path in tmp_path.glob("*.unfinished/*"))
 
-    codes = left(codes_only="code")
-    assert b"S42" in codes and b"kidney" not in codes and b"score" not in codes
     assert b"kidney" in left()
+    codes = left(codes_only="code")  # it also deletes what that earlier run left
+    assert b"S42" in codes and b"kidney" not in codes and b"score" not in codes
 
 
 @pytest.mark.parametrize("name", ["r.csv", "r.jsonl"])
