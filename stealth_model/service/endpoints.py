@@ -18,6 +18,7 @@ from stealth_model.crypto.server_keys import ServerKey
 from stealth_model.service import openapi, protocol
 from stealth_model.service.admission import Admission, load_of
 from stealth_model.service.batching import Batcher
+from stealth_model.service.forwarding import is_forwarded
 from stealth_model.service.metrics import ANSWERED, Metrics
 from stealth_model.service.protocol import Description, Limits, Reply, Request
 from stealth_model.service.refusals import Refusal
@@ -58,6 +59,8 @@ class Endpoints:
     async def _answers(self, http: HttpRequest) -> Response:
         started, sender, messages = time.perf_counter(), _ANYONE, 0
         try:
+            if self._tokens is None and is_forwarded(http):
+                raise Refusal("forwarded")
             description = self._ready()
             request, head = await self._receive(http)
             sender, messages = self._sender_of(request), len(request.envelopes)

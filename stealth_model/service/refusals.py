@@ -18,6 +18,11 @@ REFUSALS = {
         401,
         "The token is missing, wrong or revoked. Ask the server's operator for one.",
     ),
+    "forwarded": (
+        403,
+        "A server without tokens answers only its own machine, and not through a proxy. "
+        "Use the address that it printed, or ask its operator to start it with tokens.",
+    ),
     "too_slow": (408, "The request took too long to arrive. Send it again."),
     "too_large": (413, "The request has more bytes than the server takes. Send less at a time."),
     "too_many_messages": (

@@ -98,9 +98,9 @@ def get(url, path):
         return response_of(connection)
 
 
-def post(url, body):
+def post(url, body, headers=()):
     with connect(url) as connection:
-        connection.request("POST", PATH, body)
+        connection.request("POST", PATH, body, dict(headers))
         return response_of(connection)
 
 

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from stealth_model.errors import StealthError
 from stealth_model.service.tokens import Tokens, read_token
 from tests.privacy import test_no_residue as residue
 from tests.service.serving import (
@@ -70,11 +71,17 @@ def site(tmp_path_factory, index_folder, key_file):
 
 @pytest.fixture
 def nginx(site, tmp_path):
+    with nginx_before([replica.url for replica in site.replicas], tmp_path) as url:
+        yield url
+
+
+@contextmanager
+def nginx_before(replicas, tmp_path):
     """The shipped file, with only its ports changed."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         url = f"http://127.0.0.1:{free.getsockname()[1]}"
     config = (ROOT / "deploy" / "nginx.conf").read_text()
-    for port, to in zip((8700, 8701, 8702), (url, *(r.url for r in site.replicas)), strict=True):
+    for port, to in zip((8700, 8701, 8702), (url, *replicas), strict=True):
         config = config.replace(f"127.0.0.1:{port}", to.removeprefix("http://"))
     (tmp_path / "nginx.conf").write_text(config)
 
@@ -86,6 +93,15 @@ def nginx(site, tmp_path):
     with running(tmp_path / "nginx.log", NGINX, "-p", tmp_path, "-c", "nginx.conf") as process:
         wait_until(is_ready)
         yield url
+
+
+@pytest.mark.skipif(not NGINX, reason="nginx is not installed")
+def test_behind_nginx_a_server_without_tokens_admits_nobody(server, tmp_path):
+    with (
+        nginx_before([server.url] * 2, tmp_path) as url,
+        pytest.raises(StealthError, match="not through a proxy"),
+    ):
+        ask(url, TEXTS[:1])
 
 
 def answered(replica):

@@ -335,6 +335,38 @@ def test_a_server_is_alive_before_it_is_ready_and_takes_only_the_hidden_path(rec
         assert metrics(server.url)["stealth_ready"] == 1
 
 
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Forwarded": "for=192.0.2.1"},
+        {"X-Forwarded-For": "192.0.2.1"},
+        {"X-Forwarded-Proto": "https"},
+        {"X-Real-IP": "192.0.2.1"},
+        {"Via": "1.1 proxy"},
+        {"CF-Connecting-IP": "192.0.2.1"},
+        {"Host": "coding.example:{port}"},
+        {"Host": "192.0.2.1:{port}"},
+        {"Host": "127.0.0.1"},
+        {"Host": "localhost:1"},
+        {"Host": "[:"},
+    ],
+    ids=str,
+)
+def test_a_server_without_tokens_refuses_what_a_proxy_forwards(server, headers):
+    port = server.url.rpartition(":")[2]
+    headers = {name: value.format(port=port) for name, value in headers.items()}
+    refused = post(server.url, sealed(["a"]), headers)
+    assert (refused.status, refused.error) == (403, "forwarded")
+    assert post(server.url, sealed(["a"]), {"Host": f"localhost:{port}"}).status == 200
+
+
+def test_http_1_0_counts_as_forwarded_as_a_bare_nginx_sends_it(server):
+    with connect(server.url) as connection:
+        connection._http_vsn_str = "HTTP/1.0"
+        connection.request("POST", PATH, sealed(["a"]))
+        assert response_of(connection).error == "forwarded"
+
+
 def test_openapi_has_every_path_and_refusal(server):
     paths = json.loads(get(server.url, "/openapi.json").body)["paths"]
     answers = paths.pop(PATH)["post"]["responses"]
