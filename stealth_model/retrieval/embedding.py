@@ -9,8 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from stealth_model._io import ContentCache, StrPath, resumable
-from stealth_model.data import BUILTIN_CORPORA, Record, column_names, icd10_release, load_records
-from stealth_model.data.tables import fold
+from stealth_model.data import BUILTIN_CORPORA, Record, icd10_release, load_records
 from stealth_model.encoder import DEFAULT_REFERENCE, Space, resolve_runtime
 from stealth_model.encoder.parity import check_parity
 from stealth_model.errors import UsageError
@@ -33,12 +32,12 @@ _UNFINISHED = ".unfinished"
 
 
 def as_records(
-    corpus: Corpus, column: str | None = None, id_column: str | None = None, first_id: int = 1
+    corpus: Corpus, column: str | None = None, id_column: str | None = None
 ) -> Iterator[Record]:
     if isinstance(corpus, str | os.PathLike):
         yield from load_records(corpus, column=column, id_column=id_column)
         return
-    for number, row in enumerate(corpus, first_id):
+    for number, row in enumerate(corpus, 1):
         if not isinstance(row, Record | str):
             raise UsageError(f"A corpus holds texts or records, not {type(row).__name__}.")
         yield row if isinstance(row, Record) else Record(str(number), row)
@@ -66,12 +65,6 @@ def settings_for(corpus: Corpus, kind: Kind, group_by: str | None) -> IndexSetti
         return IndexSettings(kind, group_by or "code", f"{corpus} ({icd10_release()})")
     source = Path(corpus).name if isinstance(corpus, str | os.PathLike) else None
     return IndexSettings(kind, group_by, source)
-
-
-def has_ids(corpus: Corpus, rows: list[Record]) -> bool:
-    if isinstance(corpus, str | os.PathLike) and Path(corpus).is_file():
-        return "id" in map(fold, column_names(corpus))
-    return not all(row.id.isdecimal() for row in rows)
 
 
 def space_for(

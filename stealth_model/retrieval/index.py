@@ -6,7 +6,7 @@ import hashlib
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, count
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,15 +15,15 @@ import torch
 from stealth_model._io import StrPath
 from stealth_model.data import Record
 from stealth_model.encoder import Space, resolve_runtime
-from stealth_model.errors import StealthError, UsageError
+from stealth_model.errors import StealthError
 from stealth_model.progress import Progress
 from stealth_model.retrieval import storage, structures
+from stealth_model.retrieval.additions import Additions
 from stealth_model.retrieval.embedding import (
     Corpus,
     as_records,
     chunks,
     embed_records,
-    has_ids,
     read_ahead,
     settings_for,
     space_for,
@@ -57,8 +57,6 @@ class Index:
         storage.check_corpus(len(base), base.columns, settings.group_by)
         self.space = space
         self.settings = settings
-        self.renamed = 0
-        """New rows that the latest `add` or `save` gave another id, because theirs was taken."""
         self._base = base
         self._added = Segment.in_memory([], space.dim)
         self._removed: frozenset[int] = frozenset()
@@ -148,7 +146,6 @@ class Index:
         """Replace the index in `folder` in one step, and read from there from now on.
 
         No row is embedded again. `adding` streams more rows in as `add` would, but resumably.
-        With `replace`, each takes the place of the rows that have its id, or had it before `~2`.
         """
         folder, old = Path(folder), self.settings
         settings = dataclasses.replace(
@@ -162,10 +159,8 @@ class Index:
                     f"The index in {folder} has changed since it was opened. Open it again."
                 )
             held = self.copy()
-            more = held._new_rows(adding, column, id_column)
-            if replace:
-                more = iter(held._make_room(adding, column, id_column))
-            parts = chunks(held._positions(), _COPIED_ROWS)
+            more = held._new_rows(Additions(adding, column, id_column), replace)
+            parts = chunks(held.positions(), _COPIED_ROWS)
             copied = ((held.vectors(part), [held[place] for place in part]) for part in parts)
             # Removal renumbers the rows, and HNSW cannot drop one, so the structure is built again.
             start = None if held._removed else held._base.searcher
@@ -173,7 +168,6 @@ class Index:
                 folder, copied, start, more, self.space, settings, device, dtype, progress
             )
             vars(self).update(vars(Index.load(folder, space=self.space, device=device)))
-            self.renamed = held.renamed
 
     def copy(self) -> "Index":
         """A copy to add to or remove from. It shares all storage, so it costs nothing."""
@@ -188,16 +182,18 @@ class Index:
         device: str = "auto",
         dtype: str = "auto",
         progress: Progress | None = None,
+        replace: bool = False,
     ) -> list[str]:
         """Embed more rows and return their ids. A row that is already there is left out.
 
-        If another row has its id, a new row gets that id with `~2`, `~3` and so on.
+        A row whose id is taken is refused, unless it is to `replace` the rows that have that id.
         """
-        records = self._new_rows(corpus, column, id_column)
+        rest = self.copy()
+        records = rest._new_rows(Additions(corpus, column, id_column), replace)
         new = embed_records(records, self.space, device=device, dtype=dtype, progress=progress)
         held = [self._added.rows[position] for position in range(len(self._added))]
         added = Segment.in_memory([(self._added.vectors, held), *new], self.space.dim)
-        self._added = added
+        self._added, self._removed = added, rest._removed
         return [added.rows[position].id for position in range(len(held), len(added))]
 
     def remove(self, values: str | Iterable[str], *, column: str = "id") -> int:
@@ -208,7 +204,7 @@ class Index:
                 f"The index has no column {column!r}. Choose from: {', '.join(choices)}."
             )
         wanted = {values} if isinstance(values, str) else set(values)
-        found = {place for place in self._positions() if _cell(self[place], column) in wanted}
+        found = {place for place in self.positions() if cell(self[place], column) in wanted}
         if len(found) == len(self):
             raise StealthError("That would leave the index empty. Build a new one instead.")
         self._removed |= found
@@ -261,7 +257,7 @@ class Index:
 
     def vectors(self, positions: Sequence[int] | np.ndarray | None = None) -> np.ndarray:
         """A copy [rows, dim] of the vectors at `positions`, or of all of them in corpus order."""
-        places = np.asarray(list(self._positions()) if positions is None else positions, np.int64)
+        places = np.asarray(list(self.positions()) if positions is None else positions, np.int64)
         in_base = places < len(self._base)
         vectors = np.empty((len(places), self.space.dim), np.float32)
         vectors[in_base] = self._base.vectors[places[in_base]]
@@ -279,7 +275,7 @@ class Index:
         if self._origin and not self._removed and not len(self._added):
             return self._origin[1].fingerprint
         digest = hashlib.sha256(f"{self.space.fingerprint} {self.kind} {self.settings}".encode())
-        for position in self._positions():
+        for position in self.positions():
             digest.update(storage.row_line(self[position]) + self.vectors([position]).tobytes())
         return digest.hexdigest()
 
@@ -310,6 +306,11 @@ class Index:
         texts = chunks((record.text for record in self), _COPIED_ROWS)
         return sum(sum(self.space.legibility.unreadable(some)) for some in texts)
 
+    def positions(self) -> Iterator[int]:
+        """Those of the rows that count, in corpus order."""
+        everything = range(len(self._base) + len(self._added))
+        return (position for position in everything if position not in self._removed)
+
     def __len__(self) -> int:
         return len(self._base) + len(self._added) - len(self._removed)
 
@@ -321,14 +322,10 @@ class Index:
         return self._added.rows[position - len(self._base)]
 
     def __iter__(self) -> Iterator[Record]:
-        return (self[position] for position in self._positions())
+        return (self[position] for position in self.positions())
 
     def __repr__(self) -> str:
         return f"<Index of {len(self):,} rows, {self.kind}>"
-
-    def _positions(self) -> Iterator[int]:
-        everything = range(len(self._base) + len(self._added))
-        return (position for position in everything if position not in self._removed)
 
     def _extend(
         self,
@@ -354,39 +351,19 @@ class Index:
         group_by = self.settings.group_by
         return (group_by and hit.record.fields.get(group_by)) or hit.position
 
-    def _new_rows(
-        self, corpus: Corpus, column: str | None, id_column: str | None
-    ) -> Iterator[Record]:
-        first_id, self.renamed = len(self._base) + len(self._added) + 1, 0
-        for record in as_records(corpus, column, id_column, first_id):
-            for free in chain([record.id], (f"{record.id}~{number}" for number in count(2))):
-                holders = self._rows_with_id(free)
-                if not holders:
-                    self.renamed += free != record.id
-                    yield dataclasses.replace(record, id=free)
-                if not holders or dataclasses.replace(record, id=free) in holders:
-                    break
-
-    def _make_room(self, corpus: Corpus, column: str | None, id_column: str | None) -> list[Record]:
-        """The rows of `corpus`, once those that they replace are removed."""
-        rows = list(as_records(corpus, column, id_column))
-        if rows and not id_column and not has_ids(corpus, rows):
-            raise UsageError(
-                "These ids may be only row numbers, so `replace` could remove the wrong rows. "
-                "Name the column of ids with `id_column`."
-            )
+    def _new_rows(self, additions: Additions, replace: bool) -> Iterable[Record]:
+        """With `replace`, the rows that they stand for are removed at once."""
+        if not replace:
+            return additions.new_to(self)
+        rows = additions.replacements()
         ids = {row.id for row in rows}
-        held = ((place, self[place].id) for place in self._positions())
+        held = ((place, self[place].id) for place in self.positions())
+        # A stored index may hold a second row of one id as `ID~2`.
         self._removed |= {place for place, name in held if {name, re.sub(r"~\d+$", "", name)} & ids}
         return rows
 
-    def _rows_with_id(self, row_id: str) -> list[Record]:
-        added = [len(self._base) + place for place in self._added.positions_by_id.get(row_id, [])]
-        positions = self._base.positions_by_id.get(row_id, []) + added
-        return [self[position] for position in positions if position not in self._removed]
 
-
-def _cell(record: Record, column: str) -> str | None:
+def cell(record: Record, column: str) -> str | None:
     return {**record.fields, "id": record.id, "text": record.text}.get(column)
 
 

@@ -1,7 +1,6 @@
 """A run of corpus rows that never changes, so that copies of an index can share it."""
 
 from collections.abc import Iterable
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -49,11 +48,3 @@ class Segment:
     @property
     def vectors(self) -> np.ndarray:
         return self.searcher.vectors
-
-    @cached_property
-    def positions_by_id(self) -> dict[str, list[int]]:
-        """Built on the first `add`; searching never needs it."""
-        positions: dict[str, list[int]] = {}
-        for position in range(len(self)):
-            positions.setdefault(self.rows[position].id, []).append(position)
-        return positions

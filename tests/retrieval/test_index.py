@@ -81,12 +81,16 @@ def test_a_copy_changes_without_its_original(index):
     assert sorted(hit.record.text for hit in hits) == TEXTS[:3]
 
 
-def test_adding_keeps_ids_apart_and_never_doubles_a_row(index):
-    rows = [Record("1", "asthma"), Record("2", TEXTS[1]), Record("x", "fever")]
-    assert index.add(rows) == ["1~2", "x"]
-    assert index.add(rows) == []
-    assert index.add([Record("1", "diabetes")]) == ["1~3"]
-    assert len(index) == 7
+def test_a_taken_id_is_refused_or_replaced_and_no_row_is_doubled(index):
+    rows = [Record("2", TEXTS[1]), Record("x", "fever")]
+    assert index.add(rows) == ["x"]
+    assert index.add(rows) == index.add(["fever"]) == []
+    changed = [Record("y", "liver injury"), Record("x", "asthma")]
+    with pytest.raises(StealthError, match="another row with the id 'x'"):
+        index.add(changed)
+    assert [row.text for row in index] == [*TEXTS, "fever"]
+    assert index.add(changed, replace=True) == ["y", "x"]
+    assert list(index)[4:] == changed
 
 
 def test_the_last_row_cannot_be_removed(index):

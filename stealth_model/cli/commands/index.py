@@ -24,7 +24,10 @@ def index(
     ] = None,
     kind: Annotated[
         Literal["auto", "flat", "hnsw", "hnsw-pq", "ivf-pq"] | None,
-        typer.Option(help="The search structure.", show_default="auto, by size"),
+        typer.Option(
+            help="The search structure. Only the search of a flat index is hidden from the host.",
+            show_default="flat",
+        ),
     ] = None,
     add: Annotated[bool, typer.Option("--add", help="Add CORPUS to the existing index.")] = False,
     replace: Annotated[
@@ -42,7 +45,7 @@ def index(
         str | None,
         typer.Option(
             help="Use the embedding space that this model was trained for.",
-            show_default="full, or with --terms clinical",
+            show_default="clinical for a built-in corpus, else full",
         ),
     ] = None,
     reference: options.ReferenceOption = None,
@@ -76,13 +79,15 @@ def index(
     from stealth_model.encoder import Space, resolve_runtime
     from stealth_model.retrieval import Index, builtin_index, open_index
     from stealth_model.retrieval.builtin import with_terms
+    from stealth_model.retrieval.index import cell
     from stealth_model.retrieval.resolve import default_model
 
     note(f"Running on {resolve_runtime(device, dtype)}.")
-    space = Space.of_model(model or (default_model(corpus) if corpus and terms else "full"))
+    own_space = reference or prompted
+    space = Space.of_model(model or (default_model(corpus) if corpus and not own_space else "full"))
     cached = (
         corpus in BUILTIN_CORPORA
-        and not (reference or prompted or column or id_column)
+        and not (own_space or column or id_column)
         and dtype in ("auto", "float32")
     )
     if terms and corpus and not (add or cached):
@@ -112,9 +117,13 @@ def index(
             if terms:
                 built = with_terms(built, terms, device=device)
             if remove:
+                # A mistyped value beside a right one would leave its row answering.
+                held = {cell(row, remove_by) for row in built}
                 removed = built.remove(remove, column=remove_by)
-                if not removed:
-                    raise StealthError(f"No row has that {remove_by}. Check it, and --remove-by.")
+                if missing := [value for value in remove if value not in held]:
+                    raise StealthError(
+                        f"No row has the {remove_by} {missing[0]!r}. Check it, and --remove-by."
+                    )
                 note(f"Removing {removed:,} rows.")
             built.save(
                 out,
@@ -128,11 +137,6 @@ def index(
                 dtype=dtype,
                 progress=progress,
             )
-    if built.renamed:
-        note(
-            f"warning: {built.renamed:,} new rows had an id that was taken, and now end in ~2 or "
-            "the like. The old rows still answer. To update those, repeat this with --replace."
-        )
     if built.skipped:
         note(f"Left out {built.skipped:,} rows whose text is empty or has no word pieces.")
     if corpus is not None and not cached and (unreadable := built.count_unreadable()):
@@ -142,5 +146,3 @@ def index(
         )
     source = f" of {built.settings.source}" if built.settings.source else ""
     note(f"{out} holds a {built.kind} index{source} with {len(built):,} rows; {built.backend}.")
-    if cached and model is None and not built.space.tuning:
-        note("For diagnoses in everyday words, --model clinical gives better codes.")

@@ -1,0 +1,99 @@
+"""Which rows an index gains from a corpus, and under which ids. None may contradict an old row."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import count, tee
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from stealth_model.data import Record
+from stealth_model.data.reading import open_table
+from stealth_model.errors import StealthError, UsageError
+from stealth_model.retrieval.embedding import Corpus, as_records
+
+if TYPE_CHECKING:
+    from stealth_model.retrieval.index import Index
+
+_BLANK_ID = re.compile(r"row-\d+")  # what a reader puts in an empty cell of ids
+
+
+class Additions:
+    def __init__(self, corpus: Corpus, column: str | None, id_column: str | None) -> None:
+        self._corpus, self._column, self._id_column = corpus, column, id_column
+
+    def new_to(self, index: "Index") -> Iterator[Record]:
+        """The rows that `index` lacks. One with no id is known by its text, and gets a number."""
+        by_id, by_text = _Held(index, lambda row: row.id), _Held(index, lambda row: row.text)
+        first = sum(map(len, index.segments)) + 1
+        numbers = (number for number in map(str, count(first)) if not by_id[number])
+        for row, has_id in self._rows():
+            if has_id:
+                if not (holders := by_id[row.id]):
+                    yield row
+                elif row not in holders:
+                    raise StealthError(
+                        f"The index has another row with the id {row.id[:40]!r}. "
+                        "Give `replace=True` to update it, or give the new row an id of its own."
+                    )
+            elif not (twins := by_text[row.text]):
+                yield replace(row, id=next(numbers))
+            elif not any(row.fields.items() <= twin.fields.items() for twin in twins):
+                raise StealthError(
+                    f"A new row has the text of row {twins[0].id[:40]!r}, but other columns. "
+                    "Remove that row first, or give the new rows ids, with `id_column`."
+                )
+
+    def replacements(self) -> list[Record]:
+        """All the rows, if their ids are sure to say which old rows they stand for."""
+        offered = list(self._rows())
+        rows = [row for row, _ in offered]
+        told = self._id_column or self._is_table or not all(row.id.isdecimal() for row in rows)
+        if rows and not (told and all(has_id for _, has_id in offered)):
+            raise UsageError(
+                "These ids may be only row numbers, so `replace` could remove the wrong rows. "
+                "Give every row an id, and name their column with `id_column`."
+            )
+        return rows
+
+    @property
+    def _is_table(self) -> bool:
+        corpus = self._corpus
+        return isinstance(corpus, str | PathLike) and (str(corpus) == "-" or Path(corpus).is_file())
+
+    def _rows(self) -> Iterator[tuple[Record, bool]]:
+        """Each row, and whether its id is its own and not just its number in the corpus."""
+        corpus, column, id_column = self._corpus, self._column, self._id_column
+        if not isinstance(corpus, str | PathLike):
+            rows, given = tee(corpus)
+            yield from zip(
+                as_records(rows), (isinstance(one, Record) for one in given), strict=True
+            )
+        elif self._is_table:
+            with open_table(corpus, wanted=column) as table:
+                has_ids = bool(id_column or table.find("id"))
+                for row in table.records(column, id_column):
+                    if row.text.strip():
+                        yield row, has_ids and not _BLANK_ID.fullmatch(row.id)
+        else:
+            for row in as_records(corpus, column, id_column):
+                yield row, bool(id_column) or not row.id.isdecimal()
+
+
+class _Held:
+    """An index's rows by their id or their text. It is filled when it is first asked."""
+
+    def __init__(self, index: "Index", key: Callable[[Record], str]) -> None:
+        self._index, self._key = index, key
+
+    def __getitem__(self, value: str) -> list[Record]:
+        return [self._index[position] for position in self._positions.get(value, ())]
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for position in self._index.positions():
+            found.setdefault(self._key(self._index[position]), []).append(position)
+        return found
