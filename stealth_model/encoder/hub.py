@@ -111,8 +111,10 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
         if name in REVISIONS and WEIGHTS in patterns and not _is_whole(name, folder):
             raise ConnectionError
     except Exception as error:  # the client raises its own, its HTTP library's and the system's
+        option = " with `rerank=cross-encoder`" if name == DEFAULT_CROSS_ENCODER else ""
         raise StealthError(
             f"{name} is not a folder, and it could not be downloaded ({type(error).__name__}). "
-            "Check the name and the network and run `stealth prepare`, or give a local folder."
+            f"Check the name and the network and run `stealth prepare`{option}, "
+            "or give a local folder."
         ) from None
     return folder

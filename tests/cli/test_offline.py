@@ -8,7 +8,7 @@ import pytest
 from stealth_model import doctor
 from stealth_model.data import Record
 from stealth_model.encoder import Space
-from stealth_model.retrieval import builtin, embedding
+from stealth_model.retrieval import Index, builtin, embedding
 
 
 @pytest.fixture
@@ -44,7 +44,9 @@ def test_after_prepare_nothing_uses_the_network(stealth, tmp_path, monkeypatch, 
     monkeypatch.setattr(embedding, "load_records", lambda *_, **__: iter(records))
     monkeypatch.setattr(builtin, "cache_dir", lambda: tmp_path / "cache")
     assert "will be built" in stealth("doctor").out
-    assert stealth("prepare").status == 0
+    done = stealth("prepare")
+    assert done.status == 0 and "cross-encoder" not in done.err
+    assert "cross-encoder" in stealth("prepare --rerank cross-encoder").err
 
     Space.default.cache_clear()  # so that the model is looked up again
     attempts = unplug()
@@ -56,6 +58,7 @@ def test_after_prepare_nothing_uses_the_network(stealth, tmp_path, monkeypatch, 
         "embed m.enc --key key --out m.npy",
     ]:
         assert stealth(line).status == 0
+    assert Index.load("index").space.tuning.name == "clinical"
     [row] = stealth("reconstruct m.enc --key key --index icd10 --rerank cross-encoder").rows
     assert row["candidates"][0]["code"] == "I10"
     assert "run `stealth prepare`" not in stealth("doctor").out.lower()

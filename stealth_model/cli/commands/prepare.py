@@ -1,6 +1,6 @@
 """`stealth prepare`"""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -15,9 +15,13 @@ def prepare(
     ] = None,
     model: options.SearchModelOption = None,
     reference: options.ReferenceOption = None,
+    rerank: Annotated[
+        Literal["none", "keywords", "cross-encoder"],
+        typer.Option(help="With cross-encoder, fetch the model that this reranking needs."),
+    ] = "none",
     device: options.DeviceOption = "auto",
 ) -> None:
-    """Fetch the models and build the built-in index, so that nothing later needs the network."""
+    """Fetch the model and build the built-in index, so that the job needs no network."""
     from stealth_model.encoder import Space, resolve_runtime
     from stealth_model.encoder.config import CLINICAL
     from stealth_model.pipeline.downloads import fetch_models
@@ -26,7 +30,7 @@ def prepare(
     model = model or CLINICAL
     corpora = [check_builtin(name) for name in corpus or ["icd10"]]
     note(f"Running on {resolve_runtime(device, 'float32')}.")
-    for name in fetch_models(model, reference):
+    for name in fetch_models(model, reference, rerank):
         note(f"{name} is ready.")
     for name in corpora:
         with progress_bar(f"Indexing {name}") as progress:
