@@ -13,7 +13,7 @@ Names load on first use, so code that only encrypts never imports torch.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from stealth_model import extras
+from stealth_model.extras import needing
 
 if TYPE_CHECKING:
     from stealth_model.crypto import (
@@ -58,13 +58,12 @@ _HOMES = {
     "service": ("Client",),
 }
 
-extras.explain_failed_imports()
-
 
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+            with needing("reconstruct", f"{__name__}.{name}"):
+                return getattr(importlib.import_module(f"{__name__}.{home}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -4,13 +4,10 @@ The extras are read from the installed metadata, so under the full distribution 
 """
 
 import re
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
 from urllib.parse import urlsplit
 
 from stealth_model.errors import StealthError
@@ -19,16 +16,6 @@ SLIM = "stealth-model-slim"
 
 # Libraries that are imported under one name and installed under another.
 _DISTRIBUTIONS = {"faiss": "faiss-cpu", "ot": "pot", "sklearn": "scikit-learn"}
-_PACKAGE_EXTRAS = {
-    "doctor": "reconstruct",
-    "encoder": "reconstruct",
-    "pipeline": "reconstruct",
-    "retrieval": "reconstruct",
-    "vault": "reconstruct",
-    "training": "train",
-    "attacks": "studies",
-    "evaluation": "studies",
-}
 
 
 class MissingExtraError(StealthError, ModuleNotFoundError):
@@ -56,28 +43,6 @@ def needing(extra: str | None, what: str) -> Iterator[None]:
             f"{what} needs {library}, which comes with the {chosen} extra. {_how_to_add(chosen)}",
             name=module,
         ) from None
-
-
-def explain_failed_imports() -> None:
-    """Put the import of each of this package's modules under `needing`."""
-    if _slim_requirements():
-        sys.meta_path.insert(0, _ExplainingFinder())
-
-
-class _ExplainingFinder:
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name.startswith("stealth_model.") else None
-        if spec and isinstance(spec.loader, SourceFileLoader):
-            spec.loader = _ExplainingLoader(name, spec.loader.path)
-        return spec
-
-
-class _ExplainingLoader(SourceFileLoader):
-    def exec_module(self, module: ModuleType) -> None:
-        with needing(_PACKAGE_EXTRAS.get(self.name.split(".")[1]), self.name):
-            super().exec_module(module)
 
 
 def _slim_requirements() -> list[str]:

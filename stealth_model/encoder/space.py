@@ -40,7 +40,7 @@ from stealth_model.progress import Progress
 Part = TypeVar("Part", Prompts, Levels)
 
 DIM = 256
-_FORMAT, _VERSION = "stealth-space", 2  # only tuning, prompts and levels need version 2
+_FORMAT, _VERSION = "stealth-space", 2
 _SETTINGS, _PROJECTION = "space.json", "projection.safetensors"
 _LEVEL_ROWS = 64
 # The default space's fingerprint leaves out `Reference.settings`, so they are pinned here.
@@ -152,9 +152,7 @@ class Space:
         if self.tuning:
             added["tuning"] = asdict(self.tuning)
             write_bytes(Path(folder, TUNING_FILE), added["tuning"].pop("packed"))
-        write_versioned(
-            Path(folder, _SETTINGS), _FORMAT, _VERSION if added else 1, settings | added
-        )
+        write_versioned(Path(folder, _SETTINGS), _FORMAT, _VERSION, settings | added)
 
     def tuned(self, tuning: Tuning) -> "Space":
         return self._variant(self.reference_name, tuning.fingerprint, tuning)

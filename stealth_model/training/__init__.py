@@ -5,12 +5,9 @@ from stealth_model.training.config import LossConfig, TrainConfig
 from stealth_model.training.sie import Comparison, SIELoss
 from stealth_model.training.trainer import train
 
-Report = TrainingReport  # the name that it was released under
-
 __all__ = [
     "Comparison",
     "LossConfig",
-    "Report",
     "SIELoss",
     "TrainConfig",
     "TrainingReport",

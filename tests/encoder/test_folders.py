@@ -148,7 +148,8 @@ def test_a_space_from_version_1_keeps_its_reading_and_levels(folder, tiny_space,
     Space(str(folder), projection, _released_fingerprint(Reference(str(folder)), projection)).save(
         tmp_path / "space"
     )
-    assert json.loads((tmp_path / "space" / "space.json").read_text())["version"] == 1
+    settings = tmp_path / "space" / "space.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"version": 1}))
     stored = Space.load(tmp_path / "space").embed(TEXTS)
     # Version 1 ignored these, so that is how its stored vectors were made.
     edit(folder / "2_Dense" / "config.json", use_residual=True)

@@ -155,10 +155,7 @@ def test_a_command_or_a_format_names_its_missing_extra(installed, tmp_path):
     ("code", "extra"),
     [
         ("from stealth_model import Reconstructor", "reconstruct"),
-        ("from stealth_model.vault import Vault", "reconstruct"),
-        ("from stealth_model.training import SIELoss", "train"),
-        ("from stealth_model.evaluation import Bench", "studies"),
-        ("from stealth_model.attacks import run_attacks", "studies"),
+        ("import stealth_model; stealth_model.Index", "reconstruct"),
         ("from stealth_model.data import load_records; next(load_records('rte'))", "hub"),
         ("from stealth_model.data import load_records; next(load_records('icd10'))", "reconstruct"),
         ("from stealth_model.locations import assets_dir; assets_dir()", "reconstruct"),
