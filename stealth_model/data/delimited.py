@@ -14,7 +14,7 @@ from stealth_model.errors import StealthError
 
 SEPARATORS = "\t,;|"
 _NO_SEPARATOR = "\x1f"
-QUOTED = re.compile(r'(?:^|(?<=[\t,;|])) *"[^"]*(?:""[^"]*)*("?)')
+QUOTED = re.compile(r'(?:^|(?<=[\t,;|])) *"[^"]*(?:""[^"]*)*("?)', re.MULTILINE)
 _LINES_HELD = 10_000  # while the header is sought
 
 

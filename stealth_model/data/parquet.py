@@ -30,8 +30,9 @@ def parquet_table(reading: Reading, stream: BinaryIO) -> Table:
 def _rows(name: str, file: Any, keys: dict[int, str]) -> Iterator[dict[str, str]]:
     with _refusing_damage(name):
         for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
-            for row in batch.select(list(keys)).rename_columns(list(keys.values())).to_pylist():
-                yield {key: as_text(value) for key, value in row.items()}
+            columns = [batch.column(index).to_pylist() for index in keys]
+            for row in zip(*columns, strict=True):
+                yield dict(zip(keys.values(), map(as_text, row), strict=True))
 
 
 @contextmanager

@@ -17,6 +17,7 @@ _TITLE_LINES = 8
 _LINE_START = 2**12  # enough of a line to see whether it is a row
 _ID_NAME = re.compile(r"(\w+[ _])?(id|mrn|number)")
 _RECORD_NUMBER = re.compile(r"[\w#/-]*\d{3}[\w/-]*")
+_NUMBERED_LINE = re.compile(r" *[\w#/-]*(\d{3}  |\d{5}[ :])")  # columns that are set by spaces
 # Prose has a space after a comma or a semicolon, except in a number such as 38,5.
 _BARE_MARK = re.compile(r"\S *\t|\||;\S|(?<!\d),\S|,[^\s\d]|^\S*,\S")
 
@@ -49,6 +50,16 @@ def while_prose(reading: Reading, lines: Iterator[str]) -> Iterator[str]:
         given = len(head)
     yield from head[given:]
     yield from lines
+
+
+def check_lone_column(reading: Reading, lines: Iterator[str]) -> None:
+    """A title such as "Notes" looks like the header of one column, whose texts are whole rows."""
+    header = reading.skipped + 1
+    if _may_be_rows(list(islice(lines, header, min(header + SAMPLE_ROWS, reading.arrived)))):
+        raise StealthError(
+            f"Line {header} of {reading.name} could be a header or a title. "
+            "Give the header's line with `header_row`."
+        )
 
 
 def _has_header(reading: Reading, head: list[str], is_txt: bool) -> bool:
@@ -96,7 +107,7 @@ def _signs(head: list[str]) -> list[int]:
 def _sign(line: str) -> int:
     cells = [cell.strip(' "') for cell in re.split(f"[{SEPARATORS}]", line)]
     if len(cells) == 1:
-        return 0
+        return int(bool(_NUMBERED_LINE.match(line)))
     if _RECORD_NUMBER.fullmatch(cells[0]) or any(_ID_NAME.fullmatch(fold(one)) for one in cells):
         return 2
     numbered = re.fullmatch(r"\D?\d+", cells[0]) or any(map(_RECORD_NUMBER.fullmatch, cells))

@@ -13,7 +13,7 @@ from stealth_model.data.decoding import text_lines
 from stealth_model.data.delimited import delimited_table
 from stealth_model.data.options import Reading, ReadOptions, in_force
 from stealth_model.data.parquet import parquet_table
-from stealth_model.data.prose import is_table, while_prose
+from stealth_model.data.prose import check_lone_column, is_table, while_prose
 from stealth_model.data.records import Record
 from stealth_model.data.sources import (
     Source,
@@ -115,7 +115,12 @@ def _table(stream: BinaryIO, reading: Reading) -> Table:
     if kind.startswith("json"):
         return json_rows.json_table(reading, lines)
     if kind != "text":
-        return delimited_table(reading, lines)
+        ahead, lines = tee(lines)
+        table = delimited_table(reading, lines)
+        lone = table.columns and reading.file_format == "csv" and not reading.separator
+        if lone and "header_row" not in options:
+            check_lone_column(reading, ahead)
+        return table
     reading.file_format = kind
     return Table(name, ["text"], _plain_rows(reading, lines), reading=reading)
 

@@ -83,3 +83,17 @@ def test_a_slow_pipe_gives_each_row_as_it_comes(content, options, slowly):
 def test_a_pipe_that_pauses_after_an_unusual_header_gives_no_text(slowly):
     with pytest.raises(StealthError, match="could be a table"):
         next(slowly("Patient,Remark\n7,fever\n")[0])
+
+
+@pytest.mark.parametrize("gap", [" ", "    ", ":"])
+def test_columns_that_are_set_by_spaces_are_not_prose(gap):
+    with pytest.raises(StealthError, match="could be a table"):
+        texts(f"MRN{gap}note\n70011{gap}fever\n70012{gap}cough\n", None)
+
+
+def test_a_title_does_not_make_whole_rows_into_texts():
+    content = "Notes\nMRN,Remark\n70011,fever\n"
+    with pytest.raises(StealthError, match=r"Line 1 .* a header or a title.*`header_row`"):
+        texts(content)
+    assert texts(content, header_row=2, column="Remark") == ["fever"]
+    assert texts('Notes\n"70011,fever"\n"70012,cough"\n') == ["70011,fever", "70012,cough"]
