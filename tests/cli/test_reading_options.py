@@ -69,7 +69,7 @@ def test_the_options_reach_a_keyring_and_ciphertext(stealth, tmp_path):
     assert "Read ring: csv, utf-32-be, separator ',', text in 'key', ids in 'key_id'" in made.err
     (tmp_path / "c.csv").write_text(f"m1,{'ab' * 40}\n")
     line = "import c.csv --scheme aes-gcm --out - --header-row 0 --column 2 --id-column 1"
-    assert json.loads(stealth(line).out)["id"] == "m1"
+    assert json.loads(stealth(f"{line} --clear-ids").out)["id"] == "m1"
 
 
 def test_a_file_is_reported_once_even_if_read_twice_or_in_part(tmp_path, capsys):
