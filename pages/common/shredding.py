@@ -48,8 +48,9 @@ def drill() -> None:
 
 def opened_after_shredding(entries: list[Entry], subjects: list[str]) -> list[Entry]:
     """What a copy of the records from before a shred yields, given today's key store and key."""
-    with TemporaryDirectory() as folder:
-        records, earlier = Path(folder, RECORDS_FILE), Path(folder, "earlier.db")
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch, "vault")  # its key store goes beside it
+        records, earlier = folder / RECORDS_FILE, Path(scratch, "earlier.db")
         vault = Vault.open_or_create(folder, Key.generate(), space="", dim=len(entries[0].vector))
         vault.add(entries)
         shutil.copy(records, earlier)

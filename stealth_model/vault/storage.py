@@ -29,6 +29,7 @@ class Kind:
     name: str
     application_id: int
     schema: tuple[str, ...]
+    if_missing: str
 
 
 KEYS = Kind(
@@ -38,6 +39,8 @@ KEYS = Kind(
         "CREATE TABLE vault (id TEXT, space TEXT, dim INTEGER, key_check BLOB)",
         "CREATE TABLE subjects (tag BLOB PRIMARY KEY, handle BLOB NOT NULL, wrapped BLOB NOT NULL)",
     ),
+    "If the vault's folder was moved or copied, take its key store along, or name it with "
+    "`key_store`. If it is lost, restore it: no record opens without it.",
 )
 RECORDS = Kind(
     "records file",
@@ -47,6 +50,7 @@ RECORDS = Kind(
         "CREATE TABLE records "
         "(handle BLOB NOT NULL, tag BLOB NOT NULL, sealed BLOB NOT NULL, UNIQUE (handle, tag))",
     ),
+    "Check the folder, or restore the file. A new vault needs a name that no key store has.",
 )
 
 
@@ -96,10 +100,8 @@ class Store:
         database.execute(f"PRAGMA user_version = {VERSION}")
 
     def missing(self) -> StealthError:
-        return StealthError(
-            f"There is no vault {self.kind.name} at {self.path}. Check the folder and `key_store`, "
-            "or restore the file."
-        )
+        kind = self.kind
+        return StealthError(f"There is no vault {kind.name} at {self.path}. {kind.if_missing}")
 
     def _check_format(self, database: sqlite3.Connection) -> None:
         if is_blank(database):

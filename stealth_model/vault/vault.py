@@ -13,7 +13,7 @@ from stealth_model._io import StrPath
 from stealth_model.crypto import AnyKey, Key
 from stealth_model.crypto.envelope import is_valid_id
 from stealth_model.errors import StealthError, UsageError, worded
-from stealth_model.vault import storage
+from stealth_model.vault import places, storage
 from stealth_model.vault.entries import Entry, Neighbour, subject_name, unit_rows
 from stealth_model.vault.nearest import nearest
 from stealth_model.vault.sealing import Identity, SubjectKey, VaultKey
@@ -42,8 +42,8 @@ class Vault:
     """It holds no file open, so threads and processes can share a folder."""
 
     def __init__(self, folder: StrPath, key: AnyKey, *, key_store: StrPath | None = None) -> None:
-        """Open an existing vault. Its key store is in `folder` unless `key_store` says where."""
-        self._keys, self._records = _stores(folder, key_store)
+        """Open an existing vault. Its key store is `key_store`, or else `<folder>.keys.db`."""
+        self._keys, self._records = places.stores(folder, key_store)
         with self._keys.transaction() as keys, self._records.transaction() as records:
             for store, database in ((self._keys, keys), (self._records, records)):
                 if storage.is_blank(database):
@@ -59,10 +59,18 @@ class Vault:
         cls, folder: StrPath, key: AnyKey, *, space: str, dim: int, key_store: StrPath | None = None
     ) -> "Vault":
         """`space` is the fingerprint of the embedding space that the vectors are in."""
-        _create(*_stores(folder, key_store), _master(key), space, dim)
+        keys, records = places.stores(folder, key_store)
+        if not keys.path.exists() and not records.path.exists():
+            places.check_new_key_store(keys.path, folder, chosen=bool(key_store))
+        _create(keys, records, _master(key), space, dim)
         vault = cls(folder, key, key_store=key_store)
         vault.require_space(space, dim)
         return vault
+
+    @property
+    def key_store(self) -> Path:
+        """The file of subject keys. If it is lost, so is the whole vault."""
+        return self._keys.path
 
     def require_space(self, space: str, dim: int) -> None:
         if (space, dim) != (self._identity.space, self._identity.dim):
@@ -208,14 +216,6 @@ def _master(key: AnyKey) -> Key:
     if not isinstance(key, Key):
         raise StealthError("A vault's key is a master key. Make one with `stealth keygen`.")
     return key
-
-
-def _stores(folder: StrPath, key_store: StrPath | None) -> tuple[Store, Store]:
-    keys = Path(key_store or Path(folder) / storage.KEYS_FILE)
-    records = Path(folder) / storage.RECORDS_FILE
-    if keys.resolve() == records.resolve():
-        raise UsageError("The key store cannot be the records file. Choose another `key_store`.")
-    return Store(keys, storage.KEYS), Store(records, storage.RECORDS)
 
 
 def _identity(keys: sqlite3.Connection) -> Identity:

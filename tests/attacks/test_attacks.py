@@ -132,9 +132,9 @@ def test_inversion_works_only_on_unsealed_embeddings(full_audit):
 
 def test_a_real_records_file_gives_the_probe_nothing(audited, tmp_path):
     dim = audited.space.dim
-    vault = Vault.open_or_create(tmp_path, Key.generate(), space="tiny", dim=dim)
+    vault = Vault.open_or_create(tmp_path / "v", Key.generate(), space="tiny", dim=dim)
     vault.add(Entry("all", str(row), vector) for row, vector in enumerate(audited.embeddings))
-    score, baseline = probe_score(audited, read_as_vectors(sealed_records(tmp_path), dim))
+    score, baseline = probe_score(audited, read_as_vectors(sealed_records(tmp_path / "v"), dim))
     assert score < baseline + 0.12 < probe_score(audited, audited.embeddings)[0] - 0.3
 
 

@@ -26,6 +26,14 @@ def test_version_1_opens(folder):
     assert (entry.id, list(entry.vector)) == ("note-1", pytest.approx([0.6, 0.8]))
 
 
+def test_its_key_store_can_be_moved_out_but_not_doubled(folder, tmp_path):
+    shutil.copy(folder / "keys.db", tmp_path / "vault.keys.db")
+    with pytest.raises(StealthError, match="a shred would miss one"):
+        Vault(folder, KEY)
+    (folder / "keys.db").unlink()
+    assert [entry.id for entry in Vault(folder, KEY).entries("Zoë")] == ["note-1"]
+
+
 @pytest.mark.parametrize("name", ["keys.db", "records.db"])
 def test_a_newer_version_asks_for_an_upgrade(folder, name):
     with closing(sqlite3.connect(folder / name)) as database:

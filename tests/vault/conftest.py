@@ -1,3 +1,5 @@
+import glob
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,15 @@ from stealth_model.crypto import Key
 from stealth_model.vault import Entry, Vault
 
 DIM = 16
+
+
+def key_store(folder):
+    return folder.with_name(f"{folder.name}.keys.db")
+
+
+def files(folder):
+    """All that the vault has written, journals included."""
+    return [*folder.iterdir(), *folder.parent.glob(f"{glob.escape(folder.name)}.keys.db*")]
 
 
 @pytest.fixture

@@ -49,6 +49,7 @@ def notes(tmp_path, monkeypatch, tiny_encoder):
 def test_add_search_rotate_and_shred():
     rows, result = stealth(f"{ADD} --subjects notes.csv")
     assert (result.exit_code, [row["status"] for row in rows]) == (0, ["sealed"] * 3)
+    assert f"The key store is {Path('v.keys.db').resolve()}." in result.stderr
     assert nearest() == [("ann", "1"), ("bo", "2"), ("ann", "3")]
 
     assert stealth("vault rotate --vault v --vault-key old --new-key new")[1].exit_code == 0
@@ -61,6 +62,14 @@ def test_add_search_rotate_and_shred():
     rows, result = stealth("vault shred Bo --vault v --vault-key new")
     assert rows[0]["status"] == "not_found"
     assert isinstance(result.exception, StealthError)
+
+
+def test_a_key_store_within_the_folder_works_and_is_told_where_to_go():
+    stealth(f"{ADD} --subjects notes.csv")
+    Path("v.keys.db").rename("v/keys.db")
+    rows, result = stealth(f"{ADD} --subjects notes.csv")
+    assert [row["status"] for row in rows] == ["sealed"] * 3
+    assert f"Move that file to {Path('v.keys.db').resolve()}." in result.stderr
 
 
 def test_each_failed_envelope_is_reported_and_the_rest_are_sealed():

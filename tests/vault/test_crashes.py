@@ -12,6 +12,7 @@ import pytest
 from stealth_model.crypto import Key, load_key
 from stealth_model.errors import StealthError
 from stealth_model.vault import Vault
+from tests.vault.conftest import files, key_store
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="the helper process forks")
 
@@ -98,10 +99,11 @@ def test_a_kill_at_any_step_loses_no_other_record(vault, folder, run, action):
     torn = 0
     for step in count():
         victim = shutil.copytree(folder, folder.with_name(f"victim-{step}"))
+        shutil.copy(key_store(folder), key_store(victim))
         (code,) = run((action, victim, step))
-        torn += any(victim.glob("*-journal")) and any(
-            (victim / path.name).read_bytes() != path.read_bytes() for path in folder.iterdir()
-        )
+        pairs = [(one / "records.db", key_store(one)) for one in (victim, folder)]
+        changed = any(a.read_bytes() != b.read_bytes() for a, b in zip(*pairs, strict=True))
+        torn += changed and any(path.name.endswith("-journal") for path in files(victim))
         survivor = open_with_either_key(victim)
         after = contents(survivor)
         assert others <= after
@@ -111,7 +113,7 @@ def test_a_kill_at_any_step_loses_no_other_record(vault, folder, run, action):
         assert code == -9
         if action == "shred":
             assert "patient-7" in survivor.shred("patient-7")
-            assert sorted(path.name for path in victim.iterdir()) == ["keys.db", "records.db"]
+            assert files(victim) == [victim / "records.db", key_store(victim)]
     assert torn, "no kill came in the middle of a write"
     assert len(after) == {"add": 510, "shred": 447, "rotate": 450}[action]
 

@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 import sys
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from stealth_model.crypto import Key, RawKey
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.vault import Entry, Vault, nearest, sealed_records, storage
+from tests.vault.conftest import files, key_store
 
 
 def sql(path, statement, *arguments):
@@ -19,11 +21,11 @@ def sql(path, statement, *arguments):
 
 
 def all_bytes(folder):
-    return b"".join(path.read_bytes() for path in folder.iterdir())
+    return b"".join(path.read_bytes() for path in files(folder))
 
 
 def wrapped_keys(folder):
-    return {wrapped for (wrapped,) in sql(folder / "keys.db", "SELECT wrapped FROM subjects")}
+    return {wrapped for (wrapped,) in sql(key_store(folder), "SELECT wrapped FROM subjects")}
 
 
 def has_trace(content, wrapped):
@@ -66,9 +68,7 @@ def test_the_files_show_no_name_id_or_vector(vault, folder, entries):
     assert b"note-" not in content
     assert not any(entry.vector.tobytes()[:8] in content for entry in vault.entries())
     assert len({len(sealed) for sealed in sealed_records(folder)}) == 1
-    assert sys.platform == "win32" or {p.stat().st_mode & 0o777 for p in folder.iterdir()} == {
-        0o600
-    }
+    assert sys.platform == "win32" or {p.stat().st_mode & 0o777 for p in files(folder)} == {0o600}
 
 
 def test_adding_again_changes_nothing_and_overwriting_must_be_asked_for(vault, folder, entries):
@@ -83,15 +83,49 @@ def test_adding_again_changes_nothing_and_overwriting_must_be_asked_for(vault, f
 
 def test_after_a_shred_an_earlier_copy_of_the_records_yields_nothing(vault, folder, vault_key):
     earlier = shutil.copytree(folder, folder.with_name("earlier"))
+    backup = shutil.copy(key_store(folder), folder.with_name("backup"))
     assert vault.shred("patient-7", "nobody") == {"patient-7": 3}
     assert len(list(sealed_records(folder))) == 447
     vault.add([Entry("patient-7", "returned", np.ones(16))])
 
-    restored = Vault(earlier, vault_key, key_store=folder / "keys.db")
+    restored = Vault(earlier, vault_key, key_store=key_store(folder))
     assert ids(restored, "patient-7") == []
     assert len(ids(restored)) == 447
     # The control, and the limit that the command states: a backup of the key store still works.
-    assert len(ids(Vault(earlier, vault_key), "patient-7")) == 3
+    assert len(ids(Vault(earlier, vault_key, key_store=backup), "patient-7")) == 3
+
+
+def test_a_backup_of_the_folder_alone_opens_nothing_and_is_told_what_it_lacks(
+    vault, folder, vault_key
+):
+    assert vault.key_store == key_store(folder)
+    copy = shutil.copytree(folder, folder.with_name("copy"))
+    assert [path.name for path in copy.iterdir()] == ["records.db"]
+    for use in (Vault, partial(Vault.open_or_create, space="test-space", dim=16)):
+        with pytest.raises(StealthError, match=r"copy\.keys\.db\. If .* moved or copied"):
+            use(copy, vault_key)
+    shutil.copy(key_store(folder), key_store(copy))
+    Vault(copy, vault_key).shred("patient-7")
+    assert (len(ids(Vault(copy, vault_key))), len(ids(vault))) == (447, 450)
+
+
+def test_every_name_of_the_folder_finds_its_key_store(vault, folder, vault_key, monkeypatch):
+    monkeypatch.chdir(folder)
+    for name in (".", f"{folder}/", folder / ".." / folder.name):
+        assert Vault(name, vault_key).key_store == vault.key_store
+
+
+def test_a_new_key_store_is_not_put_in_the_folder_or_beside_a_volume(
+    folder, vault_key, monkeypatch
+):
+    create = partial(Vault.open_or_create, folder, vault_key, space="s", dim=4)
+    with pytest.raises(UsageError, match="undoes a shred"):
+        create(key_store=folder / "deep" / "keys.db")
+    monkeypatch.setattr("os.path.ismount", lambda path: path == folder)
+    with pytest.raises(UsageError, match="mounted volume"):
+        create()
+    assert not any(folder.parent.iterdir())
+    assert create(key_store=folder.with_name("chosen")).key_store.is_file()
 
 
 def test_no_file_keeps_a_shredded_key_or_record(vault, folder):
@@ -103,13 +137,13 @@ def test_no_file_keeps_a_shredded_key_or_record(vault, folder):
         assert len(gone) == 4
         assert all(has_trace(before, sealed) for sealed in gone)
         assert not any(has_trace(all_bytes(folder), sealed) for sealed in gone)
-    assert sorted(path.name for path in folder.iterdir()) == ["keys.db", "records.db"]
+    assert files(folder) == [folder / "records.db", key_store(folder)]
 
 
 def test_a_write_ahead_log_that_another_program_turned_on_is_turned_off(vault, folder):
-    assert sql(folder / "keys.db", "PRAGMA journal_mode = WAL") == [("wal",)]
+    assert sql(key_store(folder), "PRAGMA journal_mode = WAL") == [("wal",)]
     vault.shred("patient-70")
-    assert sql(folder / "keys.db", "PRAGMA journal_mode") == [("delete",)]
+    assert sql(key_store(folder), "PRAGMA journal_mode") == [("delete",)]
 
 
 def test_lookalike_spellings_are_one_subject(vault):
@@ -154,7 +188,7 @@ def test_a_moved_or_damaged_record_is_reported_and_the_rest_still_open(vault, fo
 
 
 def test_a_damaged_key_stops_a_rotation_but_can_be_shredded(vault, folder):
-    sql(folder / "keys.db", "UPDATE subjects SET wrapped = x'00'")
+    sql(key_store(folder), "UPDATE subjects SET wrapped = x'00'")
     with pytest.raises(StealthError, match="key in the key store is damaged"):
         vault.rotate(Key.generate())
     assert vault.shred("patient-1") == {"patient-1": 3}
@@ -163,17 +197,18 @@ def test_a_damaged_key_stops_a_rotation_but_can_be_shredded(vault, folder):
 def test_the_embedding_space_is_bound(vault, folder, vault_key):
     with pytest.raises(StealthError, match="another embedding space"):
         Vault.open_or_create(folder, vault_key, space="other", dim=16)
-    sql(folder / "keys.db", "UPDATE vault SET space = 'other'")
+    sql(key_store(folder), "UPDATE vault SET space = 'other'")
     with pytest.raises(StealthError, match="Wrong key"):
         Vault.open_or_create(folder, vault_key, space="other", dim=16)
 
 
-@pytest.mark.parametrize("lost", ["keys.db", "records.db"])
+@pytest.mark.parametrize("lost", ["keys", "records"])
 def test_a_lost_file_is_not_replaced_by_an_empty_one(vault, folder, vault_key, lost):
-    (folder / lost).unlink()
+    path = key_store(folder) if lost == "keys" else folder / "records.db"
+    path.unlink()
     with pytest.raises(StealthError, match="There is no vault"):
         Vault.open_or_create(folder, vault_key, space="test-space", dim=16)
-    assert not (folder / lost).exists()
+    assert not path.exists()
 
 
 def test_the_wrong_files_are_named(vault, folder, vault_key, tmp_path):
@@ -181,14 +216,14 @@ def test_the_wrong_files_are_named(vault, folder, vault_key, tmp_path):
     Vault.open_or_create(tmp_path / "second", vault_key, space="s", dim=4, key_store=apart)
     assert [path.name for path in (tmp_path / "second").iterdir()] == ["records.db"]
     (tmp_path / "text").write_text("not a database" * 20)
-    for key_store, message in (
+    for wrong, message in (
         (apart, "another vault's"),
         (tmp_path / "second" / "records.db", "not a vault's key store"),
         (tmp_path / "text", "not a database"),
         (folder / "records.db", "cannot be the records file"),
     ):
         with pytest.raises(StealthError, match=message):
-            Vault(folder, vault_key, key_store=key_store)
+            Vault(folder, vault_key, key_store=wrong)
     with pytest.raises(StealthError, match="master key"):
         Vault(folder, RawKey("aes-gcm", vault_key.secret))
 

@@ -26,7 +26,7 @@ KeyStoreOption = Annotated[
     typer.Option(
         "--key-store",
         help="The file of subject keys. Keep it out of the records' backups.",
-        show_default="keys.db in the vault",
+        show_default="VAULT.keys.db, beside the folder",
     ),
 ]
 IndexOption = Annotated[
@@ -82,6 +82,7 @@ def add(
     opened = Vault.open_or_create(
         vault, own_key, space=space.fingerprint, dim=space.dim, key_store=key_store
     )
+    _note_key_store(opened.key_store, vault)
     outcomes = add_envelopes(
         opened, stream, secret, encoder, owners, replace=replace, lookup=lookup, max_bytes=max_bytes
     )
@@ -143,12 +144,14 @@ def shred(
     """Destroy subjects' keys for good, so that no copy of their sealed records can be opened."""
     from stealth_model.vault import NOT_SHREDDED, Vault
 
-    counts = Vault(vault, load_key(vault_key), key_store=key_store).shred(*subjects)
+    opened = Vault(vault, load_key(vault_key), key_store=key_store)
+    counts = opened.shred(*subjects)
     for subject in subjects:
         status = "shredded" if subject in counts else "not_found"
         emit(json.dumps({"subject": subject, "status": status, "records": counts.get(subject, 0)}))
     if counts:
         note(NOT_SHREDDED)
+        _note_key_store(opened.key_store, vault)
     if missing := len(set(subjects) - set(counts)):
         raise StealthError(
             f"The vault lacks {missing} of these subjects. Check the spelling and the letter case, "
@@ -170,6 +173,16 @@ def rotate(
         f"Subject keys now wrapped under {new_key}: {count:,}. {vault_key} still opens earlier "
         "backups of the key store, until you destroy it."
     )
+
+
+def _note_key_store(key_store: Path, vault: Path) -> None:
+    from stealth_model.vault.places import beside, is_inside
+
+    note(
+        f"The key store is {key_store}. Back it up apart from {vault}: no record opens without it."
+    )
+    if is_inside(key_store, vault):
+        note(f"warning: A backup of {vault} would undo a shred. Move that file to {beside(vault)}.")
 
 
 def _load_encoder(
