@@ -1,8 +1,10 @@
 """The training loop: checkpoints, resuming and stopping. Each kind of run adds how it is scored."""
 
 import copy
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
@@ -171,6 +173,17 @@ class Run(ABC):
         write_json(self.out / "report.json", asdict(report))
         write_text(self.out / "README.md", card(encoder, report))
         return report
+
+    def delete_targets(self) -> None:
+        """They reveal the texts, and the model's folder is made to be shared."""
+        if self.config.cache:
+            return
+        folders = {targets.folder for targets in self.targets.values()}
+        del self.targets, self.batches  # Windows deletes no file that is mapped
+        for folder in folders:
+            shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):
+            (self.out / "cache").rmdir()
 
     def _check_batch_size(self) -> None:
         size, available = self.config.batch_size, len(self.texts["train"])

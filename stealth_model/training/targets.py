@@ -19,7 +19,7 @@ class Targets:
     """Memory-mapped, so the data set need not fit in memory. As revealing as the texts are."""
 
     def __init__(self, folder: Path, dim: int, with_pieces: bool) -> None:
-        self.with_pieces = with_pieces
+        self.folder, self.with_pieces = folder, with_pieces
         self.sentences = np.memmap(folder / "sentences", "<f4", "r").reshape(-1, dim)
         self._bounds = np.concatenate([[0], np.fromfile(folder / "counts", "<i4").cumsum()])
         if with_pieces:

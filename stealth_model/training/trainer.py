@@ -58,4 +58,8 @@ def train(
         )
         run.prepare(loss or SIELoss(config.loss))
         stopped = run.learn()
-        return run.finish(stopped) if ranks.leads else None
+        if not ranks.leads:
+            return None
+        report = run.finish(stopped)
+        run.delete_targets()
+        return report

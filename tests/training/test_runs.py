@@ -101,6 +101,7 @@ def test_a_run_leaves_a_model_a_card_and_curves(run, tmp_path):
     assert load_encoder(out).config.match_threshold == report.match_threshold
     assert f"{report.parameters:,} trained parameters" in (out / "README.md").read_text()
     assert 0 < report.data_wait_share < 1
+    assert not (out / "cache").exists()  # its embeddings would be shared with the model
     points = [point for point in curves(out) if point["split"] == "train"]
     assert [point["step"] for point in points] == list(range(1, 13))
     assert {"invariance", "triplet", "gromov_wasserstein", "phrase_nce"} < points[0].keys()
