@@ -14,13 +14,12 @@ import numpy as np
 import pandas as pd
 from scipy.stats import spearmanr
 
-from stealth_model.crypto import Key, encrypt
+from stealth_model.crypto import Key, encrypt, unlock
 from stealth_model.data import load_records
 from stealth_model.encoder import Encoder, Space, load_encoder
 from stealth_model.encoder.baseline import PlaintextEmbedder
 from stealth_model.evaluation.figures import Figures, shipped_folder
 from stealth_model.evaluation.workspace import Workspace
-from stealth_model.pipeline import embed_envelopes
 from stealth_model.retrieval import Index
 from stealth_model.training.splits import part_of
 
@@ -59,7 +58,7 @@ def reference_vectors(texts: list[str]) -> np.ndarray:
 def model_vectors(encoder: Encoder, texts: list[str]) -> np.ndarray:
     key = Key.generate()
     envelopes = (encrypt(text, key, variants=encoder.config.variants, pad=False) for text in texts)
-    return np.array([row.vector for row in embed_envelopes(envelopes, key, encoder)])
+    return encoder.embed([unlock(envelope, key) for envelope in envelopes]).vectors
 
 
 def held_out_descriptions() -> list[str]:

@@ -12,7 +12,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score
 
 from stealth_model.answers.results import SCORE_DIGITS
-from stealth_model.crypto import DEFAULT_SCHEME, Key, encrypt
+from stealth_model.crypto import DEFAULT_SCHEME, Key, encrypt, unlock
 from stealth_model.data import Record
 from stealth_model.encoder import Encoder
 from stealth_model.errors import StealthError
@@ -20,7 +20,6 @@ from stealth_model.evaluation.metrics.labels import agreement, are_icd_codes, ic
 from stealth_model.evaluation.metrics.matching import retrievals
 from stealth_model.evaluation.metrics.text import words
 from stealth_model.evaluation.samples import Sample
-from stealth_model.pipeline import embed_envelopes
 from stealth_model.retrieval import Index
 from stealth_model.training.splits import part_of
 
@@ -75,12 +74,10 @@ def embed_rows(
     envelopes = (
         encrypt(r.text, key, scheme=scheme, variants=variants, pad=False) for r in records[:count]
     )
-    vectors = []
-    for row in embed_envelopes(envelopes, key, encoder, lookup="table"):
-        if row.vector is None:
-            raise StealthError(str(row.error))
-        vectors.append(row.vector)
-    return EmbeddedRows(records, np.stack(vectors), index.vectors(positions))
+    embedded = encoder.embed([unlock(envelope, key) for envelope in envelopes], "table")
+    if embedded.errors:
+        raise StealthError(next(iter(embedded.errors.values())))
+    return EmbeddedRows(records, embedded.vectors, index.vectors(positions))
 
 
 def answers_by_coverage(

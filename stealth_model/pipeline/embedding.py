@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from stealth_model.crypto import (
     unlock,
 )
 from stealth_model.encoder import Encoder, Lookup
+from stealth_model.encoder.legibility import MOST_UNKNOWN
 from stealth_model.errors import StealthError, UsageError
 
 Envelopes = Iterable[Envelope | BadEnvelope]
@@ -61,6 +63,11 @@ def embed_envelopes(
             embeddings = encoder.embed(list(messages.values()), lookup)
         vectors = dict(zip(messages, embeddings.vectors, strict=True))
         places = list(messages)
+        # Texts that the vocabulary lacks would all embed alike.
+        if messages and embeddings.pieces is not None and encoder.config.reader == "lexicon":
+            legibility = encoder.space.legibility
+            unreadable = legibility.unknown_shares(embeddings.pieces, lookup) > MOST_UNKNOWN
+            errors |= dict.fromkeys(compress(places, unreadable.tolist()), legibility.refusal)
         errors |= {places[row]: cause for row, cause in embeddings.errors.items()}
         for place, envelope in enumerate(batch):
             cause = errors.get(place)

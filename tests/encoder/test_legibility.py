@@ -4,7 +4,7 @@ import pytest
 
 from stealth_model.crypto import Key, encrypt, unlock
 from stealth_model.encoder.legibility import MOST_UNKNOWN, MULTILINGUAL_REFERENCE
-from stealth_model.pipeline import Reconstructor
+from stealth_model.pipeline import Reconstructor, embed_envelopes
 from stealth_model.retrieval import Index
 from tests.privacy.tracing import traced
 
@@ -27,6 +27,14 @@ def ask(index, full_encoder):
         return result
 
     return ask
+
+
+def test_an_unreadable_text_gets_no_embedding_to_store_or_search(full_encoder):
+    envelopes = [encrypt(text, KEY) for text in ["", *UNREADABLE, *READABLE]]
+    envelopes.insert(0, encrypt("fever", Key.generate()))
+    _, _, *rows = embed_envelopes(envelopes, KEY, full_encoder)
+    refused = [row.vector is None and "cannot read" in row.error for row in rows]
+    assert refused == [True] * len(UNREADABLE) + [False] * len(READABLE)
 
 
 @pytest.mark.parametrize("text", ["密码", "👎", "great 👎", "👎!!!!", *THAI])
