@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import count, tee
+from itertools import count
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from stealth_model.data import Record
 from stealth_model.data.reading import open_table
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.retrieval.embedding import Corpus, as_records
+from stealth_model.retrieval.embedding import Corpus, as_record, as_records
 
 if TYPE_CHECKING:
     from stealth_model.retrieval.index import Index
@@ -67,10 +67,8 @@ class Additions:
         """Each row, and whether its id is its own and not just its number in the corpus."""
         corpus, column, id_column = self._corpus, self._column, self._id_column
         if not isinstance(corpus, str | PathLike):
-            rows, given = tee(corpus)
-            yield from zip(
-                as_records(rows), (isinstance(one, Record) for one in given), strict=True
-            )
+            for number, given in enumerate(corpus, 1):
+                yield as_record(given, number), isinstance(given, Record)
         elif self._is_table:
             with open_table(corpus, wanted=column) as table:
                 has_ids = bool(id_column or table.find("id"))

@@ -38,9 +38,13 @@ def as_records(
         yield from load_records(corpus, column=column, id_column=id_column)
         return
     for number, row in enumerate(corpus, 1):
-        if not isinstance(row, Record | str):
-            raise UsageError(f"A corpus holds texts or records, not {type(row).__name__}.")
-        yield row if isinstance(row, Record) else Record(str(number), row)
+        yield as_record(row, number)
+
+
+def as_record(row: object, number: int) -> Record:
+    if not isinstance(row, Record | str):
+        raise UsageError(f"A corpus holds texts or records, not {type(row).__name__}.")
+    return row if isinstance(row, Record) else Record(str(number), row)
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
