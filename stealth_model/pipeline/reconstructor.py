@@ -127,9 +127,13 @@ class Reconstructor:
         """What a host that watches addresses can learn, or None if the whole way is hidden."""
         if self.lookup == "table":
             return "The table lookup hides neither the text nor the answer from the host."
-        if isinstance(obstacle := self._hidden_search(), str):
-            return f"The search is not hidden from the host: {obstacle}."
-        return None
+        if self._reranker:
+            cause = "reranking reads the text and the nearest rows openly; leave out `rerank`"
+        elif self.index.kind != "flat":
+            cause = "the index is approximate; build it with `kind=flat`"
+        else:
+            return None
+        return f"The search is not hidden from the host: {cause}."
 
     @property
     def backend(self) -> str:
@@ -199,7 +203,7 @@ class Reconstructor:
                 "Calibrate them on labelled messages, or leave out `min_confidence`."
             )
         answerer = self._answerer(top_k, threshold, findings)
-        results = self._results(envelopes, key, answerer, findings)
+        results = self._results(envelopes, key, answerer, self._hidden_search(), findings)
         return (result.held_back(min_confidence) for result in results)
 
     def records(
@@ -216,7 +220,7 @@ class Reconstructor:
         """
         check_settings(top_k, None, None)
         answerer, search = self._answerer(top_k, None, findings), self._hidden_search()
-        if isinstance(search, str):
+        if search is None:
             raise UsageError(f"Only the hidden path makes records. {self.exposure}")
         records, rest = [], iter(keys)
         for batch in _batches(envelopes, search, top_k):
@@ -233,14 +237,18 @@ class Reconstructor:
         return records
 
     def _results(
-        self, envelopes: Envelopes, key: AnyKey, answerer: Answerer, findings: bool
+        self,
+        envelopes: Envelopes,
+        key: AnyKey,
+        answerer: Answerer,
+        search: HiddenSearch | None,
+        findings: bool,
     ) -> Iterator[Result]:
-        search = self._hidden_search()
         for batch in _batches(envelopes, search, min(answerer.top_k, len(self.index))):
             readings, errors = self._read(batch, [key] * len(batch), findings, answerer)
             results: dict[int, Result] = {}
             for places, reading in readings:
-                if isinstance(search, str):
+                if search is None:
                     in_view = OpenSearch(self.index, self.calibration, self._legible)
                     found = answerer.results(in_view, self._reranker, reading)
                 else:
@@ -281,18 +289,17 @@ class Reconstructor:
         self._stopwatch = Stopwatch()
         return Answerer(grading, top_k, config.match_threshold, self._refusal, self._stopwatch)
 
-    def _hidden_search(self) -> HiddenSearch | str:
-        if self.lookup == "table":
-            return "the lookup is table"
-        if self._reranker:
-            return "reranking reads the text and the nearest rows openly; leave out `rerank`"
+    def _hidden_search(self) -> HiddenSearch | None:
+        """None if an option asks for the open search. An index past the limits is refused."""
+        if self.exposure:
+            return None
         return HiddenSearch.of(self.index, self.calibration, self._legible)
 
 
 def _batches(
-    envelopes: Envelopes, search: HiddenSearch | str, top_k: int
+    envelopes: Envelopes, search: HiddenSearch | None, top_k: int
 ) -> Iterator[list[Envelope | BadEnvelope]]:
-    if isinstance(search, str):
+    if search is None:
         return batches(envelopes, top_k)
     return batches(envelopes, search.depth(top_k) * -(-search.width // _TYPICAL_ROW_BYTES))
 

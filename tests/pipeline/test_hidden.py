@@ -124,9 +124,11 @@ def test_every_record_has_one_size_and_holds_only_what_is_reported(index, tiny_e
 
 
 def test_what_is_not_hidden_is_named_and_still_answers(index, tiny_encoder):
+    approximate = Index.from_vectors(index.vectors(), list(index), index.space, kind="hnsw")
     outside = {
         "table lookup": Reconstructor(index, tiny_encoder, lookup="table"),
         "reranking": Reconstructor(index, tiny_encoder, rerank="keywords"),
+        "approximate": Reconstructor(approximate, tiny_encoder),
     }
     for cause, reconstructor in outside.items():
         assert cause in reconstructor.exposure
@@ -143,7 +145,7 @@ def test_past_a_limit_only_an_option_opens_the_search(tiny_encoder, monkeypatch,
     index, envelopes = Index.build(corpus()[-5:], space=tiny_encoder.space), [encrypt(COPIED, KEY)]
     monkeypatch.setattr(hidden, limit, 4)
     with pytest.raises(StealthError, match=f"{cause}.*`lookup=table`"):
-        list(Reconstructor(index, tiny_encoder).reconstruct(envelopes, KEY))
+        Reconstructor(index, tiny_encoder).reconstruct(envelopes, KEY)
     [result] = Reconstructor(index, tiny_encoder, lookup="table").reconstruct(envelopes, KEY)
     assert result.text == COPIED
 

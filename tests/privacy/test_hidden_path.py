@@ -113,7 +113,7 @@ def test_so_it_does_with_findings(tiny_space, key, monkeypatch):
 def test_the_open_search_fails_this_check(tiny_space, key, monkeypatch):
     """The encoder still scans, so all that is found here is the search's."""
     reconstructor = make(tiny_space)
-    monkeypatch.setattr(Reconstructor, "_hidden_search", lambda _: "open")
+    monkeypatch.setattr(Index, "kind", "hnsw")
     traces, _ = trace_all(reconstructor, lambda some: [*reconstructor.reconstruct(some, key)], key)
     assert {"Python sees different values", "operations differ"} <= leaks(traces)
 
