@@ -41,6 +41,7 @@ DEFAULTS: dict[str, Any] = {
     "attacks_view": "Adversaries",
     "attack": "inversion",
     **{f"defence_{attack.defence}": False for attack in ATTACKS.values() if attack.defence},
+    "defence_padding": True,  # as in `encrypt`
     "shredded": [],
     "alignment_view": "Diagnostics",
     "aligned_model": "full",

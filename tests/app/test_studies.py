@@ -115,7 +115,7 @@ def test_the_defence_switch_shows_the_same_recorded_case(visit):
     visitor = visit("attacks", attack="chosen-plaintext")
     assert score(visitor) == ("leaks", "1.00")
     assert score(visitor.set(**{"defence_per-message keys": True})) == ("no gain", "0.07")
-    visitor.set(attack="length").set(defence_padding=True)
+    visitor.set(attack="length")
     assert "padded bytes, among 2,000" in visitor.html
     visitor.set(case_length="bytes and pieces, among 100")
     assert score(visitor) == ("leaks", "0.04") and "still leaks" in visitor.html
