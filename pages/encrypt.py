@@ -7,6 +7,7 @@ import streamlit as st
 from pages.common import byte_map, downloads, layout, markup, messages, state, tables, uploads
 from pages.common.byte_statistics import entropy, random_entropy, repeated_blocks
 from pages.common.markup import figure
+from pages.common.terms import in_app_terms
 from stealth_model.crypto import MAX_VARIANTS, SCHEMES, BadEnvelope, Envelope, Key
 
 SHOWN_BYTES = 512
@@ -88,7 +89,7 @@ def encrypt() -> None:
         place = messages.pick(len(rows))
         envelope = envelopes[place]
         if isinstance(envelope, BadEnvelope):
-            markup.notice(envelope.error, "bad")
+            markup.notice(in_app_terms(envelope.error), "bad")
         elif not rows[place].text:
             markup.empty_state("This row is empty", "Pick another message.")
         else:

@@ -21,6 +21,7 @@ from pages.common import (
     state,
     uploads,
 )
+from pages.common.terms import in_app_terms
 from stealth_model.answers.results import Result
 from stealth_model.crypto import AnyKey, BadEnvelope, Envelope, Key, parse_key, unlock
 from stealth_model.errors import StealthError
@@ -171,7 +172,7 @@ def reconstruct() -> None:
         with entry:
             findings = wants_findings(reconstructor)
         if reconstructor.exposure:
-            choices.caption(reconstructor.exposure)
+            choices.caption(in_app_terms(reconstructor.exposure))
         same = envelopes, key, index, model, st.session_state.lookup, findings
         answer = partial(run, reconstructor, envelopes, key, findings)
         results, seconds = state.remember("results", same, answer)

@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from pages.common import markup
 from pages.common.markup import Tone, div, tag
+from pages.common.terms import in_app_terms
 from stealth_model.answers.formats import format_for
 from stealth_model.answers.results import Candidate, NoteFinding, Result
 
@@ -55,7 +56,7 @@ def _card(result: Result, column: str) -> Markup:
             head.append(tag(f"{result.confidence:.0%} sure"))
         cells = ({"id": entry.id} if column == "id" else {}) | entry.fields
         fields = [(name, cell) for name, cell in cells.items() if cell and cell != entry.text]
-    text = div("entry", result.text or result.error or "No answer")
+    text = div("entry", result.text or in_app_terms(result.error) or "No answer")
     return div(
         f"answer {tone}", div("tags", *head), text, markup.pairs(fields), div("note", meaning)
     )
@@ -76,7 +77,7 @@ def headings(column: str) -> list[str]:
 
 
 def cells(result: Result, column: str) -> list[object]:
-    text = result.text or result.error
+    text = result.text or in_app_terms(result.error)
     return [grade(result.status), text, code(result.entry, column), markup.meter(result.score)]
 
 
@@ -87,7 +88,7 @@ def finding_headings(column: str) -> list[str]:
 def finding_rows(result: Result, column: str) -> list[list[object]]:
     """A row for each finding, or else one that says why there is none."""
     if result.status == "error":
-        return [[result.error, "", grade("error"), ""]]
+        return [[in_app_terms(result.error), "", grade("error"), ""]]
     rows = [_finding(one, column) for one in result.findings or ()]
     if result.more_findings:
         rows.append(["The note has more findings than can be listed. Split it.", "", "", ""])

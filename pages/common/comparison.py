@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import streamlit as st
 
 from pages.common import answers, corpus, engine, markup, state
+from pages.common.terms import in_app_terms
 from stealth_model.crypto import AnyKey, BadEnvelope, Envelope
 from stealth_model.errors import StealthError
 
@@ -43,7 +44,9 @@ def _rows(
             [result] = reconstructor.reconstruct([envelope], key)
             rows.append([model, *answers.cells(result, column), _took(reconstructor.seconds)])
         except StealthError as error:
-            rows.append([model, markup.tag("Unavailable"), str(error), None, None, None])
+            rows.append(
+                [model, markup.tag("Unavailable"), in_app_terms(str(error)), None, None, None]
+            )
     index = indexes["full"]
     baseline = DecryptThenEmbed(corpus.plaintext_embedder(index))
     [result] = baseline.reconstruct([envelope], key, index, corpus.encoder("full", index).config)

@@ -11,7 +11,7 @@ from streamlit.delta_generator import DeltaGenerator
 
 from pages.common import engine, markup, state, tour, uploads
 from pages.common.terms import in_app_terms
-from stealth_model.errors import StealthError, wording
+from stealth_model.errors import StealthError
 
 _HERE = Path(__file__).parent
 # A Material icon as the tab's icon would be fetched from Google.
@@ -26,7 +26,6 @@ _PAGES = {
 }
 
 
-@wording(in_app_terms)
 def show_page(name: str, lead: str, body: Callable[[], None], title: str | None = None) -> None:
     st.set_page_config(f"{name.title()} · STEALTH", _ICON, "wide", initial_sidebar_state=230)
     uploads.keep_in_memory()
@@ -50,7 +49,7 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except StealthError as error:
-        markup.notice(str(error), "bad")
+        markup.notice(in_app_terms(str(error)), "bad")
 
 
 def views(name: str, bodies: Mapping[str, Callable[[], None]]) -> None:

@@ -1,5 +1,7 @@
 """The library's arguments in words that a visitor can act on, for error messages."""
 
+from stealth_model.errors import worded
+
 _TERMS = {
     "column": "“Text column”",
     "id_column": "“Ids”",
@@ -22,7 +24,11 @@ _TERMS = {
 }
 
 
-def in_app_terms(name: str, value: str | None) -> str | None:
+def in_app_terms(message: str | None) -> str:
+    return worded(message or "", _term)
+
+
+def _term(name: str, value: str | None) -> str | None:
     """Another word in backticks, such as `full`, is no argument and stays as it is."""
     if name not in _TERMS and value is None and "_" not in name:
         return None

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Annotated
@@ -10,8 +11,9 @@ import typer
 
 from stealth_model.cli.console import note, progress_bar, writing_results
 from stealth_model.cli.messages import refuse_to_overwrite
+from stealth_model.cli.terms import in_flags
 from stealth_model.crypto import SCHEMES, BadEnvelope, Envelope, get_scheme, write_envelopes
-from stealth_model.errors import StealthError, worded
+from stealth_model.errors import StealthError
 
 SchemeOption = Annotated[str, typer.Option("--scheme", help=f"One of {', '.join(SCHEMES)}.")]
 OutOption = Annotated[
@@ -30,7 +32,7 @@ _REFUSALS_SHOWN = 5
 
 
 def warn(message: str) -> None:
-    note(f"warning: {worded(message)}")
+    note(f"warning: {in_flags(message)}")
 
 
 def note_caution(scheme: str, *, imported: bool = False) -> None:
@@ -50,8 +52,10 @@ def write_and_report(source: Path, out: Path, rows: Iterator[Envelope | BadEnvel
         with progress_bar("Writing envelopes") as progress:
             for number, row in enumerate(chain([first], rows), start=1):
                 counts["refused" if isinstance(row, BadEnvelope) else "written"] += 1
-                if isinstance(row, BadEnvelope) and len(refusals) < _REFUSALS_SHOWN:
-                    refusals.append(f"Row {number}: {row.error}")
+                if isinstance(row, BadEnvelope):
+                    row = replace(row, error=in_flags(row.error))
+                    if len(refusals) < _REFUSALS_SHOWN:
+                        refusals.append(f"Row {number}: {row.error}")
                 progress(number, None)
                 yield row
         # A wrong setting refuses every row. That must not replace an earlier result.

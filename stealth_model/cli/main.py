@@ -4,18 +4,15 @@ import importlib
 import os
 import signal
 import sys
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from typing import Annotated
 
 import typer
 
 from stealth_model import __version__
 from stealth_model.cli.console import emit, note
-from stealth_model.cli.reading_options import reading_tables
-from stealth_model.cli.terms import flag_for
-from stealth_model.errors import StealthError, UsageError, wording
+from stealth_model.cli.terms import in_flags
+from stealth_model.errors import StealthError, UsageError
 from stealth_model.extras import needing
 
 # Each command with the extra that it needs, in the order that a new user meets them, which is how
@@ -41,14 +38,6 @@ _COMMANDS = {
     "audit": None,
     "vault": "reconstruct",
 }
-# The commands that read a user's table, by their functions' names. `add` is the vault's.
-_READ_TABLES = {"keygen", "encrypt", "import_", "index", "reconstruct", "train", "calibrate"}
-_READ_TABLES |= {"evaluate", "replicate", "attack", "send", "add"}
-# The functions that the library's errors recommend, as the commands that call them.
-_FUNCTIONS = {
-    "read_raw_key": "`stealth keygen --from`",
-    "read_keyring": "`stealth keygen --keyring`",
-}
 
 app = typer.Typer(
     help="Map encrypted text to the nearest entry of a public corpus.",
@@ -59,20 +48,15 @@ app = typer.Typer(
 )
 
 
-def _add(group: typer.Typer, command: Callable[..., None]) -> None:
-    name = command.__name__
-    group.command(name.rstrip("_"))(reading_tables(command) if name in _READ_TABLES else command)
-
-
 # A module has a function of its own name, or else a group of `COMMANDS`.
 for _name in _COMMANDS:
     _module = importlib.import_module(f"stealth_model.cli.commands.{_name}")
     if hasattr(_module, "COMMANDS"):
         app.add_typer(_group := typer.Typer(help=_module.HELP, no_args_is_help=True), name=_name)
         for _command in _module.COMMANDS:
-            _add(_group, _command)
+            _group.command()(_command)
     else:
-        _add(app, getattr(_module, _name))
+        app.command(_name.rstrip("_"))(getattr(_module, _name))
 
 
 def _print_version(asked: bool) -> None:
@@ -90,11 +74,6 @@ def _options(
     pass
 
 
-@cache
-def command_line_term(name: str, value: str | None) -> str | None:
-    return _FUNCTIONS.get(name) or flag_for(typer.main.get_command(app), name, value)
-
-
 def _exit_on_signals() -> None:
     """Unwinding removes half-written files, which these signals would otherwise leave behind."""
     for name in ("SIGTERM", "SIGHUP"):
@@ -103,7 +82,6 @@ def _exit_on_signals() -> None:
                 signal.signal(number, lambda number, _: sys.exit(128 + number))
 
 
-@wording(command_line_term)
 def main() -> None:
     command = "".join(sys.argv[1:2])
     _exit_on_signals()
@@ -111,7 +89,7 @@ def main() -> None:
         with needing(_COMMANDS.get(command), f"`stealth {command}`"):
             app(prog_name="stealth")
     except StealthError as error:
-        note(f"error: {error}")
+        note(f"error: {in_flags(str(error))}")
         sys.exit(2 if isinstance(error, UsageError) else 1)
     finally:
         try:

@@ -100,7 +100,7 @@ def _entries(source: Source, scheme: str | None) -> Iterator[tuple[str, str | di
                 raise StealthError(f"A JWK in {name} has no kid. Give each key an id.")
             yield from ((jwk["kid"], jwk, scheme) for jwk in jwks)
             return
-        with open_table(stream, name=name, wanted="key") as table:
+        with open_table(stream, name=name, wanted="key", origin=source) as table:
             id_column = table.find_any((*KEY_ID_COLUMNS, "id"))
             scheme_column = table.find("scheme")
             if id_column is None or table.find("key") is None:

@@ -8,7 +8,7 @@ from typing import Unpack
 from stealth_model.data.hub import hub_table, parse_address
 from stealth_model.data.icd10 import BUILTIN_CORPORA, icd10_records
 from stealth_model.data.options import ReadOptions
-from stealth_model.data.reading import open_table, read_records
+from stealth_model.data.reading import observed, open_table, read_records
 from stealth_model.data.records import Record
 from stealth_model.data.registry import DATA_SETS
 from stealth_model.data.sources import Source
@@ -46,18 +46,19 @@ def _records(
         with needing("reconstruct", f"The corpus {address}"):
             yield from icd10_records(address)
     elif address.startswith("hub:"):
-        yield from hub_table(*parse_address(address[4:])).records(column, id_column)
+        table = hub_table(*parse_address(address[4:]))
+        yield from observed(table, source).records(column, id_column)
     elif name not in DATA_SETS or Path(address).is_file():
         yield from read_records(source, column=column, id_column=id_column, **options)
     else:
         data_set = DATA_SETS[name]
         columns = data_set.columns if column is None else (column,)
         if own_copy:
-            with open_table(own_copy, wanted=columns[0], **options) as table:
+            with open_table(own_copy, wanted=columns[0], origin=source, **options) as table:
                 yield from _joined(table, columns, id_column)
         elif data_set.hub_id:
             table = hub_table(data_set.hub_id, data_set.config, data_set.split)
-            yield from _joined(table, columns, id_column)
+            yield from _joined(observed(table, source), columns, id_column)
         else:
             raise StealthError(f"{name} {data_set.needs}. Give your own copy as {name}=FILE.")
 

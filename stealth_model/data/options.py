@@ -1,13 +1,12 @@
 """What a caller can say about a file, and what the reader says back."""
 
 import io
+import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypedDict, cast, get_args
 
+from stealth_model._io import StrPath
 from stealth_model.errors import UsageError
 
 FileFormat = Literal["text", "csv", "tsv", "json", "jsonl", "parquet", "xlsx"]
@@ -50,26 +49,23 @@ class Observer(Protocol):
     def finished(self, reading: Reading) -> None: ...
 
 
-_defaults: ContextVar[ReadOptions | None] = ContextVar("defaults", default=None)
-observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
+@dataclass(frozen=True, eq=False)
+class TableSource:
+    """A path that carries how to read it, so the code between caller and reader need not know."""
+
+    path: StrPath
+    options: ReadOptions
+    observer: Observer | None = None
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    def __str__(self) -> str:
+        return os.fspath(self.path)
 
 
-@contextmanager
-def reading_with(defaults: ReadOptions, watching: Observer) -> Iterator[None]:
-    """Give options to every table that is read inside, however deep in the library."""
-    tokens = _defaults.set(_checked(defaults)), observer.set(watching)
-    try:
-        yield
-    finally:
-        _defaults.reset(tokens[0])
-        observer.reset(tokens[1])
-
-
-def in_force(options: ReadOptions) -> ReadOptions:
-    return (_defaults.get() or ReadOptions()) | _checked(options)
-
-
-def _checked(options: ReadOptions) -> ReadOptions:
+def checked(options: ReadOptions) -> ReadOptions:
+    """The options that were given, once each is known to be valid."""
     if unknown := options.keys() - ReadOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     for name, choices in (("file_format", get_args(FileFormat)), ("quoting", get_args(Quoting))):

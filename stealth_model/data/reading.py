@@ -11,7 +11,7 @@ from typing import BinaryIO, Unpack, cast
 from stealth_model.data import json_rows
 from stealth_model.data.decoding import text_lines
 from stealth_model.data.delimited import delimited_table
-from stealth_model.data.options import Reading, ReadOptions, in_force
+from stealth_model.data.options import Reading, ReadOptions, TableSource, checked
 from stealth_model.data.parquet import parquet_table
 from stealth_model.data.prose import check_lone_column, is_table, while_prose
 from stealth_model.data.records import Record
@@ -66,7 +66,7 @@ def column_names(
     with open_source(source, name) as (stream, name):
         start = stream.tell() if stream.seekable() else None
         try:
-            return _table(stream, Reading(name, None, in_force(options))).columns
+            return _table(stream, Reading(name, None, _options(source, options))).columns
         finally:
             if start is not None:
                 stream.seek(start)
@@ -78,14 +78,29 @@ def open_table(
     *,
     name: str | None = None,
     wanted: str | None = None,
+    origin: Source | None = None,
     **options: Unpack[ReadOptions],
 ) -> Iterator[Table]:
-    """`wanted`, a column that the caller expects, helps to find the header."""
+    """`wanted`, a column that the caller expects, helps to find the header.
+
+    A caller that has opened a source itself gives the stream, and that source as its `origin`.
+    """
+    origin = origin or source
     with open_source(source, name) as (stream, name):
-        table = _table(stream, Reading(name, wanted, in_force(options)))
+        table = _table(stream, Reading(name, wanted, _options(origin, options)))
         if table.doubt:
             raise StealthError(table.doubt)
-        yield table
+        yield observed(table, origin)
+
+
+def observed(table: Table, source: Source) -> Table:
+    table.observer = source.observer if isinstance(source, TableSource) else None
+    return table
+
+
+def _options(source: Source, given: ReadOptions) -> ReadOptions:
+    carried = source.options if isinstance(source, TableSource) else ReadOptions()
+    return checked(carried) | checked(given)
 
 
 def _table(stream: BinaryIO, reading: Reading) -> Table:

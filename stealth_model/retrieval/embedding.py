@@ -65,10 +65,11 @@ def read_ahead(records: Iterator[Record]) -> tuple[list[Record], bool]:
 
 
 def settings_for(corpus: Corpus, kind: Kind, group_by: str | None) -> IndexSettings:
-    if isinstance(corpus, str) and corpus in BUILTIN_CORPORA:
+    if not isinstance(corpus, str | os.PathLike):
+        return IndexSettings(kind, group_by)
+    if str(corpus) in BUILTIN_CORPORA:
         return IndexSettings(kind, group_by or "code", f"{corpus} ({icd10_release()})")
-    source = Path(corpus).name if isinstance(corpus, str | os.PathLike) else None
-    return IndexSettings(kind, group_by, source)
+    return IndexSettings(kind, group_by, Path(corpus).name)
 
 
 def space_for(

@@ -86,6 +86,11 @@ class Manifest:
         return manifest
 
 
+def holds_index(folder: Path) -> bool:
+    """Whether a finished index is there. One that is half built has no manifest yet."""
+    return (folder / MANIFEST).is_file() and read_tagged(folder) is not None
+
+
 def read_tagged(folder: Path) -> dict[str, Any] | None:
     """The folder's `index.json`, unchecked, if it is there and says that it is one of ours."""
     try:

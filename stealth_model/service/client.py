@@ -91,7 +91,7 @@ class Client:
         min_confidence: float | None = None,
         progress: Progress | None = None,
     ) -> Tally:
-        """Write the table with its answers to a .csv or .jsonl file, or to a stream as JSON Lines.
+        """Write the table and its answers to a .csv, .tsv or .jsonl file, or stream JSON Lines.
 
         Until a file is whole, its rows lie in `<out>.unfinished`, from where a repeat resumes.
         """

@@ -54,7 +54,9 @@ class SenderTable:
         with ExitStack() as opened:
             stream, name = opened.enter_context(open_source(source))
             start = stream.tell() if stream.seekable() else None
-            table = opened.enter_context(open_table(stream, name=name, wanted=column))
+            table = opened.enter_context(
+                open_table(stream, name=name, wanted=column, origin=source)
+            )
             rows = _rows(table, column)
             head = list(islice(rows, SAMPLE_ROWS)) if start is None else []
             keys: Cells = {}
@@ -66,7 +68,9 @@ class SenderTable:
                 raise StealthError("The input has no rows. Give a file with at least one.")
             if start is not None:
                 stream.seek(start)
-                again = opened.enter_context(open_table(stream, name=name, wanted=column))
+                again = opened.enter_context(
+                    open_table(stream, name=name, wanted=column, origin=source)
+                )
                 rows = _rows(again, column)
             rows = _closing(opened.pop_all(), chain(head, rows))
         return cls(Columns.of(table, keys), rows, None if start is None else length)

@@ -6,7 +6,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from stealth_model.data import BUILTIN_CORPORA, Record, load_records
+from stealth_model.data import BUILTIN_CORPORA, Record
 from stealth_model.data.icd10 import corpora_with_texts_of
 from stealth_model.data.labels import agree, alternatives, column_of, label_of
 from stealth_model.encoder import Space, load_encoder, save_encoder
@@ -27,11 +27,11 @@ _PIECE_RATE, _LABEL_RATE = 4.0, 12.0
 class LabelTuning(Run):
     """The last weights are kept, so the held-out texts choose nothing and can score the model."""
 
-    def __init__(self, records: list[Record], *setting: Any) -> None:
+    def __init__(self, records: list[Record], corpus: list[Record], *setting: Any) -> None:
         super().__init__(*setting)
         config = self.config
         self.start = Space.of_model(config.start_from or "full") or self.encoder.space
-        self.corpus = list(load_records(config.corpus)) if config.corpus else []
+        self.corpus = corpus
         training, self.held_out = split_examples(
             self._examples(records),
             self.encoder.space,

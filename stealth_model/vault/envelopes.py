@@ -9,7 +9,6 @@ import numpy as np
 from stealth_model.crypto import MAX_TEXT_BYTES, AnyKey
 from stealth_model.encoder import Encoder
 from stealth_model.encoder.lexicon import Lookup
-from stealth_model.errors import worded
 from stealth_model.pipeline import Embedded, embed_envelopes
 from stealth_model.pipeline.embedding import Envelopes
 from stealth_model.vault.entries import Entry, Neighbour
@@ -54,10 +53,10 @@ def add_envelopes(
             elif row.id in subjects:
                 entries[place] = Entry(subjects[row.id], row.id, row.vector)
             else:
-                errors[place] = worded(_NO_SUBJECT)
+                errors[place] = _NO_SUBJECT
         places = list(entries)
         for refused in vault.add(entries.values(), replace=replace):
-            errors[places[refused]] = worded(_TAKEN)
+            errors[places[refused]] = _TAKEN
         yield from (Outcome(row.id, error) for row, error in zip(batch, errors, strict=True))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from stealth_model._io import StrPath
 from stealth_model.crypto import AnyKey, Key
 from stealth_model.crypto.envelope import is_valid_id
-from stealth_model.errors import StealthError, UsageError, worded
+from stealth_model.errors import StealthError, UsageError
 from stealth_model.vault import places, storage
 from stealth_model.vault.entries import Entry, Neighbour, subject_name, unit_rows
 from stealth_model.vault.nearest import nearest
@@ -115,7 +115,7 @@ class Vault:
                 if entry := keys[owner].open(tag, sealed):
                     yield entry
                 else:
-                    on_damage(worded(_DAMAGED_RECORD))
+                    on_damage(_DAMAGED_RECORD)
 
     def search(
         self,

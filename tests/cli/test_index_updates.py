@@ -50,3 +50,14 @@ def test_one_mistyped_value_stops_a_removal(stealth, project):
     before = rows()
     assert "the id 'f2'" in stealth("index --out index --remove k1 --remove f2").error
     assert rows() == before
+
+
+def test_an_index_is_written_over_only_when_asked(stealth, project, tiny_reference):
+    (project / "new.csv").write_text("id,text\nn1,fever\n")
+    line, before = "index new.csv --out index", (project / "index/index.json").read_bytes()
+    refused = stealth(f"{line} --reference", tiny_reference)
+    assert refused.status == 2
+    assert "--add" in refused.error and "--replace" in refused.error
+    assert "--replace" in stealth("calibrate corpus.csv --index icd10 --out index").error
+    assert (project / "index/index.json").read_bytes() == before
+    assert "with 1 rows" in stealth(f"{line} --replace --reference", tiny_reference).err

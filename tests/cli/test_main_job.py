@@ -107,9 +107,9 @@ def test_one_bad_envelope_does_not_stop_the_others(stealth, project, change):
         (f"{RECONSTRUCT} --out messages.enc", 2, "also an input"),
         ("embed messages.enc --key key --out key", 2, "also an input"),
         ("embed messages.enc --key key --out e.npy --reference a/b", 2, "--index"),
-        ("index empty.txt --out index", 1, "no "),
-        ("index corpus.csv --out index --column name", 1, "name"),
-        ("index corpus.csv --out index --group-by name", 1, "code"),
+        ("index empty.txt --out new", 1, "no "),
+        ("index corpus.csv --out new --column name", 1, "name"),
+        ("index corpus.csv --out new --group-by name", 1, "code"),
         ("index corpus.csv --out m.csv", 1, "Cannot write"),
         ("index corpus.csv --out missing --add", 1, "no finished index"),
         ("index --out index --remove nobody", 1, "No row"),
@@ -133,7 +133,7 @@ def test_a_model_needs_an_index_of_its_own_space(stealth, project, tiny_referenc
     save_encoder(load_encoder(space=Space.fit(str(tiny_reference), ["fever"])), "model")
     done = stealth(RECONSTRUCT, "--model", "model")
     assert done.status == 1 and "another embedding space" in done.error
-    assert stealth("index corpus.csv --out index --model model").status == 0
+    assert stealth("index corpus.csv --out index --replace --model model").status == 0
     assert stealth(RECONSTRUCT, "--model", "model").rows[0]["text"] == "chronic lung disease"
 
 
@@ -171,16 +171,6 @@ def test_ciphertext_from_openssl_reconstructs(stealth, project, mode):
     table = f"id,iv,ciphertext\n007,{iv.hex()},{sealed.hex()}\n"
     answer = reconstruct_imported(stealth, project, f"aes-{mode}", secret, table)
     assert answer == ("007", "match", "fracture of left arm")
-
-
-def test_adding_a_taken_id_warns_and_can_replace(stealth, project):
-    (project / "new.csv").write_text("id,text,code\nl1,chronic lung disease,J99\n")
-    assert "--replace" in stealth("index new.csv --out index --add").err
-    assert stealth(RECONSTRUCT, "--codes-only", "code").rows[0]["tied"] == ["J99"]
-    assert "warning" not in stealth("index new.csv --out index --add --replace").err
-    first = stealth(RECONSTRUCT, "--codes-only", "code").rows[0]
-    assert first == {"id": "m1", "status": "match", "code": "J99"}
-    assert [row.id for row in Index.load("index")] == ["k1", "k2", "f1", "l1"]
 
 
 def test_row_numbers_replace_nothing(stealth, project):

@@ -7,11 +7,11 @@ import pytest
 import typer
 
 from stealth_model.cli.main import app
-from stealth_model.cli.reading_options import reading_tables
-from stealth_model.data import read_records
+from stealth_model.cli.reading import Tables
+from stealth_model.data import column_names, load_records, read_records
 
 FLAGS = {"--file-format", "--text-encoding", "--sheet", "--header-row", "--separator", "--quoting"}
-COMMANDS = "encrypt import keygen index reconstruct train calibrate evaluate replicate attack"
+COMMANDS = "encrypt import keygen index reconstruct train calibrate evaluate replicate attack send"
 
 
 @pytest.fixture
@@ -77,12 +77,43 @@ def test_a_file_is_reported_once_even_if_read_twice_or_in_part(tmp_path, capsys)
     for path in (whole, part):
         path.write_text("a\nb\n")
 
-    @reading_tables
-    def command():
-        return list(read_records(whole)), list(read_records(whole)), next(read_records(part))
-
-    command(**{flag[2:].replace("-", "_"): None for flag in FLAGS})
+    tables = Tables()
+    for _ in range(2):
+        list(read_records(tables.source(whole)))
+    next(read_records(tables.source(part)))
+    tables.report_unfinished()
     assert capsys.readouterr().err.splitlines() == [
         f"Read {whole}: text, ascii, ids by row number, 2 rows, 0 lines skipped.",
         f"Read the start of {part}: text, ascii, ids by row number, 1 row, 0 lines skipped.",
     ]
+
+
+def test_the_options_go_with_their_source_and_with_no_other(tmp_path, capsys):
+    path = tmp_path / "a.csv"
+    path.write_text("text,code\nfever,R50\n")
+    source = Tables(header_row=0).source
+    assert column_names(source(path)) == ["1", "2"]
+    assert [row.text for row in load_records(source(f"mimic-iii={path}"), column="2")] == [
+        "code",
+        "R50",
+    ]
+    assert capsys.readouterr().err.startswith("Read ")
+    assert [row.text for row in read_records(path)] == ["fever"]
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "index t.txt --out index --add",
+        "index t.txt --out other",
+        "calibrate t.txt --index index",
+        "train --data t.txt --preset byte --out model",
+        "evaluate alignment --data t.txt",
+        "replicate --data t.txt",
+        "vault add messages.enc --key key --vault v --vault-key key --subjects t.txt",
+    ],
+)
+def test_the_options_reach_the_reader(stealth, project, line):
+    (project / "t.txt").write_text("fever\n")
+    assert "workbook" in stealth(f"{line} --file-format xlsx").error

@@ -8,13 +8,13 @@ import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from typer.testing import CliRunner
 
-from stealth_model.cli.main import app, command_line_term
+from stealth_model.cli.main import app
+from stealth_model.cli.terms import in_flags
 from stealth_model.crypto import BadEnvelope, load_key, open_id, read_envelopes
 from stealth_model.crypto.plaintext import decrypt
-from stealth_model.errors import StealthError, UsageError, wording
+from stealth_model.errors import StealthError, UsageError
 
 
-@wording(command_line_term)
 def stealth(arguments, stdin=None):
     return CliRunner().invoke(app, arguments.split(), input=stdin, catch_exceptions=False)
 
@@ -103,8 +103,7 @@ def test_the_library_s_errors_name_flags_here(arguments, message):
     Path("in.csv").write_text(f"ciphertext,aad\n{'ab' * 40},ward 3\n")
     with pytest.raises(StealthError) as refusal:
         stealth(f"{arguments} --out out")
-    with wording(command_line_term):
-        assert message in str(refusal.value)
+    assert message in in_flags(str(refusal.value))
 
 
 @pytest.mark.parametrize("keyring", [False, True])
@@ -121,8 +120,8 @@ def test_importing_with_a_converted_key(keyring):
     command = "import in.csv --scheme aes-gcm --aad-encoding text --out out"
     with pytest.raises(UsageError) as refusal:
         stealth(command)
-    with wording(command_line_term):
-        assert "--key" in str(refusal.value) and "--clear-ids" in str(refusal.value)
+    shown = in_flags(str(refusal.value))
+    assert "--key" in shown and "--clear-ids" in shown
     for flag, clear_id in (("--key raw", None), ("--clear-ids", "A1")):
         assert stealth(f"{command} {flag}").exit_code == 0
         assert opened(key="raw") == [("A1", "fever")]

@@ -13,7 +13,7 @@ from Crypto.Cipher import AES, ChaCha20_Poly1305
 from Crypto.Util.Padding import pad
 from cryptography.fernet import Fernet
 
-from stealth_model.cli.main import command_line_term
+from stealth_model.cli.terms import in_flags
 from stealth_model.crypto import (
     DAMAGED,
     IMPORT_SCHEMES,
@@ -24,7 +24,7 @@ from stealth_model.crypto import (
     read_envelopes,
     unlock,
 )
-from stealth_model.errors import StealthError, wording
+from stealth_model.errors import StealthError
 from tests.crypto.libraries import SEALERS
 from tests.crypto.test_commands import opened, stealth
 
@@ -74,9 +74,8 @@ def test_openssl_with_its_nonce_keeps_the_first_words():
 def test_openssl_without_its_nonce_is_refused():
     with pytest.raises(StealthError) as refusal:
         stealth("import - --scheme aes-cbc --out out", openssl(SHORT))
-    with wording(command_line_term):
-        assert "give --layout nonce+ciphertext." in str(refusal.value)
-        assert "give --nonce." in str(refusal.value)
+    assert "give --layout nonce+ciphertext." in in_flags(str(refusal.value))
+    assert "give --nonce." in in_flags(str(refusal.value))
     assert not Path("out").exists()
 
 

@@ -1,17 +1,14 @@
 """The four commands, from envelopes to erasure."""
 
 import json
-from functools import partial
 from pathlib import Path
 
 import pytest
-from typer.main import get_command
 from typer.testing import CliRunner
 
 from stealth_model.cli.commands import vault as commands
 from stealth_model.cli.main import app
-from stealth_model.cli.terms import flag_for
-from stealth_model.errors import StealthError, UsageError, wording
+from stealth_model.errors import StealthError, UsageError
 
 NOTES = """id,subject,text
 1,ann,acute kidney failure
@@ -22,8 +19,7 @@ ADD = "vault add notes --key key --vault v --vault-key old"
 
 
 def stealth(arguments):
-    with wording(partial(flag_for, get_command(app))):  # as the entry point does
-        result = CliRunner().invoke(app, arguments.split())
+    result = CliRunner().invoke(app, arguments.split())
     return [json.loads(line) for line in result.stdout.splitlines()], result
 
 

@@ -9,7 +9,7 @@ import typer
 from stealth_model._io import atomic_write
 from stealth_model.attacks import ATTACKS
 from stealth_model.attacks.catalogue import PRINTED_CANDIDATES, get_attack
-from stealth_model.cli import messages, options
+from stealth_model.cli import messages, options, reading
 from stealth_model.cli.console import emit, note, progress_bar
 from stealth_model.crypto import DEFAULT_SCHEME
 from stealth_model.errors import UsageError
@@ -55,10 +55,17 @@ def attack(
     seed: Annotated[int, typer.Option(help="Fixes the draw and the attackers.")] = 0,
     device: options.DeviceOption = "auto",
     dtype: options.DtypeOption = "auto",
+    file_format: reading.FileFormatOption = None,
+    text_encoding: reading.TextEncodingOption = None,
+    sheet: reading.SheetOption = None,
+    header_row: reading.HeaderRowOption = None,
+    separator: reading.SeparatorOption = None,
+    quoting: reading.QuotingOption = None,
 ) -> None:
     """Measure what each kind of adversary gets from your own texts. All of it runs locally."""
     from stealth_model.attacks import Settings
 
+    tables = reading.Tables(file_format, text_encoding, sheet, header_row, separator, quoting)
     for name in names or ():
         get_attack(name)
     given: dict[str, Any] = {"bits": bits, "layers": layers, "beam": beam, "epochs": epochs}
@@ -82,10 +89,11 @@ def attack(
     space = None if corpus is None else corpus.space
     encoder = load_encoder(model, space=space, device=device, dtype=dtype)
     note(f"Model {model} on {encoder.runtime}.")
-    texts = (record.text for record in load_records(data, column=column))
+    texts = (record.text for record in load_records(tables.source(data), column=column))
     sample = AuditSample(
         texts, encoder, index=corpus, name=source_name(data), limit=limit, seed=seed
     )
+    tables.report_unfinished()
     note(f"Auditing {len(sample.texts):,} texts; {len(sample.held_out):,} are held out as targets.")
     with progress_bar("Attacking") as progress:
         found = run_attacks(sample, names, settings, progress=progress)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from stealth_model.cli import options
+from stealth_model.cli import options, reading
 from stealth_model.cli.console import note, progress_bar
 from stealth_model.errors import UsageError
 
@@ -18,6 +18,9 @@ def calibrate(
     out: Annotated[
         Path | None, typer.Option(help="Save the calibrated index here.", show_default="in place")
     ] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Write over another index that is in --out.")
+    ] = False,
     column: options.ColumnOption = None,
     label_column: options.LabelColumnOption = None,
     index_label: Annotated[
@@ -34,17 +37,31 @@ def calibrate(
     model: options.SearchModelOption = None,
     device: options.DeviceOption = "auto",
     dtype: options.DtypeOption = "auto",
+    file_format: reading.FileFormatOption = None,
+    text_encoding: reading.TextEncodingOption = None,
+    sheet: reading.SheetOption = None,
+    header_row: reading.HeaderRowOption = None,
+    separator: reading.SeparatorOption = None,
+    quoting: reading.QuotingOption = None,
 ) -> None:
     """Fit an index's confidence to your own labelled messages, and store it in the index."""
     from stealth_model.pipeline import Reconstructor
+    from stealth_model.retrieval.manifest import holds_index
     from stealth_model.retrieval.resolve import is_builtin
 
+    tables = reading.Tables(file_format, text_encoding, sheet, header_row, separator, quoting)
     if is_builtin(index) and out is None:
         raise UsageError("A built-in corpus is never changed. Give --out a folder for your copy.")
+    elsewhere = out and (is_builtin(index) or out.resolve() != Path(index).resolve())
+    if out and elsewhere and not replace and holds_index(out):
+        raise UsageError(
+            f"{out} already holds an index. Give it as --index to calibrate it, or give "
+            "--replace to lose it."
+        )
     with progress_bar("Indexing") as progress:
         reconstructor = Reconstructor(index, model, device=device, dtype=dtype, progress=progress)
     accuracy = reconstructor.calibrate(
-        data,
+        tables.source(data),
         column=column,
         label_column=label_column,
         index_label=index_label,

@@ -9,6 +9,7 @@ import typer
 
 from stealth_model.cli import messages, options
 from stealth_model.cli.console import emit, note
+from stealth_model.cli.terms import in_flags
 from stealth_model.crypto import MAX_TEXT_BYTES, load_key
 
 
@@ -44,7 +45,11 @@ def embed(
         nonlocal total, failed, first_error
         with messages.envelope_progress("Embedding", envelopes) as progress:
             for row in embed_envelopes(stream, secret, encoder, lookup=lookup, max_bytes=max_bytes):
-                outcome = {"status": "error", "error": row.error} if row.error else {"status": "ok"}
+                outcome = (
+                    {"status": "error", "error": in_flags(row.error)}
+                    if row.error
+                    else {"status": "ok"}
+                )
                 emit(json.dumps({"id": row.id, "row": total, **outcome}))
                 total += 1
                 failed += row.error is not None

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from stealth_model.cli import reading
 from stealth_model.cli.envelope_output import (
     IdColumnOption,
     OutOption,
@@ -45,12 +46,19 @@ def encrypt(
         bool, typer.Option("--pad/--no-pad", help="Hide each text's length within a power of two.")
     ] = True,
     max_bytes: MaxBytesOption = MAX_TEXT_BYTES,
+    file_format: reading.FileFormatOption = None,
+    text_encoding: reading.TextEncodingOption = None,
+    sheet: reading.SheetOption = None,
+    header_row: reading.HeaderRowOption = None,
+    separator: reading.SeparatorOption = None,
+    quoting: reading.QuotingOption = None,
 ) -> None:
     """Encrypt each row's text and id into an envelope."""
+    tables = reading.Tables(file_format, text_encoding, sheet, header_row, separator, quoting)
     if len(key) > 1:
         raise UsageError("A message is encrypted under one key. Give --key once.")
     note_caution(scheme)
-    records = read_records(file, column=column, id_column=id_column)
+    records = read_records(tables.source(file), column=column, id_column=id_column)
     rows = encrypt_records(
         records, load_key(key[0]), scheme=scheme, variants=variants, pad=pad, max_bytes=max_bytes
     )

@@ -5,15 +5,20 @@ from typing import Annotated, Any
 
 import typer
 
+from stealth_model.cli import reading
 from stealth_model.cli.console import emit, note, progress_bar
 from stealth_model.cli.options import ColumnOption, DeviceOption, DtypeOption, LabelColumnOption
+from stealth_model.cli.terms import in_flags
 from stealth_model.crypto import MAX_TEXT_BYTES
+from stealth_model.data.options import ReadOptions
 
 _STUDIES = (
     "accuracy, findings, benchmark, coverage, thresholds, clustering, downstream, alignment, "
     "keys, losses, architecture or speed."
 )
 _REPEATABLE = ("model", "scheme", "metric", "coverage", "threshold", "lookup")
+_TABLES = ("train", "known", "coding")
+_NOT_FOR_A_STUDY = ("study", "data", "more_data", "as_json", *ReadOptions.__annotations__)
 
 
 def _for(studies: str, text: str, *flags: str) -> Any:
@@ -101,17 +106,25 @@ def evaluate(
     coding: Annotated[
         Path | None, _for("speed", "Labelled messages: also time and check the search of --index.")
     ] = None,
+    file_format: reading.FileFormatOption = None,
+    text_encoding: reading.TextEncodingOption = None,
+    sheet: reading.SheetOption = None,
+    header_row: reading.HeaderRowOption = None,
+    separator: reading.SeparatorOption = None,
+    quoting: reading.QuotingOption = None,
 ) -> None:
     """Run one of the paper's experiments on your data, beside decrypt-then-embed and chance."""
     from stealth_model.encoder import resolve_runtime
     from stealth_model.evaluation.running import run_study, summary
 
+    tables = reading.Tables(file_format, text_encoding, sheet, header_row, separator, quoting)
     note(f"Running on {resolve_runtime(device, dtype)}.")
-    sources = [*data, *(more_data or ())]
+    sources = [*map(tables.source, [*data, *(more_data or ())])]
     with progress_bar(study) as progress:
-        figures = run_study(study, sources, progress=progress, **_study_options(context))
+        figures = run_study(study, sources, progress=progress, **_study_options(context, tables))
+    tables.report_unfinished()
     for reason in figures.settings.get("unavailable", {}).values():
-        note(reason)
+        note(in_flags(reason))
     for name, count in figures.settings.get("too_long", {}).items():
         note(f"Left out {count:,} of {name}'s texts, which are over {MAX_TEXT_BYTES:,} bytes.")
     if as_json:
@@ -127,12 +140,14 @@ def evaluate(
     emit(table)
 
 
-def _study_options(context: typer.Context) -> dict[str, Any]:
+def _study_options(context: typer.Context, tables: reading.Tables) -> dict[str, Any]:
     """The flags that were given, under the names that `run_study` has for them."""
     options = {}
     for name, value in context.params.items():
-        if name in ("study", "data", "more_data", "as_json") or value is False or value == ():
+        if name in _NOT_FOR_A_STUDY or value is False or value == ():
             continue
+        if name in _TABLES and value:
+            value = tables.source(value)
         if isinstance(value, tuple):
             value = list(value)
         options[f"{name}s" if name in _REPEATABLE else name] = value

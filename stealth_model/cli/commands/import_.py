@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from stealth_model.cli import reading
 from stealth_model.cli.console import note
 from stealth_model.cli.envelope_output import (
     IdColumnOption,
@@ -82,8 +83,15 @@ def import_(
         Literal["joined", "separate"] | None,
         typer.Option(help="Whether the lines are one wrapped message (openssl's -a) or one each."),
     ] = None,
+    file_format: reading.FileFormatOption = None,
+    text_encoding: reading.TextEncodingOption = None,
+    sheet: reading.SheetOption = None,
+    header_row: reading.HeaderRowOption = None,
+    separator: reading.SeparatorOption = None,
+    quoting: reading.QuotingOption = None,
 ) -> None:
     """Wrap another tool's ciphertext in envelopes."""
+    tables = reading.Tables(file_format, text_encoding, sheet, header_row, separator, quoting)
     note_caution(scheme, imported=True)
     try:
         nonce_given = None if nonce is None else bytes.fromhex(nonce)
@@ -109,4 +117,5 @@ def import_(
         clear_ids=clear_ids,
     )
     secret = load_key(*key) if key else None
-    write_and_report(file, out, import_envelopes(file, settings, key=secret, note=note, warn=warn))
+    rows = import_envelopes(tables.source(file), settings, key=secret, note=note, warn=warn)
+    write_and_report(file, out, rows)

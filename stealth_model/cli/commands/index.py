@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from stealth_model.cli import options
+from stealth_model.cli import options, reading
 from stealth_model.cli.console import note, progress_bar
 from stealth_model.errors import StealthError, UsageError
 
@@ -31,7 +31,10 @@ def index(
     ] = None,
     add: Annotated[bool, typer.Option("--add", help="Add CORPUS to the existing index.")] = False,
     replace: Annotated[
-        bool, typer.Option("--replace", help="With --add, a row replaces the one that has its id.")
+        bool,
+        typer.Option(
+            "--replace", help="Build over an index. With --add, replace the rows of the same id."
+        ),
     ] = False,
     remove: Annotated[
         list[str] | None,
@@ -59,14 +62,21 @@ def index(
     ] = None,
     device: options.DeviceOption = "auto",
     dtype: options.DtypeOption = "auto",
+    file_format: reading.FileFormatOption = None,
+    text_encoding: reading.TextEncodingOption = None,
+    sheet: reading.SheetOption = None,
+    header_row: reading.HeaderRowOption = None,
+    separator: reading.SeparatorOption = None,
+    quoting: reading.QuotingOption = None,
 ) -> None:
     """Embed a public corpus into a folder, or update one. A killed run resumes."""
+    tables = reading.Tables(file_format, text_encoding, sheet, header_row, separator, quoting)
     if corpus is None and (add or not (remove or kind or group_by or terms)):
         raise UsageError("Name a corpus: a file, - for standard input, or icd10.")
     if corpus is not None and remove and not add:
         raise UsageError("--remove changes an existing index. Leave out the corpus, or give --add.")
-    if replace and not add:
-        raise UsageError("--replace changes an existing index. Give --add too.")
+    if replace and corpus is None:
+        raise UsageError("--replace needs new rows. Name a corpus.")
     if model not in (None, "full") and (corpus is None or add):
         raise UsageError("An existing index keeps its embedding space. Leave out --model.")
     prompted = (query_prompt, document_prompt) != (None, None)
@@ -80,8 +90,14 @@ def index(
     from stealth_model.retrieval import Index, builtin_index, open_index
     from stealth_model.retrieval.builtin import with_terms
     from stealth_model.retrieval.index import cell
+    from stealth_model.retrieval.manifest import holds_index
     from stealth_model.retrieval.resolve import default_model
 
+    if corpus is not None and not (add or replace) and holds_index(out):
+        raise UsageError(
+            f"{out} already holds an index. Give --add to extend it, or --replace to lose it "
+            "and build another."
+        )
     note(f"Running on {resolve_runtime(device, dtype)}.")
     own_space = reference or prompted
     space = Space.of_model(model or (default_model(corpus) if corpus and not own_space else "full"))
@@ -95,7 +111,7 @@ def index(
     with progress_bar("Indexing") as progress:
         if corpus is not None and not add and not cached:
             built = Index.build(
-                corpus,
+                tables.source(corpus),
                 out=out,
                 column=column,
                 id_column=id_column,
@@ -115,7 +131,7 @@ def index(
             else:
                 built = builtin_index(corpus, progress, space=space, device=device)
             if terms:
-                built = with_terms(built, terms, device=device)
+                built = with_terms(built, tables.source(terms), device=device)
             if remove:
                 # A mistyped value beside a right one would leave its row answering.
                 held = {cell(row, remove_by) for row in built}
@@ -127,8 +143,8 @@ def index(
                 note(f"Removing {removed:,} rows.")
             built.save(
                 out,
-                adding=corpus if corpus and add else (),
-                replace=replace,
+                adding=tables.source(corpus) if corpus and add else (),
+                replace=replace and add,
                 column=column,
                 id_column=id_column,
                 group_by=group_by,

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from stealth_model.cli import reading
 from stealth_model.cli.console import note
 from stealth_model.cli.envelope_output import note_caution, warn
 from stealth_model.crypto import Key, Keyring, RawKey, load_key, read_keyring, read_raw_key
@@ -45,8 +46,15 @@ def keygen(
         bool,
         typer.Option("--server", help="Make a key for `stealth serve`, and OUT.pub for senders."),
     ] = False,
+    file_format: reading.FileFormatOption = None,
+    text_encoding: reading.TextEncodingOption = None,
+    sheet: reading.SheetOption = None,
+    header_row: reading.HeaderRowOption = None,
+    separator: reading.SeparatorOption = None,
+    quoting: reading.QuotingOption = None,
 ) -> None:
     """Make a random master key or a server's key, convert another tool's, or combine key files."""
+    tables = reading.Tables(file_format, text_encoding, sheet, header_row, separator, quoting)
     if str(out) == "-":
         raise UsageError("A key is never printed. Give --out the name of a file.")
     if server:
@@ -68,7 +76,7 @@ def keygen(
     elif keyring:
         if encoding == "binary":
             raise UsageError("A table cannot hold binary keys. Write them in hex or base64.")
-        ring = read_keyring(source, scheme, encoding=encoding, note=note, warn=warn)
+        ring = read_keyring(tables.source(source), scheme, encoding=encoding, note=note, warn=warn)
         _save_keyring(ring, out)
     elif scheme is None:
         raise UsageError("A raw key is pinned to one scheme. Give --scheme.")

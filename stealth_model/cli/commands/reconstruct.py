@@ -1,16 +1,17 @@
 """`stealth reconstruct`"""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from stealth_model.cli import messages, options
+from stealth_model.cli import messages, options, reading
 from stealth_model.cli.console import emit, note, progress_bar
 from stealth_model.cli.summary import summarise
+from stealth_model.cli.terms import in_flags
 from stealth_model.crypto import MAX_TEXT_BYTES, BadEnvelope, Envelope, load_key
-from stealth_model.errors import worded
 
 
 def reconstruct(
@@ -19,7 +20,7 @@ def reconstruct(
     index: Annotated[str, typer.Option(help="An index folder, or a built-in corpus: icd10.")],
     out: Annotated[
         Path | None,
-        typer.Option(help="A .csv or .jsonl file to write instead. A killed run resumes."),
+        typer.Option(help="A .csv, .tsv or .jsonl file to write instead. A killed run resumes."),
     ] = None,
     top_k: Annotated[int, typer.Option(help="Candidates for each envelope.")] = 5,
     threshold: Annotated[
@@ -54,9 +55,15 @@ def reconstruct(
     device: options.DeviceOption = "auto",
     dtype: options.DtypeOption = "auto",
     max_bytes: options.MaxBytesOption = MAX_TEXT_BYTES,
+    file_format: reading.FileFormatOption = None,
+    text_encoding: reading.TextEncodingOption = None,
+    sheet: reading.SheetOption = None,
+    header_row: reading.HeaderRowOption = None,
+    separator: reading.SeparatorOption = None,
+    quoting: reading.QuotingOption = None,
 ) -> None:
     """Find each envelope's nearest corpus entry. Prints a JSON line an envelope, in order."""
-
+    tables = reading.Tables(file_format, text_encoding, sheet, header_row, separator, quoting)
     live = str(envelopes) == "-" and out is None
     secret, stream = load_key(*key), iter(()) if live else messages.open_envelopes(envelopes)
 
@@ -79,7 +86,7 @@ def reconstruct(
             device=device,
             dtype=dtype,
             max_bytes=max_bytes,
-            terms=terms,
+            terms=tables.source(terms) if terms else None,
             reference=reference,
             progress=progress,
         )
@@ -87,7 +94,7 @@ def reconstruct(
     layout = output(corpus.columns, codes_only, findings=findings)
     note(f"Model {model or encoder.name} ({lookup}) on {encoder.runtime}; {reconstructor.backend}.")
     if exposure := reconstructor.exposure:
-        note(worded(exposure))
+        note(in_flags(exposure))
     levels: dict[str, Any] = {
         "top_k": top_k,
         "threshold": threshold,
@@ -111,6 +118,8 @@ def reconstruct(
 
             def answer(some: Iterable[Envelope | BadEnvelope]) -> None:
                 for result in reconstructor.reconstruct(some, secret, **levels):
+                    if result.error:
+                        result = replace(result, error=in_flags(result.error))
                     emit(layout.line(result).decode(), end="")
                     tally.add(result.status, result.error, result.more_findings)
                     progress(tally.total, None)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from stealth_model.cli import reading
 from stealth_model.cli.console import emit, note, progress_bar
 from stealth_model.cli.options import ColumnOption, DeviceOption, DtypeOption
 
@@ -30,11 +31,18 @@ def replicate(
     seed: Annotated[int, typer.Option(help="Fixes the samples, the keys and the weights.")] = 0,
     device: DeviceOption = "auto",
     dtype: DtypeOption = "auto",
+    file_format: reading.FileFormatOption = None,
+    text_encoding: reading.TextEncodingOption = None,
+    sheet: reading.SheetOption = None,
+    header_row: reading.HeaderRowOption = None,
+    separator: reading.SeparatorOption = None,
+    quoting: reading.QuotingOption = None,
 ) -> None:
     """Train paper and byte, run the studies, and set the figures beside the paper's."""
     from stealth_model.encoder import resolve_runtime
     from stealth_model.evaluation.paper import replication
 
+    tables = reading.Tables(file_format, text_encoding, sheet, header_row, separator, quoting)
     note(replication.describe(scale))
     if dry_run:
         return
@@ -44,7 +52,7 @@ def replicate(
         figures = replication.replicate(
             scale,
             out,
-            data=[*(data or ()), *(more_data or ())],
+            data=[*map(tables.source, [*(data or ()), *(more_data or ())])],
             column=column,
             seed=seed,
             device=device,

@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
-from stealth_model.cli import messages, options
+from stealth_model.cli import messages, options, reading
 from stealth_model.cli.console import progress_bar, writing_results
 from stealth_model.cli.summary import summarise
+from stealth_model.cli.terms import in_flags
 from stealth_model.errors import StealthError
 from stealth_model.service.client import RETRIES, TIMEOUT, Client
 from stealth_model.service.tokens import read_token
@@ -29,7 +30,7 @@ def send(
     out: Annotated[
         Path | None,
         typer.Option(
-            help="The .csv or .jsonl file to write. A killed run resumes.",
+            help="The .csv, .tsv or .jsonl file to write. A killed run resumes.",
             show_default="print JSON Lines",
         ),
     ] = None,
@@ -59,10 +60,17 @@ def send(
     timeout: Annotated[
         float, typer.Option(help="Seconds to wait for a server that is busy or silent.")
     ] = TIMEOUT,
+    file_format: reading.FileFormatOption = None,
+    text_encoding: reading.TextEncodingOption = None,
+    sheet: reading.SheetOption = None,
+    header_row: reading.HeaderRowOption = None,
+    separator: reading.SeparatorOption = None,
+    quoting: reading.QuotingOption = None,
 ) -> None:
     """Send each row's text to a server, and write the table again with the answers added."""
     from tqdm import tqdm
 
+    tables = reading.Tables(file_format, text_encoding, sheet, header_row, separator, quoting)
     out = None if str(out) == "-" else out
     if out:
         messages.refuse_to_overwrite(out, file, server_key, *filter(None, [token_file]))
@@ -74,11 +82,11 @@ def send(
         ca_file=ca_file,
         retries=retries,
         timeout=timeout,
-        note=lambda message: tqdm.write(message, file=sys.stderr),  # above the bar
+        note=lambda message: tqdm.write(in_flags(message), file=sys.stderr),  # above the bar
     )
     with client, progress_bar("Sending") as progress, writing_results():
         tally = client.send_table(
-            file,
+            tables.source(file),
             out or sys.stdout.buffer,
             column=column,
             top_k=top_k,

@@ -8,8 +8,10 @@ from typing import Annotated, Any
 
 import typer
 
+from stealth_model.cli import reading
 from stealth_model.cli.console import emit, note, progress_bar
 from stealth_model.cli.options import ColumnOption, ReferenceOption
+from stealth_model.cli.terms import in_flags
 from stealth_model.errors import UsageError
 
 
@@ -50,10 +52,17 @@ def train(
         list[str] | None,
         typer.Option("--set", metavar="NAME=VALUE", help="Any setting, such as loss.anchor=2."),
     ] = None,
+    file_format: reading.FileFormatOption = None,
+    text_encoding: reading.TextEncodingOption = None,
+    sheet: reading.SheetOption = None,
+    header_row: reading.HeaderRowOption = None,
+    separator: reading.SeparatorOption = None,
+    quoting: reading.QuotingOption = None,
 ) -> None:
     """Train a model with the SIE loss. Run it under torchrun for several GPUs."""
     from stealth_model import training
 
+    tables = reading.Tables(file_format, text_encoding, sheet, header_row, separator, quoting)
     flags = {
         "preset": preset,
         "data": [*(data or ()), *(more_data or ())] or None,
@@ -77,7 +86,13 @@ def train(
     }
     settings = training.TrainConfig.create(config, **flags | _parse(assignments or []))
     with progress_bar("training") as progress:
-        report = training.train(settings, out, progress=progress, notify=note)
+        report = training.train(
+            settings,
+            out,
+            source_of=tables.source,
+            progress=progress,
+            notify=lambda message: note(in_flags(message)),
+        )
     if report:
         note(f"{report.stopped}; {report.data_wait_share:.1%} of the time went to waiting for data")
         emit(json.dumps(asdict(report)))

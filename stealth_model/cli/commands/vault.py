@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from stealth_model.cli import messages, options
+from stealth_model.cli import messages, options, reading
 from stealth_model.cli.console import emit, note
+from stealth_model.cli.terms import in_flags
 from stealth_model.crypto import MAX_TEXT_BYTES, load_key
 from stealth_model.errors import StealthError, UsageError
 
@@ -58,15 +59,22 @@ def add(
     device: options.DeviceOption = "auto",
     dtype: options.DtypeOption = "auto",
     max_bytes: options.MaxBytesOption = MAX_TEXT_BYTES,
+    file_format: reading.FileFormatOption = None,
+    text_encoding: reading.TextEncodingOption = None,
+    sheet: reading.SheetOption = None,
+    header_row: reading.HeaderRowOption = None,
+    separator: reading.SeparatorOption = None,
+    quoting: reading.QuotingOption = None,
 ) -> None:
     """Embed envelopes and seal the embeddings. Makes the vault if there is none."""
     from stealth_model.vault import Vault, read_subjects
 
+    tables = reading.Tables(file_format, text_encoding, sheet, header_row, separator, quoting)
     owners: str | dict[str, str]
     if subject and subjects is None:
         owners = subject
     elif subjects and subject is None:
-        owners = read_subjects(subjects, column=subject_column, id_column=id_column)
+        owners = read_subjects(tables.source(subjects), column=subject_column, id_column=id_column)
     else:
         raise UsageError("Say whose the envelopes are, with either --subject or --subjects.")
     secret, own_key, stream = (
@@ -206,7 +214,7 @@ def _print_outcomes(
     first_error = None
     with messages.envelope_progress(description, envelopes) as progress:
         for total, outcome in enumerate(outcomes, start=1):
-            failure = {"status": "error", "error": outcome.error}
+            failure = {"status": "error", "error": in_flags(outcome.error or "")}
             emit(
                 json.dumps({"id": outcome.id, **(failure if outcome.error else describe(outcome))})
             )

@@ -115,9 +115,11 @@ def replicate(
         )
     sources = list(data or plan.data)
     common: dict[str, Any] = {"seed": seed, "device": device, "dtype": dtype}
+    to_learn = {str(source): source for source in sources}
+    to_learn.setdefault(plan.clinical, plan.clinical)
     texts = [
         text
-        for source in dict.fromkeys([*sources, plan.clinical])
+        for source in to_learn.values()
         for text in Sample.load(
             source, column=column if source in data else None, limit=plan.texts, seed=seed
         ).texts

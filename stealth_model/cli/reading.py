@@ -1,57 +1,42 @@
 """For every command that reads a table: the options that say how, and a line on what was read."""
 
-import functools
-import inspect
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
 
-from stealth_model.data.options import FileFormat, Quoting, Reading, ReadOptions, reading_with
+from stealth_model._io import StrPath
+from stealth_model.data.options import (
+    FileFormat,
+    Quoting,
+    Reading,
+    ReadOptions,
+    TableSource,
+    checked,
+)
 
-_OPTIONS = {
-    "file_format": (FileFormat, "The format, where the file does not show it."),
-    "text_encoding": (str, "How the text is stored, such as utf-8 or cp1250."),
-    "sheet": (str, "The workbook's sheet, by name."),
-    "header_row": (
-        int,
-        "The line that names the columns. With 0 there is none: they are 1, 2, ...",
-    ),
-    "separator": (str, "The mark between cells, such as ;"),
-    "quoting": (Quoting, "With none, a quote mark is part of the text."),
-}
 # Rows stream, so the ids that are held to find repeats need a bound: about 70 MB.
 _IDS_HELD = 1_000_000
 
 
-def reading_tables(command: Callable[..., Any]) -> Callable[..., Any]:
-    """`command`, with options that apply to each table that it reads."""
-
-    @functools.wraps(command)
-    def run(**arguments: Any) -> Any:
-        options = cast(ReadOptions, {name: arguments.pop(name) for name in _OPTIONS})
-        reporter = _Reporter()
-        with reading_with(options, reporter):
-            result = command(**arguments)
-        reporter.report_unfinished()
-        return result
-
-    signature = inspect.signature(command, eval_str=True)
-    added = [_parameter(name, kind, help_) for name, (kind, help_) in _OPTIONS.items()]
-    parameters = [*signature.parameters.values(), *added]
-    run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {one.name: one.annotation for one in parameters}
-    return run
+def _option(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Reading tables")
 
 
-def _parameter(name: str, kind: Any, help_: str) -> inspect.Parameter:
-    option = typer.Option(help=help_, rich_help_panel="Reading tables")
-    annotation = Annotated[kind | None, option]
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-    )
+FileFormatOption = Annotated[
+    FileFormat | None, _option("The format, where the file does not show it.")
+]
+TextEncodingOption = Annotated[
+    str | None, _option("How the text is stored, such as utf-8 or cp1250.")
+]
+SheetOption = Annotated[str | None, _option("The workbook's sheet, by name.")]
+HeaderRowOption = Annotated[
+    int | None,
+    _option("The line that names the columns. With 0 there is none: they are 1, 2, ..."),
+]
+SeparatorOption = Annotated[str | None, _option("The mark between cells, such as ;")]
+QuotingOption = Annotated[Quoting | None, _option("With none, a quote mark is part of the text.")]
 
 
 @dataclass
@@ -62,10 +47,32 @@ class _Watched:
     first_repeat: int = 0
 
 
-class _Reporter:
-    def __init__(self) -> None:
+class Tables:
+    """The tables of one command. Each is read with its options, and reported when it ends."""
+
+    def __init__(
+        self,
+        file_format: FileFormat | None = None,
+        text_encoding: str | None = None,
+        sheet: str | None = None,
+        header_row: int | None = None,
+        separator: str | None = None,
+        quoting: Quoting | None = None,
+    ) -> None:
+        given = ReadOptions(
+            file_format=file_format,
+            text_encoding=text_encoding,
+            sheet=sheet,
+            header_row=header_row,
+            separator=separator,
+            quoting=quoting,
+        )
+        self._options = checked(given)
         self._open: dict[int, _Watched] = {}
         self._said: set[str] = set()
+
+    def source(self, path: StrPath) -> TableSource:
+        return TableSource(path, self._options, self)
 
     def row_read(self, reading: Reading, row_id: str) -> None:
         watched = self._open.get(id(reading)) or self._open.setdefault(
@@ -81,6 +88,7 @@ class _Reporter:
         self._report(self._open.pop(id(reading), _Watched(reading)), "Read")
 
     def report_unfinished(self) -> None:
+        """For a command that may stop before a table's end."""
         for watched in self._open.values():
             self._report(watched, "Read the start of")
 
