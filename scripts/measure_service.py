@@ -31,7 +31,7 @@ from stealth_model.crypto import Envelope, Key, encrypt
 from stealth_model.data import load_records
 from stealth_model.pipeline import Reconstructor
 from stealth_model.service import Client, ServerKey
-from stealth_model.service.tokens import Tokens, read_token
+from stealth_model.service.tokens import TokenFolder, read_token
 
 MESSAGES, SENDERS, ROUNDS = 50_000, 16, 10
 TEXTS = 1000
@@ -49,7 +49,7 @@ def served(options: list[str]) -> Iterator[tuple[str, list[Client]]]:
         key.save(folder / "key")
         senders = [f"sender-{number}" for number in range(SENDERS)]
         for sender in senders:
-            Tokens(folder / "tokens").add(sender, folder / sender)
+            TokenFolder(folder / "tokens").add(sender, folder / sender)
         command = [sys.executable, "-m", "stealth_model", "serve", "--port", "0", *options]
         command += ["--key", str(folder / "key"), "--tokens", str(folder / "tokens")]
         log = folder / "log"

@@ -11,7 +11,7 @@ import streamlit as st
 from pages.common import markup, state, uploads
 from pages.common.uploads import Limit, Upload
 from stealth_model.data import Record
-from stealth_model.data.options import FileFormat, Quoting, Reading
+from stealth_model.data.options import FileFormat, Quoting, ReadState
 from stealth_model.data.reading import open_table
 from stealth_model.data.tables import HEADER_NAMES, TEXT_NAMES, fold
 from stealth_model.errors import StealthError
@@ -31,7 +31,7 @@ _MORE_OPTIONS: dict[str, tuple[str, Sequence[str]]] = {
 
 @dataclass(frozen=True)
 class _Table:
-    reading: Reading
+    reading: ReadState
     columns: list[str] = field(repr=False)
     rows: list[dict[str, str]] = field(repr=False)
 
@@ -139,7 +139,7 @@ def _read(upload: Upload, options: dict[str, Any], limit: Limit) -> _Table:
             f"{upload.name} has no rows. Check `header_row`, or choose another file."
         )
     columns = list(dict.fromkeys(name for row in rows for name in row))
-    return _Table(table.reading or Reading(upload.name), columns, rows)
+    return _Table(table.reading or ReadState(upload.name), columns, rows)
 
 
 def _columns(upload: Upload, table: _Table) -> tuple[str | None, str]:

@@ -10,8 +10,8 @@ from stealth_model._io import StrPath
 from stealth_model.data.options import (
     FileFormat,
     Quoting,
-    Reading,
     ReadOptions,
+    ReadState,
     TableSource,
     checked,
 )
@@ -41,7 +41,7 @@ QuotingOption = Annotated[Quoting | None, _option("With none, a quote mark is pa
 
 @dataclass
 class _Watched:
-    reading: Reading
+    reading: ReadState
     id_hashes: set[int] = field(default_factory=set)
     repeats: int = 0
     first_repeat: int = 0
@@ -74,7 +74,7 @@ class Tables:
     def source(self, path: StrPath) -> TableSource:
         return TableSource(path, self._options, self)
 
-    def row_read(self, reading: Reading, row_id: str) -> None:
+    def row_read(self, reading: ReadState, row_id: str) -> None:
         watched = self._open.get(id(reading)) or self._open.setdefault(
             id(reading), _Watched(reading)
         )
@@ -84,7 +84,7 @@ class Tables:
         elif reading.id_column and len(watched.id_hashes) < _IDS_HELD:
             watched.id_hashes.add(hash(row_id))
 
-    def finished(self, reading: Reading) -> None:
+    def finished(self, reading: ReadState) -> None:
         self._report(self._open.pop(id(reading), _Watched(reading)), "Read")
 
     def report_unfinished(self) -> None:
@@ -107,7 +107,7 @@ class Tables:
                 tqdm.write(line, file=sys.stderr)  # above any progress bar
 
 
-def _described(reading: Reading) -> str:
+def _described(reading: ReadState) -> str:
     parts = [
         reading.file_format,
         reading.encoding,

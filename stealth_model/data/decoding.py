@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import BinaryIO
 
-from stealth_model.data.options import Reading
+from stealth_model.data.options import ReadState
 from stealth_model.data.sources import chunks_of, peek, stream_of
 from stealth_model.errors import StealthError
 
@@ -19,7 +19,7 @@ _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 _ENCODINGS += ["cp932", "cp949", "gb18030", *(f"cp{page}" for page in range(1250, 1257))]
 
 
-def text_lines(stream: BinaryIO, reading: Reading, limit: int | None = None) -> Iterator[str]:
+def text_lines(stream: BinaryIO, reading: ReadState, limit: int | None = None) -> Iterator[str]:
     """Lines with their ends. `limit` is that of a JSON document, which is often one line."""
     lines = _lines(_decoded(stream, reading), limit or MAX_LINE_CHARACTERS)
     for number, line in enumerate(lines, start=1):
@@ -36,7 +36,7 @@ def salvaged_lines(stream: BinaryIO, name: str) -> Iterator[str | None]:
     return _lines(decoded, MAX_LINE_CHARACTERS)
 
 
-def _decoded(stream: BinaryIO, reading: Reading) -> Iterator[str]:
+def _decoded(stream: BinaryIO, reading: ReadState) -> Iterator[str]:
     chunks, encoding = chunks_of(stream, reading.name), reading.options.get("text_encoding")
     reading.encoding = encoding or "ascii"
     if not encoding:

@@ -8,7 +8,7 @@ from itertools import islice, tee
 
 from stealth_model.data.decoding import MAX_LINE_CHARACTERS
 from stealth_model.data.grids import Row, find_header, grid_table, names_in
-from stealth_model.data.options import Reading
+from stealth_model.data.options import ReadState
 from stealth_model.data.tables import SAMPLE_ROWS, Table
 from stealth_model.errors import StealthError
 
@@ -18,7 +18,7 @@ QUOTED = re.compile(r'(?:^|(?<=[\t,;|])) *"[^"]*(?:""[^"]*)*("?)', re.MULTILINE)
 _LINES_HELD = 10_000  # while the header is sought
 
 
-def delimited_table(reading: Reading, lines: Iterator[str]) -> Table:
+def delimited_table(reading: ReadState, lines: Iterator[str]) -> Table:
     ahead, lines = tee(lines)
     _wait_for_a_row(reading, ahead)
     ahead, lines = tee(lines)
@@ -40,7 +40,7 @@ def delimited_table(reading: Reading, lines: Iterator[str]) -> Table:
     return grid_table(reading, _grid(reading.name, lines, header, quoting), doubt)
 
 
-def _wait_for_a_row(reading: Reading, lines: Iterator[str]) -> None:
+def _wait_for_a_row(reading: ReadState, lines: Iterator[str]) -> None:
     """A pipe that pauses after its first line has not shown whether that is a title."""
     given = reading.options.get("header_row")
     numbered = enumerate(islice(lines, _LINES_HELD), start=1)
@@ -49,7 +49,7 @@ def _wait_for_a_row(reading: Reading, lines: Iterator[str]) -> None:
     reading.arrived = max(reading.arrived, needed, given or 0)
 
 
-def rows_ahead(lines: Iterable[str], reading: Reading) -> Iterator[Row]:
+def rows_ahead(lines: Iterable[str], reading: ReadState) -> Iterator[Row]:
     """Rows while the header is not known. One with the separator of the row above keeps it."""
     # The limit is global to the module, and its default is too small for a long text.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))

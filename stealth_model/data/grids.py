@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice, tee
 from typing import NamedTuple
 
-from stealth_model.data.options import Reading
+from stealth_model.data.options import ReadState
 from stealth_model.data.tables import (
     HEADER_NAMES,
     SAMPLE_ROWS,
@@ -35,7 +35,7 @@ def is_plainly_header(row: Row, wanted: str | None) -> bool:
     return bool(names & asked or ("id" in names and len(names) > 1))
 
 
-def find_header(rows: Iterable[Row], reading: Reading) -> tuple[Row | None, str]:
+def find_header(rows: Iterable[Row], reading: ReadState) -> tuple[Row | None, str]:
     """The first row, or the one under a title; and the refusal to give if two rows fit."""
     given, wanted = reading.options.get("header_row"), reading.wanted
     used = (row for row in rows if any(row.cells) and row.line >= (given or 0))
@@ -79,7 +79,7 @@ def _width(row: Row) -> int:
     return filled[-1] if len(filled) > 1 else 1
 
 
-def grid_table(reading: Reading, grid: Iterator[Row], doubt: str = "") -> Table:
+def grid_table(reading: ReadState, grid: Iterator[Row], doubt: str = "") -> Table:
     """`grid` starts at the header, or at the first row of a table that has none."""
     first, given = next(grid), reading.options.get("header_row")
     names, reading.skipped = first.cells, first.line - 1
@@ -101,7 +101,9 @@ def grid_table(reading: Reading, grid: Iterator[Row], doubt: str = "") -> Table:
     return Table(reading.name, list(columns.values()), rows, sure, reading, doubt, titles)
 
 
-def _rows(reading: Reading, keys: dict[int, str], body: Iterator[Row]) -> Iterator[dict[str, str]]:
+def _rows(
+    reading: ReadState, keys: dict[int, str], body: Iterator[Row]
+) -> Iterator[dict[str, str]]:
     blanks = 0
     for line, cells, *_ in body:
         if not any(cells) and not len(cells) == len(keys) == 1:  # "" is an empty text, not a gap

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from stealth_model.data.options import Reading
+from stealth_model.data.options import ReadState
 from stealth_model.data.tables import SAMPLE_ROWS, TEXT_NAMES, Table, as_text, fold
 from stealth_model.errors import StealthError
 
@@ -24,7 +24,7 @@ class _Decimal(float):
 _DECODER = json.JSONDecoder(parse_float=_Decimal)
 
 
-def json_table(reading: Reading, lines: Iterator[str]) -> Table:
+def json_table(reading: ReadState, lines: Iterator[str]) -> Table:
     rows = (_row(value, place) for place, value in _values(reading, lines))
     sample = list(islice(rows, min(SAMPLE_ROWS, reading.arrived)))
     columns = list(dict.fromkeys(key for row in sample for key in row))
@@ -45,7 +45,7 @@ def starts_json(line: str) -> bool:
     return bool(re.match(r'\{\s*("|$)|\[\s*(\{|$)', line))
 
 
-def _values(reading: Reading, lines: Iterator[str]) -> Iterator[tuple[str, object]]:
+def _values(reading: ReadState, lines: Iterator[str]) -> Iterator[tuple[str, object]]:
     name, used = reading.name, _used(reading, lines)
     head = list(islice(used, 1))
     # A flat object is one row, whether or not more follow, so a live pipe need not send another.
@@ -71,7 +71,7 @@ def _values(reading: Reading, lines: Iterator[str]) -> Iterator[tuple[str, objec
         yield f"Item {number} of {name}", value
 
 
-def _used(reading: Reading, lines: Iterator[str]) -> Iterator[tuple[int, str]]:
+def _used(reading: ReadState, lines: Iterator[str]) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(lines, start=1):
         if line.strip():
             yield number, line
@@ -79,7 +79,7 @@ def _used(reading: Reading, lines: Iterator[str]) -> Iterator[tuple[int, str]]:
             reading.skipped += 1
 
 
-def _items(document: object, reading: Reading) -> list:
+def _items(document: object, reading: ReadState) -> list:
     """The rows of an array, of an object around one, or of an object of columns (pandas)."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]

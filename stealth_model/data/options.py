@@ -25,7 +25,7 @@ class ReadOptions(TypedDict, total=False):
 
 
 @dataclass
-class Reading:
+class ReadState:
     """How one file is being read. It holds none of the file's rows, so it is safe to show."""
 
     name: str
@@ -45,8 +45,8 @@ class Reading:
 
 
 class Observer(Protocol):
-    def row_read(self, reading: Reading, row_id: str) -> None: ...
-    def finished(self, reading: Reading) -> None: ...
+    def row_read(self, reading: ReadState, row_id: str) -> None: ...
+    def finished(self, reading: ReadState) -> None: ...
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
-from stealth_model.data.options import Reading
+from stealth_model.data.options import ReadState
 from stealth_model.data.tables import Table, as_text, distinct_keys
 from stealth_model.errors import StealthError
 from stealth_model.extras import needing
@@ -12,7 +12,7 @@ from stealth_model.extras import needing
 _BATCH_ROWS = 1024
 
 
-def parquet_table(reading: Reading, stream: BinaryIO) -> Table:
+def parquet_table(reading: ReadState, stream: BinaryIO) -> Table:
     name = reading.name
     with needing("parquet", f"Reading {name}"):
         from pyarrow.parquet import ParquetFile

@@ -9,7 +9,7 @@ from itertools import islice
 
 from stealth_model.data.delimited import QUOTED, SEPARATORS, rows_ahead
 from stealth_model.data.grids import find_header, is_plainly_header, names_in
-from stealth_model.data.options import Reading
+from stealth_model.data.options import ReadState
 from stealth_model.data.tables import HEADER_NAMES, SAMPLE_ROWS, fold
 from stealth_model.errors import StealthError
 
@@ -22,7 +22,7 @@ _NUMBERED_LINE = re.compile(r" *[\w#/-]*(\d{3}  |\d{5}[ :])")  # columns that ar
 _BARE_MARK = re.compile(r"\S *\t|\||;\S|(?<!\d),\S|,[^\s\d]|^\S*,\S")
 
 
-def is_table(reading: Reading, lines: Iterator[str], is_txt: bool) -> bool:
+def is_table(reading: ReadState, lines: Iterator[str], is_txt: bool) -> bool:
     """Whether a file whose name does not say so is a table. Refuses one that may be."""
     head = list(islice(lines, min(SAMPLE_ROWS, reading.arrived)))
     while len(head) < SAMPLE_ROWS and _needs_more(head) and (line := next(lines, None)):
@@ -35,7 +35,7 @@ def is_table(reading: Reading, lines: Iterator[str], is_txt: bool) -> bool:
     return False
 
 
-def while_prose(reading: Reading, lines: Iterator[str]) -> Iterator[str]:
+def while_prose(reading: ReadState, lines: Iterator[str]) -> Iterator[str]:
     """A pipe that paused was judged on a few lines. It stops if the next ones are a table's."""
     head: list[str] = []
     given = 0
@@ -52,7 +52,7 @@ def while_prose(reading: Reading, lines: Iterator[str]) -> Iterator[str]:
     yield from lines
 
 
-def check_lone_column(reading: Reading, lines: Iterator[str]) -> None:
+def check_lone_column(reading: ReadState, lines: Iterator[str]) -> None:
     """A title such as "Notes" looks like the header of one column, whose texts are whole rows."""
     header = reading.skipped + 1
     if _may_be_rows(list(islice(lines, header, min(header + SAMPLE_ROWS, reading.arrived)))):
@@ -62,7 +62,7 @@ def check_lone_column(reading: Reading, lines: Iterator[str]) -> None:
         )
 
 
-def _has_header(reading: Reading, head: list[str], is_txt: bool) -> bool:
+def _has_header(reading: ReadState, head: list[str], is_txt: bool) -> bool:
     rows = list(rows_ahead(head, reading))
     header, _ = find_header(rows, reading)
     if header is None:
@@ -115,7 +115,7 @@ def _sign(line: str) -> int:
     return int(bool(numbered or named or _BARE_MARK.search(line)))
 
 
-def _in_doubt(reading: Reading) -> StealthError:
+def _in_doubt(reading: ReadState) -> StealthError:
     return StealthError(
         f"{reading.name} could be a table or a text a line. "
         'Give `file_format="csv"` or `file_format="text"`.'

@@ -11,7 +11,7 @@ from typing import BinaryIO, Unpack, cast
 from stealth_model.data import json_rows
 from stealth_model.data.decoding import text_lines
 from stealth_model.data.delimited import delimited_table
-from stealth_model.data.options import Reading, ReadOptions, TableSource, checked
+from stealth_model.data.options import ReadOptions, ReadState, TableSource, checked
 from stealth_model.data.parquet import parquet_table
 from stealth_model.data.prose import check_lone_column, is_table, while_prose
 from stealth_model.data.records import Record
@@ -66,7 +66,7 @@ def column_names(
     with open_source(source, name) as (stream, name):
         start = stream.tell() if stream.seekable() else None
         try:
-            return _table(stream, Reading(name, None, _options(source, options))).columns
+            return _table(stream, ReadState(name, None, _options(source, options))).columns
         finally:
             if start is not None:
                 stream.seek(start)
@@ -87,7 +87,7 @@ def open_table(
     """
     origin = origin or source
     with open_source(source, name) as (stream, name):
-        table = _table(stream, Reading(name, wanted, _options(origin, options)))
+        table = _table(stream, ReadState(name, wanted, _options(origin, options)))
         if table.doubt:
             raise StealthError(table.doubt)
         yield observed(table, origin)
@@ -103,7 +103,7 @@ def _options(source: Source, given: ReadOptions) -> ReadOptions:
     return checked(carried) | checked(given)
 
 
-def _table(stream: BinaryIO, reading: Reading) -> Table:
+def _table(stream: BinaryIO, reading: ReadState) -> Table:
     name, options = reading.name, reading.options
     suffix = PurePath(name.lower().removesuffix(".gz")).suffix
     head, stream = _start(stream, reading)
@@ -140,7 +140,7 @@ def _table(stream: BinaryIO, reading: Reading) -> Table:
     return Table(name, ["text"], _plain_rows(reading, lines), reading=reading)
 
 
-def _start(stream: BinaryIO, reading: Reading) -> tuple[bytes, BinaryIO]:
+def _start(stream: BinaryIO, reading: ReadState) -> tuple[bytes, BinaryIO]:
     """The first bytes, and a stream that still has them. Notes how much a live pipe has sent."""
     if stream.seekable():
         return peek(stream, 16, reading.name)
@@ -150,7 +150,7 @@ def _start(stream: BinaryIO, reading: Reading) -> tuple[bytes, BinaryIO]:
     return burst[:16], stream_of(chain([burst], chunks_of(stream, reading.name)))
 
 
-def _checked_format(reading: Reading, lines: Iterator[str], is_txt: bool) -> str:
+def _checked_format(reading: ReadState, lines: Iterator[str], is_txt: bool) -> str:
     """The format that is known, or else the one that the first lines show."""
     ahead, lines = tee(lines)
     first = next(filter(None, map(str.strip, islice(ahead, SAMPLE_ROWS))), "")
@@ -176,7 +176,7 @@ class _Unzipped(gzip.GzipFile):
         return False  # it claims that it can even over a pipe
 
 
-def _plain_rows(reading: Reading, lines: Iterator[str]) -> Iterator[dict[str, str]]:
+def _plain_rows(reading: ReadState, lines: Iterator[str]) -> Iterator[dict[str, str]]:
     """A blank line is a row, so that ids are line numbers, unless no text follows it."""
     blanks = 0
     for line in lines:

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from stealth_model.data.options import Observer, Reading
+from stealth_model.data.options import Observer, ReadState
 from stealth_model.data.records import Record
 from stealth_model.errors import StealthError
 
@@ -57,7 +57,7 @@ class Table:
     rows: Iterator[dict[str, str]]
     sure_of_header: bool = True
     """False if the first row may be data. Its cells may then be private, and are never shown."""
-    reading: Reading | None = None
+    reading: ReadState | None = None
     doubt: str = ""
     """Why the table cannot be read, which matters only if its sheet is the one chosen."""
     titles: dict[str, str] = field(default_factory=dict)
@@ -85,7 +85,7 @@ class Table:
             return
         id_name = self.find("id") if id_column is None else self.require(id_column)
         text_name = self._text_column(id_name) if column is None else self.require(column)
-        reading, watching = self.reading or Reading(self.name), self.observer
+        reading, watching = self.reading or ReadState(self.name), self.observer
         reading.text_column, reading.id_column = text_name, id_name
         for number, row in enumerate(self.rows, start=1):
             # A bare number in place of a missing id could be another row's id.

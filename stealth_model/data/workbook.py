@@ -11,7 +11,7 @@ from itertools import dropwhile, islice, tee
 from typing import Any, BinaryIO
 
 from stealth_model.data.grids import Row, find_header, grid_table
-from stealth_model.data.options import Reading
+from stealth_model.data.options import ReadState
 from stealth_model.data.tables import SAMPLE_ROWS, TEXT_NAMES, Table, as_text, fold
 from stealth_model.errors import StealthError
 
@@ -21,7 +21,7 @@ _EXCEL_ROWS = 2**20
 _LITERAL = r'\\.|"[^"]*"|[-() ]'
 
 
-def workbook_table(reading: Reading, stream: BinaryIO) -> Table:
+def workbook_table(reading: ReadState, stream: BinaryIO) -> Table:
     """The sheet asked for, or the only visible one with cells, or with a column of texts."""
     from openpyxl import load_workbook
 
@@ -63,7 +63,7 @@ def _holds_texts(table: Table, sheet: Any, tables: list[Table]) -> bool:
     return not any(2 * len(listed & columns) > len(columns) for columns in others)
 
 
-def _table(reading: Reading, sheet: Any) -> Table:
+def _table(reading: ReadState, sheet: Any) -> Table:
     ahead, grid = tee(_grid(reading.name, sheet))
     header, doubt = find_header(ahead, reading)
     if header is None:

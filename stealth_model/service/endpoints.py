@@ -22,7 +22,7 @@ from stealth_model.service.forwarding import is_forwarded
 from stealth_model.service.metrics import ANSWERED, Metrics
 from stealth_model.service.protocol import Description, Limits, Reply, Request
 from stealth_model.service.refusals import Refusal
-from stealth_model.service.tokens import Tokens
+from stealth_model.service.tokens import TokenFolder
 
 MOST_UPLOADS = 128
 """The bodies that may be arriving at once. With `max_body`, it bounds their memory."""
@@ -34,7 +34,9 @@ log = logging.getLogger(__name__)
 
 
 class Endpoints:
-    def __init__(self, keys: Sequence[ServerKey], tokens: Tokens | None, limits: Limits) -> None:
+    def __init__(
+        self, keys: Sequence[ServerKey], tokens: TokenFolder | None, limits: Limits
+    ) -> None:
         self.description: Description | None = None
         """None until the model is loaded."""
         self._keys, self._tokens, self._limits = keys, tokens, limits

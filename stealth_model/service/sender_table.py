@@ -10,7 +10,7 @@ from typing import Any
 
 from stealth_model.answers.formats import Csv, JsonLines, Tsv
 from stealth_model.answers.results import Result
-from stealth_model.data.options import Reading
+from stealth_model.data.options import ReadState
 from stealth_model.data.reading import open_table
 from stealth_model.data.sources import Source, open_source
 from stealth_model.data.spreadsheets import csv_line
@@ -31,7 +31,7 @@ class Columns:
 
     @classmethod
     def of(cls, table: Table, keys: Iterable[str]) -> "Columns":
-        reading = table.reading or Reading(table.name)
+        reading = table.reading or ReadState(table.name)
         separator = "\t" if reading.file_format == "tsv" else reading.separator or ","
         titles = {key: table.titles.get(key, key) for key in keys}
         return cls(titles, separator, reading.has_sep_line)

@@ -19,7 +19,7 @@ from stealth_model.crypto.server_keys import ServerKey
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.service.endpoints import Endpoints
 from stealth_model.service.protocol import Description, Limits, Request, request_size
-from stealth_model.service.tokens import Tokens
+from stealth_model.service.tokens import TokenFolder
 
 if TYPE_CHECKING:
     from stealth_model.pipeline import Reconstructor
@@ -56,7 +56,7 @@ class Server:
                 f"A message of `max_bytes` needs a request of {least:,} bytes. "
                 "Raise `max_body`, or lower `max_bytes`."
             )
-        admitted = None if tokens is None else Tokens(tokens)
+        admitted = None if tokens is None else TokenFolder(tokens)
         if admitted:
             admitted.senders()  # refuses a mistyped folder
         family, address = listening_address(host, port, has_tokens=admitted is not None)

@@ -19,7 +19,7 @@ _NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
 _TOKEN = re.compile(rf"stealth1\.({_NAME})\.[0-9a-f]{{48}}")
 
 
-class Tokens:
+class TokenFolder:
     def __init__(self, folder: StrPath) -> None:
         self.folder = Path(folder)
 

@@ -9,7 +9,7 @@ from stealth_model.crypto.plaintext import decrypt
 from stealth_model.service import ServerKey, ServerPublicKey
 from stealth_model.service.protocol import Reply, Request
 from stealth_model.service.refusals import REFUSALS
-from stealth_model.service.tokens import Tokens
+from stealth_model.service.tokens import TokenFolder
 from tests.service import other_client as other
 
 FOLDER = Path(__file__).parent / "service"
@@ -25,7 +25,7 @@ def test_the_key_files_and_a_token_still_work():
     assert key == ServerKey(SECRET)
     assert key.public == ServerPublicKey.load(FOLDER / "server-v1.json.pub")
     assert key.public.fingerprint == VECTORS["fingerprint"]
-    assert Tokens(FOLDER / "tokens-v1").sender_of(VECTORS["token"]) == "clinic-a"
+    assert TokenFolder(FOLDER / "tokens-v1").sender_of(VECTORS["token"]) == "clinic-a"
 
 
 def test_the_project_reads_and_writes_the_exchange():

@@ -55,7 +55,7 @@ def test_no_byte_of_a_request_can_be_changed_or_cut():
 def test_an_unfit_envelope_keeps_its_place():
     key = Key.generate()
     envelopes = [
-        encrypt("unpadded", key),
+        encrypt("unpadded", key, pad=False),
         encrypt("no tag", key, scheme="aes-ctr", pad=True),
         encrypt("twice", key, variants=2, pad=True),
         BadEnvelope("7", "words of the sender's choice"),

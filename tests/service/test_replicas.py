@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import pytest
 
 from stealth_model.errors import StealthError
-from stealth_model.service.tokens import Tokens, read_token
+from stealth_model.service.tokens import TokenFolder, read_token
 from tests.privacy import test_no_residue as residue
 from tests.service.serving import (
     TEXTS,
@@ -54,7 +54,7 @@ def stealth(log, line):
 def site(tmp_path_factory, index_folder, key_file):
     """The tests share these replicas. The first is killed, and the last test stops the second."""
     folder = tmp_path_factory.mktemp("replicas")
-    Tokens(folder / "tokens").add("clinic", folder / "token")
+    TokenFolder(folder / "tokens").add("clinic", folder / "token")
     line = f"serve --index {index_folder} --key {key_file} --tokens {folder}/tokens --port 0"
     line += " --device cpu --max-messages 8"
     with ExitStack() as stack:

@@ -24,7 +24,7 @@ from stealth_model.service.admission import Admission, load_of
 from stealth_model.service.protocol import PATH, Limits, Reply, Request
 from stealth_model.service.refusals import REFUSALS, Refusal
 from stealth_model.service.server import Server, listening_address
-from stealth_model.service.tokens import Tokens, read_token
+from stealth_model.service.tokens import TokenFolder, read_token
 from tests.service.serving import (
     KEY,
     TEXTS,
@@ -129,7 +129,7 @@ def test_a_bad_message_fails_alone(server):
     key = Key.generate()
     envelopes = [
         encrypt(TEXTS[0], Key.generate(), pad=True),
-        encrypt(TEXTS[1], key),
+        encrypt(TEXTS[1], key, pad=False),
         encrypt(TEXTS[2], key, pad=True),
     ]
     sent = Request(key, envelopes).seal(KEY.public)
@@ -272,7 +272,7 @@ def test_a_rate_is_kept_over_time_and_counts_long_messages_as_more():
 
 
 def test_each_sender_has_its_own_token_and_rate(reconstructor, tmp_path):
-    tokens = Tokens(tmp_path / "tokens")
+    tokens = TokenFolder(tmp_path / "tokens")
     tokens.add("a", tmp_path / "a")
     with serving(reconstructor, tokens=tokens.folder, rate=1) as server:
         tokens.add("b", tmp_path / "b")

@@ -7,7 +7,7 @@ import typer
 
 from stealth_model.cli.console import emit, note
 from stealth_model.errors import UsageError
-from stealth_model.service.tokens import Tokens
+from stealth_model.service.tokens import TokenFolder
 
 SenderArgument = Annotated[str, typer.Argument(metavar="SENDER", help="A name, such as clinic-a.")]
 TokensOption = Annotated[
@@ -25,19 +25,19 @@ def add_(
         raise UsageError("A token is never printed. Give --out the name of a file.")
     if out.resolve().is_relative_to(tokens.resolve()):
         raise UsageError(f"{tokens} is for hashes alone. Give an --out that is outside it.")
-    Tokens(tokens).add(sender, out)
+    TokenFolder(tokens).add(sender, out)
     note(f"Wrote the token of {sender} to {out}, and its hash to {tokens}.")
 
 
 def revoke(sender: SenderArgument, tokens: TokensOption) -> None:
     """End a sender's token. A running server refuses its next request."""
-    Tokens(tokens).revoke(sender)
+    TokenFolder(tokens).revoke(sender)
     note(f"Revoked the token of {sender}.")
 
 
 def list_(tokens: TokensOption) -> None:
     """Print the senders that have a token."""
-    for sender in Tokens(tokens).senders():
+    for sender in TokenFolder(tokens).senders():
         emit(sender)
 
 
