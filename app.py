@@ -2,9 +2,10 @@
 
 import streamlit as st
 
-from pages.common import answers, corpus, engine, layout, markup, round_trip, state, tour
+from pages.common import answers, corpus, engine, layout, markup, state, tour
 from pages.common.markup import card, div
-from pages.common.round_trip import RoundTrip
+from pages.home_parts import round_trip
+from pages.home_parts.round_trip import RoundTrip
 
 NOTE = state.SAMPLES["A note"]
 OTHER_NOTE = "Broken wrist after a fall at home. Has had migraines for years, but no seizures."

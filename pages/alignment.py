@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 import streamlit as st
 
-from pages.common import corpus, diagnostics, engine, layout, markup, recorded, state, training
+from pages.alignment_parts import diagnostics, training
+from pages.common import corpus, engine, layout, markup, recorded, state
 from pages.common.markup import figure
 from stealth_model.crypto import SCHEMES
 

@@ -6,8 +6,9 @@ import altair as alt
 import pandas as pd
 import streamlit as st
 
-from pages.common import attack_runs, charts, layout, markup, shredding, state
-from pages.common.attack_runs import Case, Row
+from pages.attacks_parts import attack_runs, shredding
+from pages.attacks_parts.attack_runs import Case, Row
+from pages.common import charts, layout, markup, state
 from pages.common.markup import Tone, figure
 from stealth_model.attacks import ATTACKS, Attack
 

@@ -6,7 +6,8 @@ from typing import Any
 import altair as alt
 import streamlit as st
 
-from pages.common import charts, engine, layout, markup, recorded, state, timings
+from pages.benchmarks_parts import timings
+from pages.common import charts, engine, layout, markup, recorded, state
 from pages.common.markup import Tone, div
 
 VERDICTS: dict[str, Tone] = {

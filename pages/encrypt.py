@@ -4,10 +4,11 @@ import base64
 
 import streamlit as st
 
-from pages.common import byte_map, downloads, layout, markup, messages, state, tables, uploads
-from pages.common.byte_statistics import entropy, random_entropy, repeated_blocks
+from pages.common import downloads, layout, markup, messages, state, table_picker, uploads
 from pages.common.markup import figure
 from pages.common.terms import in_app_terms
+from pages.encrypt_parts import byte_map
+from pages.encrypt_parts.byte_statistics import entropy, random_entropy, repeated_blocks
 from stealth_model.crypto import MAX_VARIANTS, SCHEMES, BadEnvelope, Envelope, Key
 
 SHOWN_BYTES = 512
@@ -23,7 +24,7 @@ def source() -> None:
     if state.choose("Text", ["Type", "Upload"], "text_source") == "Type":
         messages.text_box()
     else:
-        tables.uploader("File of messages", "texts", uploads.MESSAGES)
+        table_picker.uploader("File of messages", "texts", uploads.MESSAGES)
 
 
 def settings() -> None:

@@ -12,7 +12,6 @@ import streamlit as st
 from pages.common import (
     answers,
     charts,
-    comparison,
     corpus,
     downloads,
     layout,
@@ -22,6 +21,7 @@ from pages.common import (
     uploads,
 )
 from pages.common.terms import in_app_terms
+from pages.reconstruct_parts import comparison
 from stealth_model.answers.results import Result
 from stealth_model.crypto import AnyKey, BadEnvelope, Envelope, Key, parse_key, unlock
 from stealth_model.errors import StealthError

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import streamlit as st
 
-from pages.common import engine, markup, state, tables, uploads
+from pages.common import engine, markup, state, table_picker, uploads
 from pages.common.jobs import Job, Report
 from stealth_model.data import Record
 
@@ -27,7 +27,7 @@ def picker() -> None:
     options = ["Built in", "Upload"]
     chosen = state.choose("Corpus", options, "corpus_source", format_func=lambda o: names.get(o, o))
     if chosen == "Upload":
-        tables.uploader("Corpus file", "corpus", uploads.CORPUS)
+        table_picker.uploader("Corpus file", "corpus", uploads.CORPUS)
         help = "Multilingual reads other languages and scripts. It downloads about 500 MB, once."
         state.choose("Reference encoder", ["Default", "Multilingual"], "reference", help=help)
 
@@ -51,7 +51,7 @@ def chosen(model: str = "full") -> "Index | None":
     """The corpus as it was picked. Until its file is uploaded, this says so and returns None."""
     if not is_own():
         return engine.index(model)
-    if (rows := tables.records("corpus", uploads.CORPUS)) is None:
+    if (rows := table_picker.records("corpus", uploads.CORPUS)) is None:
         markup.empty_state(
             "No corpus yet", "Upload a file of the texts that answers may come from."
         )

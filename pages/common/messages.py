@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from pages.common import state, tables, uploads
+from pages.common import state, table_picker, uploads
 from stealth_model.crypto import BadEnvelope, Envelope, encrypt_records
 from stealth_model.data import Record
 
@@ -26,7 +26,7 @@ def _use_sample() -> None:
 
 def records() -> list[Record]:
     if st.session_state.text_source == "Upload":
-        return tables.records("texts", uploads.MESSAGES) or []
+        return table_picker.records("texts", uploads.MESSAGES) or []
     lines = [line for line in st.session_state.text.split("\n") if line.strip()]
     uploads.MESSAGES.check("The text", (len(line.encode(errors="replace")) for line in lines))
     return [Record(str(number), line) for number, line in enumerate(lines, start=1)]

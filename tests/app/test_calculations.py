@@ -7,9 +7,14 @@ import pytest
 from typer.testing import CliRunner
 
 from pages.common import live
-from pages.common.byte_statistics import entropy, random_entropy, repeated_blocks, telling_rows
 from pages.common.jobs import Job
 from pages.common.staged_index import StagedIndex, first_stage_file
+from pages.encrypt_parts.byte_statistics import (
+    entropy,
+    random_entropy,
+    repeated_blocks,
+    telling_rows,
+)
 from stealth_model.cli.main import app
 from stealth_model.data import Record, corpora, load_records
 from stealth_model.encoder import Space

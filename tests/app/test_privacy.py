@@ -9,7 +9,7 @@ import streamlit as st
 from starlette.datastructures import Headers
 from starlette.formparsers import MultiPartParser
 
-from pages.common import corpus, tables
+from pages.common import corpus, table_picker
 from stealth_model.errors import StealthError
 from stealth_model.locations import bundle_dir
 
@@ -121,7 +121,7 @@ def test_the_librarys_arguments_become_advice_for_a_visitor(visit, monkeypatch, 
     def refuse(*_, **__):
         raise StealthError(advice)
 
-    monkeypatch.setattr(tables, "open_table", refuse)
+    monkeypatch.setattr(table_picker, "open_table", refuse)
     visitor = visit("encrypt", text_source="Upload").upload("texts", "notes.txt", b"fever")
     assert visitor.texts("notice bad") == [shown]
 

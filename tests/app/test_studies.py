@@ -3,8 +3,9 @@ import json
 import pyarrow as pa
 import pytest
 
-from pages.common import engine, recorded, training
-from pages.common.attack_runs import _cases
+from pages.alignment_parts import training
+from pages.attacks_parts.attack_runs import _cases
+from pages.common import engine, recorded
 from stealth_model.attacks import ATTACKS
 
 VIEWS = {

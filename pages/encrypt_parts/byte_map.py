@@ -6,7 +6,7 @@ import altair as alt
 import pandas as pd
 
 from pages.common import charts
-from pages.common.byte_statistics import telling_rows
+from pages.encrypt_parts.byte_statistics import telling_rows
 
 ROW_BYTES, _ROWS = 16, 32
 _GOLDEN_ANGLE = 137.508  # no two multiples of it give one hue, and neighbours lie far apart
