@@ -9,7 +9,7 @@ from stealth_kernels import runtime
 from stealth_kernels.scan.kernels import fetch_kernel, sum_steps_kernel, viterbi_kernel, walk_kernel
 from stealth_kernels.scan.networks import power_of_two
 
-# Timed on an H200 (scripts/tune_kernels.py). None spills on sm_80 or sm_90.
+# Timed on an H200 (scripts/measure/tune_kernels.py). None spills on sm_80 or sm_90.
 _SEARCH_TILE: dict[str, Any] = {"QUERIES": 128, "KEYS": 16, "SHARE": 1024, "num_warps": 4}
 _FETCH_TILE: dict[str, Any] = {"IDS": 256, "ROWS": 64, "BYTES": 128, "num_warps": 8}
 _WALKERS = 128

@@ -87,8 +87,9 @@ def running_command() -> str | None:
     program = Path(sys.argv[0]).absolute()
     if program.stem == "stealth" or program.match("stealth_model/__main__.py"):
         start = ["stealth"]
-    elif program.parent.resolve() == bundle_dir() / "scripts":
-        start = ["python", f"scripts/{program.name}"]
+    elif program.resolve().is_relative_to(bundle_dir() / "scripts"):
+        module = program.resolve().relative_to(bundle_dir()).with_suffix("")
+        start = ["python", "-m", ".".join(module.parts)]
     else:
         return None
     return os.environ.get("STEALTH_COMMAND") or " ".join([*start, *map(_portable, sys.argv[1:])])

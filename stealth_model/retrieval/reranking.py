@@ -26,7 +26,7 @@ WEIGHTS: dict[Rerank, tuple[float, float, float]] = {
     "keywords": (1.0, 0.25, 0.0),
     "cross-encoder": (1.0, 0.1, 0.01),
 }
-"""Of the cosine, the keyword coverage and the logit. `measure_answers.py tune` chose them."""
+"""Of the cosine, the keyword coverage and the logit. `scripts.measure.answers tune` chose them."""
 
 _COUNTED_ROWS = 20_000  # enough to tell rare pieces from common ones
 

@@ -13,7 +13,7 @@ pytest.importorskip("playwright", reason="Playwright is not installed")
 
 from playwright.sync_api import expect
 
-from scripts.app_driver import (
+from scripts.measure.app_driver import (
     CHROMIUM,
     choose,
     chromium,

@@ -1,4 +1,4 @@
-"""The default reference on real text. `scripts/measure_models.py` does the same on all of it."""
+"""The default reference on real text. `scripts/measure/models.py` does the same on all of it."""
 
 import numpy as np
 import pytest

@@ -24,7 +24,8 @@ def test_each_shipped_figure_has_a_command_that_parses(name):
     program, *arguments = shlex.split(SHIPPED[name]["command"])
     assert not any(argument.startswith("/") for argument in arguments)
     if program != "stealth":
-        assert (bundle_dir() / (arguments[0] if program == "python" else program)).is_file()
+        script = f"{arguments[1].replace('.', '/')}.py" if program == "python" else program
+        assert (bundle_dir() / script).is_file()
         return
     command = typer.main.get_command(app).commands[arguments[0]]
     given = command.make_context(arguments[0], arguments[1:]).params
@@ -41,6 +42,10 @@ def test_each_shipped_figure_has_a_command_that_parses(name):
         (
             "/x/stealth_model/__main__.py attack --data /home/me/a.txt",
             "stealth attack --data a.txt",
+        ),
+        (
+            shlex.join([str(bundle_dir() / "scripts/measure/app.py"), "cold"]),
+            "python -m scripts.measure.app cold",
         ),
         ("mine.py --password hunter2", None),
     ],

@@ -1,6 +1,6 @@
 """Measure each reference's levels, and record the figures in assets/results/references.json.
 
-python scripts/measure_references.py OFF_TOPIC.jsonl   # its first 100 texts are not about a shop
+python -m scripts.measure.references OFF_TOPIC.jsonl   # its first 100 texts are not about a shop
 """
 
 import argparse
@@ -8,8 +8,7 @@ from dataclasses import asdict
 from itertools import islice
 from typing import Any
 
-from recording import record
-
+from scripts.measure.recording import record
 from stealth_model.crypto import Key, encrypt
 from stealth_model.data import load_records
 from stealth_model.encoder import DEFAULT_REFERENCE

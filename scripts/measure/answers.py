@@ -1,10 +1,10 @@
 """Measure reranking, and record the figures in assets/results/answers.json.
 
-python scripts/measure_answers.py tune                 # weights, from ICD-10-CM's own terms
-python scripts/measure_answers.py accuracy NAMES.jsonl # `text`, and `label`: codes joined by |
-python scripts/measure_answers.py detailed NAMES.jsonl # the same, against icd10-detailed
-python scripts/measure_answers.py pitfalls             # negation, family history and the like
-python scripts/measure_answers.py notes                # what goes wrong in whole notes
+python -m scripts.measure.answers tune                 # weights, from ICD-10-CM's own terms
+python -m scripts.measure.answers accuracy NAMES.jsonl # `text`, and `label`: codes joined by |
+python -m scripts.measure.answers detailed NAMES.jsonl # the same, against icd10-detailed
+python -m scripts.measure.answers pitfalls             # negation, family history and the like
+python -m scripts.measure.answers notes                # what goes wrong in whole notes
 """
 
 import argparse
@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 import simple_icd_10_cm as icd
 import torch
-from recording import record
 
+from scripts.measure.recording import record
 from stealth_model.crypto import Key, encrypt
 from stealth_model.data import read_records
 from stealth_model.encoder import load_encoder, resolve_runtime

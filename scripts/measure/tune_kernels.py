@@ -1,4 +1,6 @@
-"""Time candidate tiles on this GPU: python scripts/tune_kernels.py [NAME_PREFIX...] > ranking.txt
+"""Time candidate tiles on this GPU.
+
+python -m scripts.measure.tune_kernels [NAME_PREFIX...] > ranking.txt
 
 Lists each kernel's candidates, fastest first. Copy the best into the `TILES` tables, and run
 tests/kernels/test_compile.py, which refuses any that spill or do not fit under another Triton.

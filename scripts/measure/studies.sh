@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# Run the studies behind docs/replication.md: scripts/record_studies.sh $DATA [STUDY...]
+# Run the studies behind docs/replication.md: scripts/measure/studies.sh $DATA [STUDY...]
 # It also takes `attacks` and `attacks-membership`, the audits behind docs/security.md.
 # Figures go to runs/studies, from which a repeat resumes, and are copied to assets/results.
 set -euo pipefail
 data=$(realpath "$1")
 export DATA=$data  # so that the command stored with the figures says $DATA
 shift
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 mkdir -p runs/studies
 
 domains=("$data"/eval/{general,ecommerce,medical,technical,content,reading,corporate,finance,legal}.jsonl)
@@ -23,7 +23,7 @@ for study in ${@:-downstream benchmark coverage thresholds clustering alignment 
       python -c "from stealth_model.data import load_records
 print(*(row.text for row in load_records('icd10-short') if '#' not in row.id), sep='\n')" \
         > runs/studies/icd10-descriptions.txt
-      STEALTH_COMMAND='scripts/record_studies.sh $DATA attacks' \
+      STEALTH_COMMAND='scripts/measure/studies.sh $DATA attacks' \
         audit --data runs/studies/icd10-descriptions.txt
       continue ;;
     attacks-membership)

@@ -1,7 +1,7 @@
 """Measure `stealth serve` beside the library, and record it in assets/results/service.json.
 
-python scripts/measure_service.py                    # 50,000 messages, in 3 to 15 minutes
-python scripts/measure_service.py --messages 2000    # a trial, which records nothing
+python -m scripts.measure.service                    # 50,000 messages, in 3 to 15 minutes
+python -m scripts.measure.service --messages 2000    # a trial, which records nothing
 
 The server is a process of its own, with tokens. Senders are threads of this process, each with a
 `Client`, so they share the machine with it. The library runs here too, at the server's precision.
@@ -25,8 +25,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
-from recording import record
 
+from scripts.measure.recording import record
 from stealth_model.crypto import Envelope, Key, encrypt
 from stealth_model.data import load_records
 from stealth_model.pipeline import Reconstructor

@@ -12,9 +12,19 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from app_driver import Server, choose, chromium, new_visitor, open_page, send, serving, settle
 from playwright.sync_api import Page, expect
-from recording import record
+
+from scripts.measure.app_driver import (
+    Server,
+    choose,
+    chromium,
+    new_visitor,
+    open_page,
+    send,
+    serving,
+    settle,
+)
+from scripts.measure.recording import record
 
 QUERIES = ["Asthma", "Cholera", "Migraine"]
 
@@ -112,7 +122,7 @@ def screenshot(page: Page, clock: Clock, stack: ExitStack) -> None:
     page.wait_for_selector(".vega-embed :is(svg, canvas)")
     page.mouse.move(0, 0)
     page.wait_for_timeout(2000)
-    page.screenshot(path=Path(__file__).parents[1] / "docs" / "images" / "reconstruct.png")
+    page.screenshot(path=Path(__file__).parents[2] / "docs" / "images" / "reconstruct.png")
     clock.figures.clear()
 
 

@@ -1,16 +1,16 @@
 #!/usr/bin/env bash
 # Measure the figures of docs/clinical.md and docs/labels.md:
-#     scripts/record_accuracy.sh $DATA [clinical] [banking77-13] [banking77-all]
+#     scripts/measure/accuracy.sh $DATA [clinical] [banking77-13] [banking77-all]
 # Figures go to runs/accuracy, and are copied to assets/results.
 set -euo pipefail
 data=$(realpath "$1")
 shift
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 work=runs/accuracy
 mkdir -p $work
 
 for part in ${@:-clinical banking77-13 banking77-all}; do
-  export STEALTH_COMMAND="scripts/record_accuracy.sh \$DATA $part"  # stored with the figures
+  export STEALTH_COMMAND="scripts/measure/accuracy.sh \$DATA $part"  # stored with the figures
   if [ "$part" = clinical ]; then
     # The other rows of `conditions` are search keywords, and many are loosely labelled.
     grep -E '"kind": "(name|consumer)"' "$data/eval/conditions.jsonl" > $work/conditions.jsonl

@@ -1,11 +1,11 @@
 """Measure search at scale, and record the figures in assets/results/scale.json.
 
-python scripts/measure_scale.py build WORK     # a million vectors, and exact answers for them
-python scripts/measure_scale.py million WORK   # recall, latency and memory of that index
-python scripts/measure_scale.py kinds WORK     # the four kinds, on WORK/billable
-python scripts/measure_scale.py batch WORK     # 200,000 envelopes against WORK/billable
+python -m scripts.measure.scale build WORK     # a million vectors, and exact answers for them
+python -m scripts.measure.scale million WORK   # recall, latency and memory of that index
+python -m scripts.measure.scale kinds WORK     # the four kinds, on WORK/billable
+python -m scripts.measure.scale batch WORK     # 200,000 envelopes against WORK/billable
 
-Make WORK/billable first: stealth index icd10-billable --out WORK/billable
+Make WORK/billable first: stealth index icd10-billable --model full --out WORK/billable
 Memory is read from /proc, so this needs Linux.
 """
 
@@ -20,8 +20,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from recording import record
 
+from scripts.measure.recording import record
 from stealth_model.crypto import Key, encrypt, write_envelopes
 from stealth_model.retrieval import Index, builtin_index
 from stealth_model.retrieval.backend import load_faiss

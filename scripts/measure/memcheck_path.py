@@ -1,4 +1,4 @@
-"""Run real reconstructions under valgrind's memcheck: python scripts/memcheck_path.py
+"""Run real reconstructions under valgrind's memcheck: python -m scripts.measure.memcheck_path
 
 The keystream is marked undefined, so memcheck reports every branch and address that the text
 reaches, inside torch and oneDNN too. The tests replay only our own loops, since this takes minutes.
@@ -117,7 +117,7 @@ def main() -> int:
         subprocess.run(compiler, input=REQUESTS, text=True, check=True)
         options = ["--error-limit=no", "--read-inline-info=no", f"--log-file={folder}/log"]
         settings = {"MEMCHECK_REQUESTS": library, "PYTHONMALLOC": "malloc", "OMP_NUM_THREADS": "1"}
-        command = ["valgrind", *options, sys.executable, "-u", __file__]
+        command = ["valgrind", *options, sys.executable, "-u", "-m", __spec__.name]
         return subprocess.run(command, env=os.environ | settings, check=False).returncode
 
 

@@ -1,6 +1,6 @@
 """Measure shipped models against sentence-transformers, from ciphertext under unseen keys.
 
-    python scripts/measure_models.py $DATA/eval full fast byte paper
+    python -m scripts.measure.models $DATA/eval full fast byte paper
 
 Writes assets/results/model-NAME.json for each. docs/models.md reads the figures.
 """

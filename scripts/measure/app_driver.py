@@ -1,4 +1,4 @@
-"""Start `stealth demo` and drive it with Chromium, for the browser test and measure_app.py."""
+"""Start `stealth demo` and drive it with Chromium, for the browser test and measure/app.py."""
 
 import os
 import shutil

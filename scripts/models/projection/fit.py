@@ -1,4 +1,4 @@
-"""Fit the shipped projection: python scripts/fit_projection.py $DATA/train assets/space
+"""Fit the shipped projection: python -m scripts.models.projection.fit $DATA/train assets/space
 
 The result is part of every index's fingerprint, so the shipped one must never be replaced.
 """

@@ -1,4 +1,6 @@
-"""Write the text that `fast` learns from: python scripts/mix_training_text.py $DATA/train OUT.jsonl
+"""Write the text that `fast` learns from.
+
+python -m scripts.models.text_mix.write $DATA/train OUT.jsonl
 
 The reference labels any text, so what limits `fast` is breadth of style and of vocabulary. Style
 comes from the sources. Vocabulary comes from copies of each text with some words swapped.
@@ -12,10 +14,10 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-import open_text
 import torch
 from torch.nn.functional import normalize
 
+from scripts.models import open_text
 from stealth_model.data import load_records
 from stealth_model.encoder.reference import Reference
 from stealth_model.training.splits import part_of, passages

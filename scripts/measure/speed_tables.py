@@ -1,6 +1,6 @@
 """Rewrite the tables of docs/speed.md from assets/results/speed.json.
 
-python scripts/speed_tables.py
+python -m scripts.measure.speed_tables
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,8 +11,8 @@ import pandas as pd
 
 from stealth_model.evaluation.figures import Figures
 
-PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
-START, END = "<!-- scripts/speed_tables.py writes from here -->", "<!-- to here -->"
+PAGE = Path(__file__).parents[2] / "docs" / "speed.md"
+START, END = "<!-- scripts/measure/speed_tables.py writes from here -->", "<!-- to here -->"
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

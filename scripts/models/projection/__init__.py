@@ -1,0 +1,1 @@
+"""Rebuilds the projection of the default embedding space."""

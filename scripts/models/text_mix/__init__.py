@@ -1,0 +1,1 @@
+"""Rebuilds the text that `fast`, `byte` and `paper` learn from."""
