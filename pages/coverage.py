@@ -48,7 +48,7 @@ def measure(index: "Index", column: str | None) -> pd.DataFrame:
 
 
 def curve(shares: pd.DataFrame, coverage: float) -> None:
-    from stealth_model.evaluation.paper.tables import paper_table
+    from stealth_model.evaluation.paper.published import paper_table
 
     stacked = shares.reset_index().melt("coverage", var_name="outcome", value_name="share")
     stacked["order"] = stacked.outcome.map(list(LOOKS).index)

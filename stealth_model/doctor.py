@@ -30,7 +30,7 @@ _SWAP_FAISS = "Run: pip uninstall -y faiss-cpu faiss-gpu && pip install {}"
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     """A `note` costs speed or an optional feature. A `problem` stops something that should work."""
 
     name: str
@@ -39,7 +39,7 @@ class Finding:
     fix: str | None
 
 
-def diagnose() -> list[Finding]:
+def diagnose() -> list[CheckResult]:
     checks: dict[str, Callable[[], Diagnosis]] = {
         "STEALTH": _release,
         "CUDA": _cuda,
@@ -49,7 +49,7 @@ def diagnose() -> list[Finding]:
         "Reference": _reference,
         "icd10 index": _builtin_index,
     }
-    return [Finding(name, *check()) for name, check in checks.items()]
+    return [CheckResult(name, *check()) for name, check in checks.items()]
 
 
 def _release() -> Diagnosis:

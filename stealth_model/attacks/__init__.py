@@ -12,13 +12,11 @@ from stealth_model.attacks.catalogue import ATTACKS, Attack
 from stealth_model.attacks.envelopes import EnvelopeAudit, audit_envelopes
 
 if TYPE_CHECKING:
-    from stealth_model.attacks.findings import AttackFinding
+    from stealth_model.attacks.measurement import AttackFinding
     from stealth_model.attacks.rendering import html_report, text_report
     from stealth_model.attacks.running import Report, run_attacks
     from stealth_model.attacks.sample import AuditSample
     from stealth_model.attacks.settings import Settings
-
-    Finding, Sample = AttackFinding, AuditSample
 
 __all__ = [
     "ATTACKS",
@@ -26,9 +24,7 @@ __all__ = [
     "AttackFinding",
     "AuditSample",
     "EnvelopeAudit",
-    "Finding",
     "Report",
-    "Sample",
     "Settings",
     "audit_envelopes",
     "html_report",
@@ -37,7 +33,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "AttackFinding": "findings",
+    "AttackFinding": "measurement",
     "Report": "running",
     "AuditSample": "sample",
     "Settings": "settings",
@@ -45,11 +41,9 @@ _HOMES = {
     "run_attacks": "running",
     "text_report": "rendering",
 }
-_ALIASES = {"Finding": "AttackFinding", "Sample": "AuditSample"}
 
 
 def __getattr__(name: str) -> Any:
-    name = _ALIASES.get(name, name)
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -8,7 +8,7 @@ from itertools import zip_longest
 import numpy as np
 
 from stealth_model.attacks.decoder import Decoder, opening
-from stealth_model.attacks.findings import AttackFinding, Attempt, compare
+from stealth_model.attacks.measurement import AttackFinding, Attempt, compare
 from stealth_model.attacks.sample import AuditSample
 from stealth_model.attacks.settings import Settings
 from stealth_model.attacks.words import Texts, words

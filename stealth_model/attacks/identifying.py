@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from stealth_model.attacks.findings import Attempt
+from stealth_model.attacks.measurement import Attempt
 from stealth_model.attacks.words import Texts
 
 LENGTH_ALONE = "a guess among the texts of the same length"

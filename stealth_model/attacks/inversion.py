@@ -6,7 +6,7 @@ import numpy as np
 
 from stealth_model.attacks.ciphertext_only import token_accuracy
 from stealth_model.attacks.decoder import Decoder, opening
-from stealth_model.attacks.findings import AttackFinding, Attempt, compare
+from stealth_model.attacks.measurement import AttackFinding, Attempt, compare
 from stealth_model.attacks.probe import COMMONEST, WordProbe, word_counts
 from stealth_model.attacks.sample import AuditSample
 from stealth_model.attacks.settings import Settings

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stealth_model.attacks.findings import AttackFinding, compare
 from stealth_model.attacks.identifying import LENGTH_ALONE, by_cosine, by_signature
+from stealth_model.attacks.measurement import AttackFinding, compare
 from stealth_model.attacks.sample import AuditSample
 from stealth_model.attacks.settings import Settings
 from stealth_model.crypto import SCHEMES, AnyKey, Envelope, Key, RawKey, encrypt, unlock

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from stealth_model.attacks.findings import AttackFinding, Attempt, compare
 from stealth_model.attacks.identifying import by_signature
+from stealth_model.attacks.measurement import AttackFinding, Attempt, compare
 from stealth_model.attacks.sample import AuditSample
 from stealth_model.attacks.settings import Settings
 from stealth_model.attacks.words import Texts

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stealth_model.attacks.findings import AttackFinding, Attempt, compare
 from stealth_model.attacks.identifying import by_cosine
+from stealth_model.attacks.measurement import AttackFinding, Attempt, compare
 from stealth_model.attacks.sample import AuditSample
 from stealth_model.attacks.settings import Settings
 from stealth_model.attacks.stolen_records import sealed_vectors

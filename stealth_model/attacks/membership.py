@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from stealth_model.answers.results import SCORE_DIGITS
 from stealth_model.attacks.decoder import reseed
-from stealth_model.attacks.findings import AttackFinding, judge
+from stealth_model.attacks.measurement import AttackFinding, judge
 from stealth_model.attacks.probe import unit
 from stealth_model.attacks.sample import AuditSample, embed
 from stealth_model.attacks.settings import Settings

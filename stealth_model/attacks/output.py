@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from stealth_model.attacks.findings import AttackFinding, Attempt, compare
 from stealth_model.attacks.inversion import METRIC, word_attempt
+from stealth_model.attacks.measurement import AttackFinding, Attempt, compare
 from stealth_model.attacks.probe import COMMONEST, WordProbe, unit, word_counts
 from stealth_model.attacks.sample import MIN_PART, AuditSample
 from stealth_model.attacks.settings import Settings

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 from stealth_model.attacks.catalogue import PAGE_MAP
-from stealth_model.attacks.findings import AttackFinding, Attempt, compare
 from stealth_model.attacks.identifying import by_signature
+from stealth_model.attacks.measurement import AttackFinding, Attempt, compare
 from stealth_model.attacks.sample import AuditSample
 from stealth_model.attacks.settings import Settings
 from stealth_model.crypto import Key, encrypt
@@ -86,7 +86,7 @@ def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
         index = _watched_index(watch, sample, texts, vectors, filler)
         reconstructor = Reconstructor(index, sample.encoder, lookup=lookup)
         search = HiddenSearch.of(index, None, sample.encoder.config.reader == "lexicon")
-        for table in [] if isinstance(search, str) else search.tables:
+        for table in search.tables:
             table.data = torch.from_numpy(watch.hold(table.numpy()))
 
         def observe(key: Key) -> Iterator[bytes]:

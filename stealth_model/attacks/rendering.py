@@ -10,7 +10,7 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup, escape
 
 from stealth_model.attacks.catalogue import ATTACKS
-from stealth_model.attacks.findings import AttackFinding
+from stealth_model.attacks.measurement import AttackFinding
 from stealth_model.attacks.running import Report
 
 

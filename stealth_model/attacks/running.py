@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from stealth_model.attacks.catalogue import get_attack, possible_attacks
-from stealth_model.attacks.findings import AttackFinding
+from stealth_model.attacks.measurement import AttackFinding
 from stealth_model.attacks.sample import AuditSample
 from stealth_model.attacks.settings import Settings
 from stealth_model.evaluation.figures import Figures

@@ -9,8 +9,8 @@ from stealth_model.evaluation.figures import Figures
 from stealth_model.evaluation.harness import Bench
 from stealth_model.evaluation.metrics.text import TextScorer
 from stealth_model.evaluation.paper.claims import judge_claims
+from stealth_model.evaluation.paper.published import paper_table
 from stealth_model.evaluation.paper.replication import replicate
-from stealth_model.evaluation.paper.tables import paper_table
 from stealth_model.evaluation.running import run_study
 from stealth_model.evaluation.samples import Pairs, Sample
 from stealth_model.evaluation.studies.ablations import (

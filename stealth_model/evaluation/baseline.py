@@ -14,7 +14,7 @@ from stealth_model.errors import StealthError
 from stealth_model.pipeline import Candidate, Result
 from stealth_model.pipeline.embedding import Stopwatch
 from stealth_model.pipeline.reconstructor import DEFAULT_TOP_K
-from stealth_model.retrieval import Index, grade
+from stealth_model.retrieval import Index, Status
 
 
 @dataclass
@@ -67,10 +67,17 @@ class DecryptThenEmbed:
             found = index.search(vectors, DEFAULT_TOP_K)
         for place, (hit, *_) in zip(texts, found, strict=True):
             entry = Candidate.of(hit)
-            status = grade(entry.score, levels.match_threshold, levels.related_threshold)
+            status = plain_status(entry.score, levels)
             results[place] = Result(open_id(envelopes[place], key), status, (entry,))
         self.seconds = stopwatch.seconds
         return [results[place] for place in range(len(envelopes))]
+
+
+def plain_status(score: float, levels: EncoderConfig) -> Status:
+    """Two thresholds alone. A rival is not made to pay for `Judge`'s checks in a timed run."""
+    if score >= levels.match_threshold:
+        return "match"
+    return "related" if score >= levels.related_threshold else "no_match"
 
 
 def _readable_text(envelope: Envelope | BadEnvelope, key: AnyKey) -> str:

@@ -9,8 +9,8 @@ import torch
 from stealth_model import attacks
 from stealth_model.attacks import AuditSample, Settings, decoder, run_attacks
 from stealth_model.attacks.ciphertext_only import token_accuracy
-from stealth_model.attacks.findings import Attempt, compare, interval
 from stealth_model.attacks.key_mismatch import flip
+from stealth_model.attacks.measurement import Attempt, compare, interval
 from stealth_model.attacks.membership import auc, true_positive_rate
 from stealth_model.attacks.words import content_words, words_recovered
 from stealth_model.encoder import Encoder, EncoderConfig

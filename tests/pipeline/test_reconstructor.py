@@ -1,13 +1,17 @@
 from dataclasses import replace
 
 import pytest
+import torch
 
+from stealth_model.answers.records import STATUSES
 from stealth_model.crypto import SCHEMES, BadEnvelope, Key, encrypt
 from stealth_model.data import Record
 from stealth_model.encoder import Space
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.pipeline import Reconstructor, embedding
-from stealth_model.retrieval import Index, grade
+from stealth_model.pipeline.verdicts import Judge
+from stealth_model.retrieval import Index
+from stealth_model.retrieval.ranking import Ranking
 
 KEY = Key.generate()
 CORPUS = [
@@ -50,8 +54,11 @@ def test_a_corpus_column_cannot_pass_for_one_of_ours(reconstructor):
 @pytest.mark.parametrize(
     ("score", "status"), [(0.98, "match"), (0.97, "related"), (0.6, "related"), (0.59, "no_match")]
 )
-def test_levels_include_their_lower_edge(score, status):
-    assert grade(score, 0.98, 0.6) == status
+def test_levels_include_their_lower_edge(score, status, reconstructor):
+    scores, index = torch.tensor([[score]], dtype=torch.float64), reconstructor.index
+    ranking = Ranking(scores, scores > 0, -scores[:, 0], None)
+    verdicts = Judge(index, None, 0.98, 0.6)(ranking, torch.zeros(1, index.space.dim))
+    assert STATUSES[verdicts.status[0]] == status
 
 
 def test_the_threshold_moves_the_line_between_match_and_related(reconstructor):

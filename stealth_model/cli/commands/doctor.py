@@ -15,13 +15,13 @@ def doctor(
     """Report on CUDA, Triton, precision, FAISS and the caches, with fixes."""
     from stealth_model.doctor import diagnose
 
-    findings = diagnose()
+    results = diagnose()
     if as_json:
-        emit(json.dumps({"rows": [asdict(finding) for finding in findings]}))
+        emit(json.dumps({"rows": [asdict(result) for result in results]}))
     else:
-        for finding in findings:
-            emit(f"{finding.name:<13}{finding.state:<9}{finding.detail}")
-            if finding.fix:
-                emit(f"{'':<22}{finding.fix}")
-    if any(finding.state == "problem" for finding in findings):
+        for result in results:
+            emit(f"{result.name:<13}{result.state:<9}{result.detail}")
+            if result.fix:
+                emit(f"{'':<22}{result.fix}")
+    if any(result.state == "problem" for result in results):
         raise typer.Exit(1)

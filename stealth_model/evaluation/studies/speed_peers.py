@@ -22,10 +22,11 @@ from stealth_model.crypto.plaintext import decrypt
 from stealth_model.encoder import EncoderConfig, Space
 from stealth_model.encoder.baseline import PlaintextEmbedder
 from stealth_model.encoder.hub import DEFAULT_REFERENCE
+from stealth_model.evaluation.baseline import plain_status
 from stealth_model.pipeline import Candidate, Result
 from stealth_model.pipeline.embedding import Stopwatch
 from stealth_model.pipeline.reconstructor import DEFAULT_TOP_K
-from stealth_model.retrieval import Index, grade
+from stealth_model.retrieval import Index
 
 Network = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """Ids and mask `[windows, size]` -> `[windows, width]` unit rows."""
@@ -71,7 +72,7 @@ class Peer:
         for envelope, (own, rows) in zip(envelopes, found, strict=True):
             ranked = ((s, self._rows[n]) for s, n in sorted(zip(own, rows, strict=True))[::-1])
             best = tuple(Candidate(row.id, row.text, score, {}) for score, row in ranked)
-            status = grade(best[0].score, levels.match_threshold, levels.related_threshold)
+            status = plain_status(best[0].score, levels)
             results.append(Result(open_id(envelope, key), status, best))
         self.seconds = stopwatch.seconds
         return results
