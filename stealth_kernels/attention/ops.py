@@ -26,7 +26,8 @@ class Tiles(NamedTuple):
 
 
 # By (architecture, bytes an element, padded head size). None spills. Those for sm_90 were timed on
-# an H200 (scripts/measure/tune_kernels.py). Those for sm_80 are untimed, and fit every later GPU's 99 KB.
+# an H200 (scripts/measure/tune_kernels.py). Those for sm_80 are untimed, and fit every later
+# GPU's 99 KB.
 TILES = {
     (80, 2, 32): Tiles(Tile(64, 64, 4, 3), Tile(64, 64, 4, 3), Tile(64, 64, 4, 2)),
     (80, 2, 64): Tiles(Tile(128, 64, 4, 3), Tile(64, 64, 4, 3), Tile(64, 64, 4, 2)),

@@ -10,7 +10,8 @@ from stealth_kernels.distances import kernels
 from stealth_kernels.distances.definition import NORM_FLOOR, unit_rows
 
 # By architecture, for every kernel that makes distance tiles. That for sm_90 was timed on an H200
-# (scripts/measure/tune_kernels.py). That for sm_80 is untimed, and fits the smallest later GPU's 99 KB.
+# (scripts/measure/tune_kernels.py). That for sm_80 is untimed, and fits the smallest later
+# GPU's 99 KB.
 TILES = {
     80: {"ROWS": 128, "COLUMNS": 64, "DEPTH": 32, "num_warps": 8, "num_stages": 3},
     90: {"ROWS": 128, "COLUMNS": 64, "DEPTH": 32, "num_warps": 4, "num_stages": 3},

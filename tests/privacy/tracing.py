@@ -44,7 +44,8 @@ DENSE = {
 # These take an index at this position of their arguments. The others may be secret.
 INDEX_POSITION = dict.fromkeys(["index", "index_put_", "embedding"], 1)
 INDEX_POSITION |= dict.fromkeys(["index_select", "index_add", "index_add_", "index_copy_"], 2)
-# These are pointwise, but scripts/measure/memcheck_path.py shows that a CPU branches on their operands.
+# These are pointwise, but scripts/measure/memcheck_path.py shows that a CPU branches on their
+# operands.
 CHOICES, FLOAT_CHOICES = {"where": 0, "masked_fill": 1, "masked_fill_": 1}, {"maximum", "minimum"}
 EXITS = {"tolist", "numpy", "__array__", "__dlpack__", "data_ptr"}  # unseen by the dispatcher
 
