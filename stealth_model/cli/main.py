@@ -54,7 +54,7 @@ for _name in _COMMANDS:
     if hasattr(_module, "COMMANDS"):
         app.add_typer(_group := typer.Typer(help=_module.HELP, no_args_is_help=True), name=_name)
         for _command in _module.COMMANDS:
-            _group.command()(_command)
+            _group.command(_command.__name__.rstrip("_"))(_command)
     else:
         app.command(_name.rstrip("_"))(getattr(_module, _name))
 
