@@ -51,10 +51,12 @@ class LexiconReader(nn.Module):
         self.register_buffer("positions", weights["positions"] + token_type, persistent=False)
         self.register_buffer("marker_rows", marker_rows, persistent=False)
 
-    def read(self, variants: Sequence[Keyed], padded: Sequence[bool], lookup: Lookup) -> Pieces:
+    def read(
+        self, variants: Sequence[Keyed], padded: Sequence[bool], lookup: Lookup, locate: bool = False
+    ) -> Pieces:
         ciphertexts = [variant.ciphertext for variant in variants]
         keystreams = [variant.keystream for variant in variants]
-        return self.lexicon.read(ciphertexts, keystreams, padded, lookup)
+        return self.lexicon.read(ciphertexts, keystreams, padded, lookup, locate=locate)
 
     def fetch(self, ids: Tensor, lookup: Lookup) -> Tensor:
         if lookup == "scan" and torch.compiler.is_compiling():
@@ -88,7 +90,9 @@ class ByteReader(nn.Module):
     def marker_rows(self) -> Tensor:
         return self.opening[None]
 
-    def read(self, variants: Sequence[Keyed], padded: Sequence[bool], lookup: Lookup) -> Pieces:
+    def read(
+        self, variants: Sequence[Keyed], padded: Sequence[bool], lookup: Lookup, locate: bool = False
+    ) -> Pieces:
         slots = [len(variant.ciphertext) for variant in variants]
         sizes = torch.tensor(slots)
         octets = widen([variant.ciphertext for variant in variants], b" ", None)
@@ -122,7 +126,9 @@ class ByteReader(nn.Module):
 class WireReader(ByteReader):
     """Nonce, ciphertext and tag as they were sent: the paper's input. It uses no keystream."""
 
-    def read(self, variants: Sequence[Keyed], padded: Sequence[bool], lookup: Lookup) -> Pieces:
+    def read(
+        self, variants: Sequence[Keyed], padded: Sequence[bool], lookup: Lookup, locate: bool = False
+    ) -> Pieces:
         wires = [variant.wire if variant.ciphertext else b"" for variant in variants]
         slots = [len(wire) for wire in wires]
         octets = torch.tensor(list(b"".join(wires)), dtype=torch.int64)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -16,24 +16,31 @@ from stealth_model._io import StrPath, read_versioned, write_bytes, write_versio
 from stealth_model.encoder.hub import read_tensors
 from stealth_model.encoder.linear import Linear
 from stealth_model.errors import StealthError
+from stealth_model.findings.layout import CUES, HEADING_CUES, Heading, NoteLayout
 
-_FORMAT, _VERSION = "stealth-findings", 1
+_FORMAT, _VERSION = "stealth-findings", 2
 _SETTINGS, _WEIGHTS = "findings.json", "findings.safetensors"
 REACH = 64
 """Pieces that one layer can see to each side. It is a power of two."""
 PIECES_AT_ONCE = 1024
 _FEW_PIECES = 32
+_NEVER = -50.0
 
 
 class Kind(IntEnum):
-    """What a piece is part of. The first four are also the values of `Mentions.assertions`."""
+    """What a piece is part of. Up to `POSSIBLE`, these are the values of `Mentions.assertions`."""
 
     NOTHING = 0
     PRESENT = 1
     ABSENT = 2
     FAMILY = 3
-    ASIDE = 4
-    """A normal finding, or a condition that is only warned of. It gets no slot."""
+    HISTORICAL = 4
+    POSSIBLE = 5
+    ASIDE = 6
+    """A normal finding, or an illness that is only warned of or is a stranger's. It gets no slot."""
+
+
+REPORTED = slice(Kind.PRESENT, Kind.POSSIBLE + 1)
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,20 @@ class TaggerConfig:
     encoder_width: PositiveInt
     width: PositiveInt = 128
     hidden: PositiveInt = 192
-    layers: PositiveInt = 3
+    layers: PositiveInt = 4
+
+
+class Logits(NamedTuple):
+    """For each piece."""
+
+    kinds: Tensor
+    """`[pieces, kinds]`"""
+    begins: Tensor
+    """That a mention begins at it."""
+    addressed: Tensor
+    """That it names a problem of the visit's assessment."""
+    headings: Tensor
+    """`[pieces, headings]`"""
 
 
 class Tagger(nn.Module):
@@ -51,35 +71,45 @@ class Tagger(nn.Module):
 
     A gate can carry "denies" along a list and drop it at "but". Gates are shut between notes and
     over padding, so a note's tags depend on nothing else, and the work is linear in its length.
+    The first half of the layers finds headings, and the second is told which stand above a piece.
     """
 
     def __init__(self, config: TaggerConfig) -> None:
         super().__init__()
         self.config = config
         self.entry = _two_layers(2 * config.encoder_width, config.hidden, config.width)
+        self.cues = nn.Linear(CUES, config.width, bias=False)
         self.layers = nn.ModuleList(Layer(config) for _ in range(config.layers))
+        self.headings = nn.Linear(config.width, len(Heading))
+        self.heading_cues = nn.Linear(HEADING_CUES, config.width, bias=False)
         self.norm = nn.LayerNorm(config.width)
-        self.exit = nn.Linear(config.width, len(Kind) + 1)
+        self.exit = nn.Linear(config.width, len(Kind) + 2)
 
     def forward(
-        self, inputs: Tensor, states: Tensor, follows: Tensor, longest: int
-    ) -> tuple[Tensor, Tensor]:
-        """Logits of each piece's kind `[pieces, kinds]`, and that a mention begins at it.
-
-        `inputs` and `states` are `[pieces, encoder width]`. `follows` `[pieces]` says whether a
-        piece comes after another of its own note, and no note has more than `longest` pieces.
-        """
-        pieces = len(follows)
+        self, inputs: Tensor, states: Tensor, layout: NoteLayout, headings: Tensor | None = None
+    ) -> Logits:
+        """`inputs` and `states` are `[pieces, encoder width]`. Training gives the `headings`."""
+        pieces = len(inputs)
         spare = -pieces % _FEW_PIECES if pieces > _FEW_PIECES else 0
-        both = F.pad(torch.stack([inputs, states], 1), (0, 0, 0, 0, 0, spare))
-        hidden = self.entry(F.layer_norm(both, both.shape[2:]).flatten(1))
-        follows = F.pad(follows.to(hidden.dtype), (0, spare + 1))
+
+        def padded(rows: Tensor) -> Tensor:
+            return F.pad(rows, (0, 0, 0, spare))
+
+        both = torch.cat([F.layer_norm(rows, rows.shape[1:]) for rows in (inputs, states)], 1)
+        hidden = self.entry(padded(both)) + self.cues(padded(layout.cues()))
+        follows = F.pad(layout.follows.to(hidden.dtype), (0, spare + 1))
         links = torch.stack([follows[:-1], follows[1:]], 1).view(-1, 1)
-        sources = _sources(len(hidden), min(longest, REACH), hidden.device)
-        for layer in self.layers:
+        sources = _sources(len(hidden), min(layout.longest, REACH), hidden.device)
+        half = len(self.layers) // 2
+        for layer in self.layers[:half]:
+            hidden = layer(hidden, links, sources)
+        found = self.headings(F.layer_norm(hidden, hidden.shape[1:]))[:pieces].float()
+        above = layout.heading_cues(likeliest(found) if headings is None else headings)
+        hidden = hidden + self.heading_cues(padded(above))
+        for layer in self.layers[half:]:
             hidden = layer(hidden, links, sources)
         logits = self.exit(self.norm(hidden))[:pieces].float()
-        return logits[:, :-1], logits[:, -1]
+        return Logits(logits[:, :-2], logits[:, -2], logits[:, -1], found)
 
     @classmethod
     def load(cls, folder: StrPath) -> Self:
@@ -89,8 +119,10 @@ class Tagger(nn.Module):
             config = TypeAdapter(TaggerConfig).validate_python(settings.get("tagger"))
             with torch.device("meta"):  # a damaged size then allocates nothing
                 tagger = cls(config)
+            if settings["version"] == 1:
+                weights = _from_version_1(weights)
             tagger.load_state_dict(weights, assign=True)
-        except (RuntimeError, ValidationError):
+        except (KeyError, RuntimeError, ValidationError):
             raise StealthError(
                 f"The settings and weights in {folder} do not fit together. Restore or retrain it."
             ) from None
@@ -100,6 +132,30 @@ class Tagger(nn.Module):
         weights = {name: tensor.half().contiguous() for name, tensor in self.state_dict().items()}
         write_bytes(Path(folder, _WEIGHTS), save(weights))
         write_versioned(Path(folder, _SETTINGS), _FORMAT, _VERSION, {"tagger": asdict(self.config)})
+
+
+def likeliest(scores: Tensor) -> Tensor:
+    """`scores.argmax(-1)`, which on a CPU would branch on the scores."""
+    best, *others = scores.unbind(-1)
+    choice = torch.zeros_like(best, dtype=torch.int64)
+    for number, score in enumerate(others, 1):
+        better = score > best
+        choice, best = choice * ~better + number * better, best * ~better + score * better
+    return choice
+
+
+def _from_version_1(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """It saw no layout, and had no outputs for the past, for doubt or for the assessment."""
+    width = weights["exit.weight"].shape[1]
+    added = {"cues.weight": (width, CUES), "heading_cues.weight": (width, HEADING_CUES)}
+    added["headings.weight"] = (len(Heading), width)
+    outputs = [0, 1, 2, 3, -1, -1, 4, 5, -1]
+    return weights | {
+        **{name: torch.zeros(shape) for name, shape in added.items()},
+        "headings.bias": torch.zeros(len(Heading)),
+        "exit.weight": F.pad(weights["exit.weight"], (0, 0, 0, 1))[outputs],
+        "exit.bias": F.pad(weights["exit.bias"], (0, 1), value=_NEVER)[outputs],
+    }
 
 
 class Layer(nn.Module):

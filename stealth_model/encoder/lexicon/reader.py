@@ -14,6 +14,7 @@ from stealth_kernels.scan import shifted
 from stealth_kernels.scan.fusion import fused
 from stealth_model.crypto.ciphers import wipe
 from stealth_model.encoder.lexicon import utf8
+from stealth_model.encoder.lexicon.extents import Extents
 from stealth_model.encoder.lexicon.lookups import Lookup, Steps, steps_for
 from stealth_model.encoder.lexicon.splitter import Decoded, Splitter, Stretches, upload
 from stealth_model.encoder.lexicon.tables import load_tables
@@ -41,6 +42,7 @@ class Pieces:
     counts: Tensor = field(repr=False)  # [batch] true counts, which padding keeps secret
     valid: list[bool]  # whether a text is well-formed UTF-8; if not, it has no slots
     unknown: Tensor | None = field(default=None, repr=False)  # [batch] counts of unknown pieces
+    extents: Extents | None = field(default=None, repr=False)  # if they were asked for
 
 
 class Lexicon(nn.Module):
@@ -63,11 +65,14 @@ class Lexicon(nn.Module):
         keystreams: Sequence[Buffer],
         padded: Sequence[bool],
         lookup: Lookup,
+        *,
+        locate: bool = False,
     ) -> Pieces:
         """The pieces of each `ciphertext XOR keystream`, which may end in padding if `padded`.
 
         Only a large batch under `scan` that is not all padded is read on this module's device,
         which takes one wait. Any other is read on the host, and sent on without waiting.
+        A WordPiece vocabulary can also `locate` its pieces.
         """
         steps = steps_for(lookup)
         sizes = [len(ciphertext) for ciphertext in ciphertexts]
@@ -83,25 +88,28 @@ class Lexicon(nn.Module):
         rooms, is_padded = [splitter.room(size) for size in sizes], np.array(padded, bool)
         groups = [
             self._read_group(
-                splitter, steps, ciphertexts[run], keystreams[run], is_padded[run], device
+                splitter, steps, ciphertexts[run], keystreams[run], is_padded[run], device, locate
             )
             for run in runs_within(rooms, limit)
         ]
-        numbers, *tallies = (
-            groups[0] if len(groups) == 1 else map(torch.cat, zip(*groups, strict=True))
+        found, *tallies = (
+            groups[0]
+            if len(groups) == 1
+            else (torch.cat(parts, -1) for parts in zip(*groups, strict=True))
         )
         public, counts, unknown = _settle_sizes(upload(is_padded, device), *tallies)
         slots, valid = _disclose(public)
         places = upload(_first_places(slots, rooms), device)
-        ids = (numbers.index_select(0, places) - 1).clamp_(min=0)
-        ids, counts, unknown = (t.to(home, non_blocking=True) for t in (ids, counts, unknown))
-        return Pieces(ids, slots, counts, valid, unknown)
+        found = found.index_select(1, places)
+        found, counts, unknown = (t.to(home, non_blocking=True) for t in (found, counts, unknown))
+        extents = Extents.of(found[1:]) if locate else None
+        return Pieces((found[0] - 1).clamp_(min=0), slots, counts, valid, unknown, extents)
 
-    def read_public(self, texts: Sequence[str]) -> Pieces:
+    def read_public(self, texts: Sequence[str], *, locate: bool = False) -> Pieces:
         """The pieces of texts that are no secret. One with a lone surrogate is not valid."""
         encoded = [text.encode(errors="surrogatepass") for text in texts]
         keystreams = [bytes(len(text)) for text in encoded]
-        return self.read(encoded, keystreams, [False] * len(encoded), "table")
+        return self.read(encoded, keystreams, [False] * len(encoded), "table", locate=locate)
 
     def host_tables(self) -> list[Tensor]:
         """The tensors that stay on the host, wherever this module goes."""
@@ -115,18 +123,23 @@ class Lexicon(nn.Module):
         keystreams: Sequence[Buffer],
         padded: np.ndarray,
         device: torch.device | None,
+        locate: bool,
     ) -> tuple[Tensor, ...]:
-        """`id + 1` of each text's pieces, at the front of its room, and three `[texts]` tallies.
+        """Each text's pieces at the front of its room, and three `[texts]` tallies.
 
-        Those count its malformed bytes, its pieces and its unknown pieces.
+        The pieces are a row of `id + 1`, and two rows of marks to `locate` them. The tallies count
+        a text's malformed bytes, its pieces and its unknown pieces.
         """
         source = Stretches([len(ciphertext) + 1 for ciphertext in ciphertexts], device)
         with _joined(ciphertexts, b" ", device) as one, _joined(keystreams, b"\0", device) as other:
             *decoded, faults = _decode_texts(one, other, source.each(padded), source.left)
-        numbers, target = splitter(Decoded(source, *decoded), steps)
+        texts = Decoded(source, *decoded)
+        numbers, target = splitter(texts, steps)
         pieces, unknown = _count_pieces(numbers, self.layout.unknown_id)
-        numbers = steps.compact(numbers, target.origins, target.longest)
-        return numbers, source.totals(faults), target.totals(pieces), target.totals(unknown)
+        found = steps.compact(numbers, target.origins, target.longest)[None]
+        if locate:
+            found = torch.cat([found, splitter.locate(texts, numbers, steps)])
+        return found, source.totals(faults), target.totals(pieces), target.totals(unknown)
 
 
 class PieceTable(nn.Module):

@@ -83,3 +83,10 @@ class Splitter(nn.Module):
         The last position of a stretch has no piece.
         """
         raise NotImplementedError
+
+    def locate(self, texts: Decoded, numbers: Tensor, steps: Steps) -> Tensor:
+        """For `forward`'s pieces, the marks `[2, positions]` that `Extents.of` takes.
+
+        Each text's come at the front of its stretch.
+        """
+        raise NotImplementedError

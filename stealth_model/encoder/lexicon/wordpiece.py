@@ -5,6 +5,7 @@ from torch import Tensor
 
 from stealth_kernels.scan import shifted
 from stealth_kernels.scan.fusion import fused
+from stealth_model.encoder.lexicon.extents import CONTINUES, byte_marks
 from stealth_model.encoder.lexicon.lookups import Steps
 from stealth_model.encoder.lexicon.splitter import Decoded, Splitter, Stretches
 from stealth_model.encoder.lexicon.symbols import LENGTH_BITS, LENGTH_MASK, SPACE, pack
@@ -29,6 +30,26 @@ class WordPiece(Splitter):
             starts, matches & LENGTH_MASK, min(stretches.longest, layout.longest_word)
         )
         return _number_pieces(symbols, starts, matches, reached, layout)[0], stretches
+
+    def locate(self, texts: Decoded, numbers: Tensor, steps: Steps) -> Tensor:
+        def compact(values: Tensor) -> Tensor:
+            return steps.compact(values, texts.stretches.origins, texts.stretches.longest)
+
+        symbols = steps.search(self.fold_keys, self.fold_values, texts.labels[None])
+        marks = compact(byte_marks(texts.labels, texts.stretches.origins) * (symbols > 0))
+        edges = _mark_edges(compact(symbols), numbers, marks, self.layout)
+        return torch.stack(list(map(compact, edges)))
+
+
+@fused
+def _mark_edges(
+    symbols: Tensor, numbers: Tensor, marks: Tensor, layout: WordPieceLayout
+) -> tuple[Tensor, ...]:
+    """The marks where pieces start, and those where they end: at a space or the next piece."""
+    letter = (symbols > SPACE) & (symbols < layout.first_solo)
+    continues = letter & shifted(letter, 1)
+    ends = (shifted(symbols, 1) > SPACE) & ((numbers > 0) | (symbols == SPACE))
+    return (marks + continues * CONTINUES) * (numbers > 0), marks * ends
 
 
 @fused

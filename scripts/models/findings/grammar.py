@@ -1,9 +1,12 @@
-"""The notation of `findings_phrases/`, and of the marked notes that it expands to.
+"""The notation of `phrases/`, and of the marked notes that the head learns from.
 
 name = a | 3* b     A rule. `b` is chosen three times as often. Indented lines continue it.
 <a|b|>              One of these, with its spaces as they stand.
 {name}              A rule's expansion.
-[+cough]            A mention: + present, - absent, ^ family, ~ aside, ? not labelled.
+[+cough]            A mention: + present, - absent, ^ family, @ historical, % possible, ~ aside,
+                    & any of those, and ? not labelled at all.
+[+!cough] [+.cough] The visit addresses it, or may do.
+[#Aimpression]      A heading, with the letter of its kind in `HEADINGS`.
 {-name}  [cough]    The first sets the mark that any of the second kind inside it takes.
 {name:other}  {.}   The first sets the rule that the second stands for inside it.
 """
@@ -14,11 +17,16 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-MARKS = "+-^~?"
+PHRASES = Path(__file__).with_name("phrases")
+MARKS = "+-^@%~&?"
+"""The first six are in the order of `Kind`."""
+HEADINGS = "NHFMAPSDXW"
+"""In the order of `Heading`."""
 
-_TOKEN = re.compile(r"\{[^}]*\}|\[[-+^~]?|[<|>]|[^{\[<|>]+")
-_CALL = re.compile(r"\{([-+^~]?)([\w.]+)(?::(\w+))?\}")
-_MENTION = re.compile(rf"\[([{re.escape(MARKS)}])([^\]]*)\]")
+_MARK = f"[{re.escape(MARKS)}]"
+_TOKEN = re.compile(rf"\{{[^}}]*\}}|\[(?:#|{_MARK})?|[<|>]|[^{{\[<|>]+")
+_CALL = re.compile(rf"\{{({_MARK}?)([\w.]+)(?::(\w+))?\}}")
+MARKED = re.compile(rf"\[(#[{HEADINGS}]|{_MARK}[!.]?)([^\]]*)\]")
 
 
 class Choice(NamedTuple):
@@ -63,13 +71,23 @@ class Grammar:
 
 
 def unmarked(marked: str) -> tuple[str, list[Span]]:
-    """A note's text, and where its mentions are."""
-    text, *rest = _MENTION.split(marked)
+    """A note's text, and where its mentions and headings are."""
+    text, *rest = MARKED.split(marked)
     spans = []
     for mark, mention, after in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
         spans.append(Span(len(text), len(text) + len(mention), mark))
         text += mention + after
     return text, spans
+
+
+def with_marks(text: str, spans: list[Span]) -> str:
+    """The reverse of `unmarked`. The text's own square brackets become round ones."""
+    text, parts, done = text.translate({91: "(", 93: ")"}), [], 0
+    for start, end, mark in sorted(spans):
+        if start >= done:
+            parts += [text[done:start], f"[{mark}{text[start:end]}]"]
+            done = end
+    return "".join(parts) + text[done:]
 
 
 def _rule(body: str) -> Choice:
