@@ -1,51 +1,85 @@
-"""From the head's logits to decisions about pieces and messages, all of them by masks."""
+"""From the head's logits to a note's mentions, all of it by masks."""
 
-from collections.abc import Sequence
-from itertools import accumulate
+from dataclasses import dataclass
+from typing import Self, cast
 
 import torch
 from torch import Tensor
 
+from stealth_kernels.scan import shifted
+from stealth_model.encoder.lexicon import Pieces
+from stealth_model.encoder.lexicon.extents import Extents
+from stealth_model.encoder.lexicon.splitter import Stretches
 from stealth_model.encoder.packing import runs_within
-from stealth_model.findings.tagger import PIECES_AT_ONCE, Kind, Tagger
+from stealth_model.findings.layout import NoteLayout
+from stealth_model.findings.tagger import (
+    PIECES_AT_ONCE,
+    REPORTED,
+    Kind,
+    Logits,
+    Tagger,
+    likeliest,
+)
+
+_VOTE = 1024  # votes are whole numbers, so that running sums of them stay exact
 
 
+@dataclass(frozen=True, repr=False)
 class Tags:
-    """The head's reading of messages. Each has room for `sizes` pieces, and fills `counts`."""
+    """The tensors are `[pieces]` and secret. Those of a mention hold at its last piece."""
 
-    def __init__(
-        self, tagger: Tagger, inputs: Tensor, states: Tensor, sizes: Sequence[int], counts: Tensor
-    ) -> None:
-        """`inputs` and `states` are `[sum(sizes), width]`."""
-        device, firsts = inputs.device, [0, *accumulate(sizes)]
-        room, first = torch.tensor([sizes, firsts[:-1]], device=device)
-        self._messages = len(sizes)
-        self._owners = torch.repeat_interleave(room, output_size=len(inputs))
-        places = torch.arange(len(inputs), device=device) - first[self._owners]
-        self._real = places < counts[self._owners]
-        self._follows = self._real & (places > 0)
-        tagged = []
-        for run in runs_within(sizes, PIECES_AT_ONCE):
-            own = slice(firsts[run.start], firsts[run.stop])
-            tagged.append(tagger(inputs[own], states[own], self._follows[own], max(sizes[run])))
-        logits, self._starts = map(torch.cat, zip(*tagged, strict=True))
-        self._chances = logits.softmax(1)
+    inside: Tensor
+    begins: Tensor
+    ends: Tensor
+    aside: Tensor
+    """Whether a piece names something that is not reported, such as a vaccine's illness."""
+    assertions: Tensor
+    assessed: Tensor
+    """Whether a piece's mention is a problem of the assessment."""
+    denied: Tensor
+    """Whether its mention begins as an absent one. That is known at every piece."""
+    starts: Tensor
+    """The byte at which the mention starts."""
 
-    def affirmed(self) -> Tensor:
-        """`[messages]` the share of the mentions' pieces that are present, or 1 if it has none."""
-        nothing, present, *_ = self._chances.unbind(1)
-        mentioned = self._real & (nothing < 0.5)
-        denied = mentioned & (nothing + 2 * present < 1)  # the other kinds outweigh it
-        totals = nothing.new_zeros(2, self._messages)
-        totals.index_add_(1, self._owners, torch.stack([denied, mentioned]).float())
-        return 1 - totals[0] / totals[1].clamp(min=1)
+    @classmethod
+    def read(cls, tagger: Tagger, inputs: Tensor, states: Tensor, pieces: Pieces) -> Self:
+        """`inputs` and `states` are `[pieces, width]`, and `pieces` have their extents."""
+        notes, extents = Stretches(pieces.slots, inputs.device), cast(Extents, pieces.extents)
+        places = torch.arange(len(inputs), device=inputs.device) - notes.origins
+        real = places < pieces.counts[notes.owners]
+        follows, tagged, first = real & (places > 0), [], 0
+        for run in runs_within(pieces.slots, PIECES_AT_ONCE):
+            own = slice(first, first := first + sum(pieces.slots[run]))
+            layout = NoteLayout.of(extents[own], follows[own], max(pieces.slots[run]))
+            tagged.append(tagger(inputs[own], states[own], layout))
+        logits = Logits(*map(torch.cat, zip(*tagged, strict=True)))
+        return cls.of(logits, NoteLayout.of(extents, follows, notes.longest), real)
 
-    def mentions(self) -> tuple[Tensor, Tensor, Tensor]:
-        """For each piece: whether it is inside a finding, whether it begins it, and its votes.
-
-        The votes `[pieces, 3]` are the chances of present, absent and family.
-        """
-        votes = self._chances[:, Kind.PRESENT : Kind.FAMILY + 1]
-        inside = self._real & (votes.sum(1) > 0.5)
-        begins = inside & ((self._starts > 0) | ~(self._follows & inside.roll(1)))
-        return inside, begins, votes
+    @classmethod
+    def of(cls, logits: Logits, layout: NoteLayout, real: Tensor) -> Self:
+        """A word's first piece speaks for it, so no mention begins or ends inside a word."""
+        chances, opens_word = logits.kinds.softmax(1), ~layout.extents.continues
+        votes = chances[:, REPORTED]
+        (inside,) = layout.latest(opens_word, (real & (votes.sum(1) > 0.5)).long())
+        inside = inside > 0
+        goes_on = layout.follows & shifted(inside, 1) & ((logits.begins < 0) | ~opens_word)
+        begins = inside & ~goes_on
+        own = (votes * _VOTE).long().T
+        running = own.cumsum(1)
+        assessed, denied, starts, *before = layout.latest(
+            begins | ~layout.follows,
+            (logits.addressed > 0).long(),
+            (2 * chances[:, Kind.ABSENT] > votes.sum(1)).long(),
+            layout.extents.starts,
+            *(running - own),
+        )
+        return cls(
+            inside=inside,
+            begins=begins,
+            ends=inside & ~shifted(inside & goes_on, -1),
+            aside=real & (chances[:, Kind.ASIDE] > 0.5),
+            assertions=Kind.PRESENT.value + likeliest((running - torch.stack(before)).T),
+            assessed=inside & (assessed > 0) & (denied == 0),
+            denied=denied > 0,
+            starts=starts,
+        )

@@ -1,0 +1,48 @@
+"""Corpora that come with the package. General code knows them only through this interface."""
+
+import importlib
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Protocol
+
+from stealth_model._io import StrPath
+from stealth_model.data.records import Record
+from stealth_model.errors import UsageError
+
+_PROVIDER = "stealth_model.coding.corpora"
+
+
+class Builtin(Protocol):
+    name: str
+    model: str
+    """The one that searches it best."""
+    column: str
+    """The one that holds a row's label, which its aliases share."""
+    category_length: int
+    """Labels agree if this many leading characters do."""
+    release: str
+    edition: str
+    """Names its rows in a cache, and changes whenever they do."""
+    alike: tuple[str, ...]
+    """The corpora that give every message the same category as it does."""
+
+    def records(self) -> Iterator[Record]: ...
+
+    def alias(self, text: str, label: str) -> Record | None:
+        """A row that makes `text` stand for `label`, if the corpus can answer with that."""
+
+
+def builtin_corpora() -> dict[str, str]:
+    """Each one's description, by its name."""
+    return _provider().CORPORA
+
+
+def builtin(name: str, code_set: StrPath | None = None) -> Builtin:
+    """`code_set` holds another release than the installed one."""
+    if name not in builtin_corpora():
+        raise UsageError(f"No built-in corpus {name!r}. Choose from {', '.join(builtin_corpora())}.")
+    return _provider().corpus(name, code_set)
+
+
+def _provider() -> ModuleType:
+    return importlib.import_module(_PROVIDER)
