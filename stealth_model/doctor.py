@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import date
 from importlib import metadata
 from typing import Literal
 
@@ -12,7 +13,8 @@ import torch
 
 from stealth_kernels.backends import triton_is_interpreted, triton_obstacle
 from stealth_model import __version__
-from stealth_model.data import icd10_release
+from stealth_model.coding.code_set import CodeSet
+from stealth_model.data.builtin import builtin
 from stealth_model.encoder import DEFAULT_REFERENCE, Space, resolve_runtime
 from stealth_model.encoder.config import CLINICAL
 from stealth_model.encoder.hub import is_cached
@@ -48,6 +50,7 @@ def diagnose() -> list[CheckResult]:
         "FAISS": _faiss,
         "Reference": _reference,
         "icd10 index": _builtin_index,
+        "code set": _code_set,
     }
     return [CheckResult(name, *check()) for name, check in checks.items()]
 
@@ -123,14 +126,22 @@ def _reference() -> Diagnosis:
 def _builtin_index() -> Diagnosis:
     try:
         space = Space.of_model(CLINICAL) or Space.default()
-        folder = builtin_folder("icd10", space)
+        folder = builtin_folder(builtin("icd10"), space)
     except StealthError as error:
         return "problem", "the installation is incomplete", str(error)
     try:
         index = Index.load(folder, space=space, device="cpu")
     except StealthError:
         return "note", "will be built on first use", _PREPARE
-    return "ok", f"{len(index):,} rows of the {icd10_release()} release, in {folder}", None
+    return "ok", f"{len(index):,} rows of {index.settings.source}, in {folder}", None
+
+
+def _code_set() -> Diagnosis:
+    own = CodeSet.load()
+    if date.today() <= own.last_day:
+        return "ok", f"ICD-10-CM of {own.release}, valid until {own.last_day}", None
+    fix = "Download the current tabular list from CDC, and give it as `code_set`."
+    return "note", f"ICD-10-CM of {own.release} ended on {own.last_day}", fix
 
 
 def _version(package: str) -> str | None:

@@ -1,17 +1,18 @@
 """What reconstruction returns, and how it is written out."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 from stealth_model.data import Record
 
 Status = Literal["match", "related", "no_match", "error", "review"]
-"""`review` is given only where a least confidence was asked for."""
-Assertion = Literal["present", "absent", "family"]
+Assertion = Literal["present", "absent", "family", "historical", "possible"]
 
 SCORE_DIGITS = 5
 """Scores are rounded to this. Past it lies float32 noise, which would fail a threshold of 1."""
+LEAST_CONFIDENCE = 0.5
+"""By default, an answer that is more likely wrong than right is held back for review."""
 _ANSWERED: tuple[Status, ...] = ("match", "related")
 _ALWAYS_COUNTED: tuple[Status, ...] = (*_ANSWERED, "no_match", "error")
 
@@ -48,22 +49,76 @@ class Candidate:
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """Where a finding stands in its note, in bytes of UTF-8."""
+
+    start: int
+    end: int
+    words: str | None = field(default=None, repr=False)
+    """Only a sender has these, from its own copy of the note."""
+
+    def quoting(self, note: bytes) -> "Evidence":
+        return replace(self, words=note[self.start : self.end].decode(errors="ignore"))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """The code that a finding's own words suggest, before any rule that looks at the others."""
+
+    code: str
+    side: str | None
+    confidence: float
+    alternatives: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class NoteFinding:
-    """One thing that a note mentions. It holds no word of the note, nor where that stood."""
+    """One thing that a note mentions."""
 
     assertion: Assertion
     status: Status
     entry: Candidate | None = field(default=None, repr=False)
     confidence: float | None = None
     """The probability that the entry's label or category is right. It is not the assertion's."""
+    addressed: bool = False
+    """Whether it is in the visit's assessment or, in a note that has none, is not absent."""
+    evidence: Evidence | None = field(default=None, repr=False)
+    proposal: Proposal | None = field(default=None, repr=False)
 
     def to_dict(self, codes_only: str | None = None) -> dict[str, Any]:
         row = {"assertion": self.assertion, "status": self.status, "confidence": self.confidence}
-        if codes_only is None:
-            return row | {"entry": self.entry and self.entry.to_dict()}
-        return row | {
-            codes_key(codes_only, findings=True): self.entry and self.entry.cell(codes_only)
-        }
+        answer: dict[str, Any] = {"entry": self.entry and self.entry.to_dict()}
+        if codes_only is not None:
+            answer = {codes_key(codes_only, True): self.entry and self.entry.cell(codes_only)}
+        return row | answer | {"addressed": self.addressed} | _evidence(self.evidence)
+
+
+@dataclass(frozen=True)
+class Code:
+    """One code for a visit's claim."""
+
+    code: str = field(repr=False)
+    description: str = field(repr=False)
+    billable: bool
+    confidence: float
+    """The probability that the whole code is right."""
+    review: bool = False
+    """Whether it is in doubt, so that a person should choose between it and its `alternatives`."""
+    alternatives: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    """Other codes that the same words may mean, each with its description."""
+    evidence: Evidence | None = field(default=None, repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        names = ("code", "description", "billable", "confidence", "review")
+        others = [{"code": code, "description": text} for code, text in self.alternatives]
+        doubt = {"alternatives": others} if self.review else {}
+        return {name: getattr(self, name) for name in names} | doubt | _evidence(self.evidence)
+
+
+Placed = TypeVar("Placed", NoteFinding, Code)
 
 
 @dataclass(frozen=True)
@@ -81,7 +136,13 @@ class Result:
     findings: tuple[NoteFinding, ...] | None = field(default=None, repr=False)
     """In the note's order, if they were asked for."""
     more_findings: bool = False
-    """Whether the note has more findings than there were slots for."""
+    """Whether there was no room for some of those, or for some that might have had a code."""
+    codes: tuple[Code, ...] | None = field(default=None, repr=False)
+    """The visit's, with its main diagnosis first, if the corpus has a code set."""
+    code_set: str | None = None
+    """The release that they belong to."""
+    assessed: bool = field(default=False, repr=False)
+    """Whether the note has an assessment."""
 
     @property
     def entry(self) -> Candidate | None:
@@ -97,18 +158,31 @@ class Result:
         return self.candidates[0].score if self.candidates else None
 
     def held_back(self, least: float | None) -> "Result":
-        """The same, but with the status `review` for what has less than this confidence."""
+        """The same, but with what has less than this confidence marked for review."""
+        level = LEAST_CONFIDENCE if least is None else least
 
         def is_unsure(answer: Result | NoteFinding) -> bool:
-            return least is not None and bool(answer.entry) and (answer.confidence or 0) < least
+            return bool(answer.entry) and (answer.confidence or 1) < level
 
         findings = self.findings and tuple(
             replace(one, status="review", entry=None) if is_unsure(one) else one
             for one in self.findings
         )
-        if is_unsure(self):
-            return replace(self, status="review", tied=(), findings=findings)
-        return replace(self, findings=findings) if findings else self
+        codes = self.codes and tuple(
+            replace(one, review=one.review or one.confidence < level) for one in self.codes
+        )
+        held = replace(self, findings=findings, codes=codes)
+        return replace(held, status="review", tied=()) if is_unsure(self) else held
+
+    def quoting(self, note: str) -> "Result":
+        """The same, with the words of all its evidence cut out of `note`."""
+        octets = note.encode()
+
+        def quoted(some: Iterable[Placed]) -> tuple[Placed, ...]:
+            return tuple(replace(o, evidence=o.evidence and o.evidence.quoting(octets)) for o in some)
+
+        findings, codes = self.findings and quoted(self.findings), self.codes and quoted(self.codes)
+        return replace(self, findings=findings, codes=codes)
 
     def to_dict(self) -> dict[str, Any]:
         candidates = [candidate.to_dict() for candidate in self.candidates]
@@ -132,14 +206,20 @@ class Result:
         return self._row(**{name: answer}, **given) | self._findings(column)
 
     def _findings(self, codes_only: str | None) -> dict[str, Any]:
-        if self.findings is None:
-            return {}
-        findings = [finding.to_dict(codes_only) for finding in self.findings]
-        return {"findings": findings} | ({"more_findings": True} if self.more_findings else {})
+        row: dict[str, Any] = {}
+        if self.codes is not None:
+            row |= {"codes": [code.to_dict() for code in self.codes], "code_set": self.code_set}
+        if self.findings is not None:
+            row["findings"] = [finding.to_dict(codes_only) for finding in self.findings]
+        return row | ({"more_findings": True} if self.more_findings else {})
 
     def _row(self, /, **content: Any) -> dict[str, Any]:
         cause = {"error": self.error} if self.status == "error" else {}
         return {"id": self.id, "status": self.status, **content, **cause}
+
+
+Outcome = tuple[Status, str | None, bool, int | None, int]
+"""A result's status, error and `more_findings`, its codes, and those of them for review."""
 
 
 @dataclass
@@ -151,20 +231,37 @@ class Tally:
     resumed: int = 0
     overfull: int = 0
     """Notes with more findings than slots."""
+    codes: int | None = None
+    to_review: int = 0
+    """Of those codes."""
 
     @property
     def total(self) -> int:
         return sum(self.counts.values())
 
-    def add(self, status: Status, error: str | None, more_findings: bool = False) -> None:
+    @staticmethod
+    def outcome(result: Result) -> Outcome:
+        """All that is counted of a result, which a resumable job keeps."""
+        codes = None if result.codes is None else len(result.codes)
+        doubtful = sum(code.review for code in result.codes or ())
+        return result.status, result.error, result.more_findings, codes, doubtful
+
+    def add(self, outcome: Outcome) -> None:
+        status, error, more_findings, codes, to_review = outcome
         self.overfull += more_findings
         self.counts[status] = self.counts.get(status, 0) + 1
         self.first_error = self.first_error or error
+        self.codes = self.codes if codes is None else (self.codes or 0) + codes
+        self.to_review += to_review
 
 
 def codes_key(column: str, findings: bool = False) -> str:
-    more = ("findings", "more_findings", "finding", "assertion") if findings else ()
-    return _free_name(column, ("id", "status", "error", "confidence", "tied", *more))
+    more = ("findings", "more_findings", "finding", "assertion", "addressed", "start", "end", "words")
+    return _free_name(column, ("id", "status", "error", "confidence", "tied", *more * findings))
+
+
+def _evidence(evidence: Evidence | None) -> dict[str, Any]:
+    return evidence.to_dict() if evidence else {}
 
 
 def _free_name(column: str, taken: Collection[str]) -> str:

@@ -29,6 +29,22 @@ TermsOption = Annotated[
     Path | None,
     typer.Option("--terms", help="Your own terms for a built-in corpus: a file of text and code."),
 ]
+CodeSetOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--code-set",
+        help="Another release of ICD-10-CM: CDC's zip file with the tabular list, or its XML file.",
+        show_default="the installed one",
+    ),
+]
+MinConfidenceOption = Annotated[
+    float | None,
+    typer.Option("--min-confidence", help="Hold less sure answers for review.", show_default="0.5"),
+]
+FindingsOption = Annotated[
+    bool,
+    typer.Option("--findings", help="Also list all that each note mentions, and what it says of it."),
+]
 ReferenceOption = Annotated[
     str | None,
     typer.Option(

@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Iterator
 from types import ModuleType
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from stealth_model._io import StrPath
 from stealth_model.data.records import Record
@@ -12,19 +12,28 @@ from stealth_model.errors import UsageError
 _PROVIDER = "stealth_model.coding.corpora"
 
 
+@runtime_checkable
 class Builtin(Protocol):
-    name: str
     model: str
     """The one that searches it best."""
     column: str
     """The one that holds a row's label, which its aliases share."""
     category_length: int
     """Labels agree if this many leading characters do."""
-    release: str
-    edition: str
-    """Names its rows in a cache, and changes whenever they do."""
-    alike: tuple[str, ...]
-    """The corpora that give every message the same category as it does."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def release(self) -> str: ...
+
+    @property
+    def edition(self) -> str:
+        """Names its rows in a cache, and changes whenever they do."""
+
+    @property
+    def alike(self) -> tuple[str, ...]:
+        """The corpora that give every message the same category as it does."""
 
     def records(self) -> Iterator[Record]: ...
 

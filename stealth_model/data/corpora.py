@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
+from stealth_model.data.builtin import builtin, builtin_corpora
 from stealth_model.data.hub import hub_table, parse_address
-from stealth_model.data.icd10 import BUILTIN_CORPORA, icd10_records
 from stealth_model.data.options import ReadOptions
 from stealth_model.data.reading import observed, open_table, read_records
 from stealth_model.data.records import Record
@@ -14,7 +14,6 @@ from stealth_model.data.registry import DATA_SETS
 from stealth_model.data.sources import Source
 from stealth_model.data.tables import Table
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.extras import needing
 
 
 def load_records(
@@ -27,7 +26,7 @@ def load_records(
     """The records that have a text, from any of these sources:
 
     - a file, as for `read_records`;
-    - one of `BUILTIN_CORPORA`, such as "icd10";
+    - one of `BUILTIN_CORPORA`;
     - "hub:owner/name[/config][:split]";
     - a name in `DATA_SETS`, or "NAME=FILE" for one's own copy of that data set.
     """
@@ -40,11 +39,10 @@ def _records(
 ) -> Iterator[Record]:
     address = str(source)
     name, _, own_copy = address.partition("=")
-    if address in BUILTIN_CORPORA:
+    if address in builtin_corpora():
         if column not in (None, "text"):
             raise UsageError(f"{address} has a text column of its own. Leave `column` out.")
-        with needing("reconstruct", f"The corpus {address}"):
-            yield from icd10_records(address)
+        yield from builtin(address).records()
     elif address.startswith("hub:"):
         table = hub_table(*parse_address(address[4:]))
         yield from observed(table, source).records(column, id_column)

@@ -115,7 +115,7 @@ class Encoder(nn.Module):
         return digest([*(tensor.view(torch.uint8).numpy() for tensor in tensors), *quantised])
 
     def read(
-        self, messages: Sequence[Unlocked], lookup: Lookup, *, as_messages: bool = True
+        self, messages: Sequence[Unlocked], lookup: Lookup, *, as_messages: bool = True, locate: bool = False
     ) -> Tokens:
         """The network's input. Unlike `embed`, this refuses no message."""
         limit = 1 if self.aggregation is None else None
@@ -124,7 +124,7 @@ class Encoder(nn.Module):
         padded = [m.padded for m, some in zip(messages, per_message, strict=True) for _ in some]
         key_encoder = self.backbone.key_encoder
         tokens = Tokens(
-            pieces=self.backbone.reader.read(variants, padded, lookup),
+            pieces=self.backbone.reader.read(variants, padded, lookup, locate),
             per_message=[len(some) for some in per_message],
             padded=any(padded),
             key_bits=None if key_encoder is None else key_encoder.read(variants),
@@ -136,13 +136,13 @@ class Encoder(nn.Module):
     ) -> Encoded:
         pooled = self.backbone(tokens, lookup, keep_states=keep_states, as_messages=as_messages)
         with torch.autocast(pooled.sequences.device.type, enabled=False):
-            messages = variants = self._project(pooled.sequences)
+            messages = variants = self.project(pooled.sequences)
             if self.aggregation is not None:
                 if (outline := tokens.outline) and self.backbone.follows_outline(tokens):
                     counts, most = outline.per_message, outline.most_per_message
                 else:
                     counts, most = torch.tensor(tokens.per_message), max(tokens.per_message)
-                messages = self._project(self.aggregation(pooled.sequences, counts, most))
+                messages = self.project(self.aggregation(pooled.sequences, counts, most))
         return Encoded(messages, variants, pooled.states, pooled.inputs)
 
     @torch.no_grad()
@@ -154,12 +154,15 @@ class Encoder(nn.Module):
         keep_states: bool = False,
         as_messages: bool = True,
     ) -> Iterator[Chunk]:
-        """Like `embed`, but a run at a time, and everything secret stays in tensors."""
+        """Like `embed`, but a run at a time, and everything secret stays in tensors.
+
+        With `keep_states`, a WordPiece model keeps each piece's last state, and where it stands.
+        """
         if lookup not in get_args(Lookup):
             raise UsageError(f"Unknown lookup {lookup!r}. Use scan or table.")
         sizes = [sum(len(variant.wire) for variant in message.variants) for message in messages]
         for span in chunks(sizes, on_gpu=self.runtime.device.type == "cuda"):
-            tokens = self.read(messages[span], lookup, as_messages=as_messages)
+            tokens = self.read(messages[span], lookup, as_messages=as_messages, locate=keep_states)
             encoded = self(tokens, lookup, keep_states=keep_states, as_messages=as_messages)
             errors: dict[int, str] = {}
             starts = accumulate(tokens.per_message[:-1], initial=0)
@@ -191,7 +194,7 @@ class Encoder(nn.Module):
         vectors[[*errors]] = np.nan
         return Embeddings(vectors, errors, _join(pieces) if self.aggregation is None else None)
 
-    def _project(self, vectors: Tensor) -> Tensor:
+    def project(self, vectors: Tensor) -> Tensor:
         return self.pull(F.normalize(self.projection(vectors), dim=1))
 
 

@@ -52,7 +52,7 @@ class LexiconReader(nn.Module):
         self.register_buffer("marker_rows", marker_rows, persistent=False)
 
     def read(
-        self, variants: Sequence[Keyed], padded: Sequence[bool], lookup: Lookup, locate: bool = False
+        self, variants: Sequence[Keyed], padded: Sequence[bool], lookup: Lookup, locate: bool
     ) -> Pieces:
         ciphertexts = [variant.ciphertext for variant in variants]
         keystreams = [variant.keystream for variant in variants]
@@ -91,7 +91,7 @@ class ByteReader(nn.Module):
         return self.opening[None]
 
     def read(
-        self, variants: Sequence[Keyed], padded: Sequence[bool], lookup: Lookup, locate: bool = False
+        self, variants: Sequence[Keyed], padded: Sequence[bool], lookup: Lookup, locate: bool
     ) -> Pieces:
         slots = [len(variant.ciphertext) for variant in variants]
         sizes = torch.tensor(slots)
@@ -127,7 +127,7 @@ class WireReader(ByteReader):
     """Nonce, ciphertext and tag as they were sent: the paper's input. It uses no keystream."""
 
     def read(
-        self, variants: Sequence[Keyed], padded: Sequence[bool], lookup: Lookup, locate: bool = False
+        self, variants: Sequence[Keyed], padded: Sequence[bool], lookup: Lookup, locate: bool
     ) -> Pieces:
         wires = [variant.wire if variant.ciphertext else b"" for variant in variants]
         slots = [len(wire) for wire in wires]

@@ -6,12 +6,12 @@ No address, branch or shape here depends on a text, only on how many pieces it h
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple, Self, cast
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from stealth_model._io import digest
 from stealth_model.encoder import Encoder, Lookup
 from stealth_model.encoder.lexicon.lookups import steps_for
 from stealth_model.encoder.model import Chunk
@@ -63,14 +63,13 @@ class Mentions:
     """`[messages]` 1 if some mentions found no room, and 2 if addressed ones are among them."""
 
 
-class Finder(nn.Module):
+class Finder:
     """A head and its glossary, and the encoder whose states it was trained on."""
 
     def __init__(self, encoder: Encoder, tagger: Tagger, glossary: Glossary) -> None:
-        super().__init__()
         reference = encoder.space.reference
         self.encoder, self.tagger, self.glossary = encoder, tagger, glossary
-        self.letters = _letters(reference.tokenizer_file, encoder.runtime.device)
+        self.letters = Letters.of(reference.tokenizer_file, encoder.runtime.device)
         self._markers = reference.marker_ids
 
     @classmethod
@@ -81,6 +80,11 @@ class Finder(nn.Module):
         tagger, glossary = _shipped(encoder.runtime.device)
         is_its_own = tagger.config.space == encoder.space.fingerprint
         return cls(encoder, tagger, glossary) if is_its_own else None
+
+    @property
+    def fingerprint(self) -> str:
+        tensors = [*self.tagger.state_dict().values(), *self.glossary.state_dict().values()]
+        return digest([tensor.cpu().numpy() for tensor in tensors])
 
     @torch.no_grad()
     def read(self, chunk: Chunk, counts: list[int], lookup: Lookup) -> Mentions:
@@ -156,8 +160,3 @@ def _meanings(spellings: Tensor, initials: Tensor, starts: Tensor, ends: Tensor)
 def _shipped(device: torch.device) -> tuple[Tagger, Glossary]:
     folder = assets_dir() / "models" / "findings"
     return Tagger.load(folder).to(device), Glossary.load(folder).to(device)
-
-
-@cache
-def _letters(tokenizer_json: Path, device: torch.device) -> Letters:
-    return Letters(tokenizer_json).to(device)

@@ -1,6 +1,7 @@
 """How a mention is spelt, as a number. That tells a typed code, or a name's own initials."""
 
 import json
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -32,6 +33,11 @@ class Letters(nn.Module):
             octets.append(piece.startswith(_CONTINUATION))
         table = torch.frombuffer(octets, dtype=torch.uint8).view(len(vocabulary), -1)
         self.register_buffer("table", table, persistent=False)
+
+    @staticmethod
+    @cache
+    def of(tokenizer_json: Path, device: torch.device) -> "Letters":
+        return Letters(tokenizer_json).to(device)
 
     def continues(self, ids: Tensor, steps: Steps) -> Tensor:
         """Whether each piece continues a word."""

@@ -1,12 +1,15 @@
 """Tables from runs of whole words to numbers, which are searched without showing where."""
 
-from collections.abc import Mapping
-from typing import Self
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
 
 from stealth_kernels.scan import shifted
+from stealth_model.encoder.lexicon import Lexicon
+from stealth_model.encoder.lexicon.extents import Extents
 from stealth_model.encoder.lexicon.lookups import Steps
 from stealth_model.encoder.lexicon.symbols import (
     LENGTH_BITS,
@@ -51,6 +54,15 @@ class PhraseTable(nn.Module):
         keys = torch.stack(pack(symbols, _LAYOUT, len(self.match_keys)))
         matches = steps.search(self.match_keys, self.match_values, keys)
         return matches >> LENGTH_BITS, matches & LENGTH_MASK
+
+
+def phrases_of(texts: Sequence[str], lexicon: Lexicon) -> Iterator[Phrase]:
+    """For public texts. One that is too long gives an empty phrase."""
+    pieces = lexicon.read_public(texts, locate=True)
+    pairs = zip(pieces.ids.tolist(), cast(Extents, pieces.extents).continues.tolist(), strict=True)
+    for count in pieces.slots:
+        phrase = tuple(islice(pairs, count))
+        yield phrase if count <= LONGEST_PHRASE else ()
 
 
 def compact_rows(values: Tensor, keep: int, steps: Steps) -> Tensor:

@@ -1,132 +1,151 @@
-"""From a reading to its answers: as records by the hidden search, or as results by the open one."""
+"""From a reading to a record for each of its messages.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+With the hidden search, no address, branch or shape here depends on what the reading holds.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cache
-from itertools import compress, islice
 
 import torch
 from torch import Tensor
 
-from stealth_model.answers.records import ASSERTIONS, ERROR_BYTES, STATUSES, Shape
-from stealth_model.answers.results import Candidate, NoteFinding, Result
+from stealth_model.answers.records import CODES_IN_SLOT, ERROR_BYTES, STATUSES, Asked, Shape
 from stealth_model.encoder.legibility import MOST_UNKNOWN
 from stealth_model.encoder.model import NOT_FINITE
+from stealth_model.findings.coder import ENTRIES, Coder
+from stealth_model.findings.finder import Mentions
+from stealth_model.pipeline.claims import Claims
 from stealth_model.pipeline.embedding import Stopwatch
-from stealth_model.pipeline.reading import Reading, Slots
-from stealth_model.pipeline.verdicts import Judge
+from stealth_model.pipeline.reading import Reading
+from stealth_model.pipeline.verdicts import Judge, Verdicts
 from stealth_model.retrieval.hidden import HiddenSearch
-from stealth_model.retrieval.ranking import Hits, OpenSearch
-from stealth_model.retrieval.reranking import SHORTLIST, Reranker, split
+from stealth_model.retrieval.ranking import Hits, OpenSearch, Ranking
+from stealth_model.retrieval.reranking import Reranker, split
 
 _ERROR, _NO_MATCH = map(STATUSES.index, ("error", "no_match"))
+_NUMBER = 4  # bytes
 
 
 @dataclass(frozen=True)
 class Answerer:
+    search: HiddenSearch | OpenSearch
+    reranker: Reranker | None
     judge: Judge
+    coder: Coder | None
     top_k: int
+    depth: int
+    """The entries that are ranked for each query."""
+    asked: Asked
     copy_level: float
     """The model's own match level, whatever threshold was asked for."""
     refusal: str
     """The error for a message that the model cannot read."""
     stopwatch: Stopwatch
 
-    def records(self, search: HiddenSearch, reading: Reading) -> list[bytes]:
-        """No address, branch or shape here depends on what `reading` holds."""
+    @torch.no_grad()
+    def records(self, reading: Reading) -> Iterator[bytes]:
+        mentions, messages = reading.mentions, len(reading.vectors)
+        if mentions and self.coder:
+            mentions = replace(mentions, slots=self.coder.with_typed_codes(mentions.slots))
+        ranking, fault = self._rank(reading, mentions), _faults(reading)
         with self.stopwatch.stage("search"):
-            depth, slots = search.depth(self.top_k), reading.slots
-            ranking = search.rank(reading.vectors, depth, reading.as_rows, self.copy_level)
-            verdicts = self.judge(ranking, reading.vectors, reading.unknown, reading.affirmed)
-            fault = _faults(reading)
-            sound = fault == 0
-            shown, tied = ranking.found[:, : self.top_k].sum(1), verdicts.tied.sum(1)
+            own, verdicts = self._answers(ranking, reading, mentions)
+            sound, depth = fault == 0, own.found.shape[1]
+            shown, tied = own.found[:, : self.top_k].sum(1), verdicts.tied.sum(1)
             wanted = (torch.arange(depth) < shown[:, None]) | (torch.arange(depth) <= tied[:, None])
-            wanted = wanted & ranking.found & sound[:, None]
-            rows = _rows(verdicts.scores * wanted, search.fetch(ranking.rows, wanted))
+            wanted = wanted & own.found & sound[:, None]
+            rows = self._rows(own.rows, verdicts.scores, wanted, [1] * messages)
 
-            found = more = 0 * shown
-            tails = [rows[:0, 0]] * len(rows)
-            if slots:
-                cells, used = self._finding_cells(search, slots, sound)
-                found = torch.stack([own.sum() for own in used.split(slots.counts)])
-                more, tails = slots.overflow, list(cells.split(slots.counts))
+            counts, found, more = [0] * messages, 0 * shown, 0 * shown
+            notes: Iterable[list[Tensor]] = [[]] * messages
+            if mentions and self.asked.has_slots:
+                counts = mentions.counts
+                used = (mentions.slots.assertions > 0) & sound.repeat_interleave(torch.tensor(counts))
+                notes = self._notes(ranking[messages:], mentions, used)
+                found = torch.stack([some.sum() for some in used.split(counts)])
+                more = mentions.lost > (0 if Asked.FINDINGS in self.asked else 1)
             head = torch.stack([verdicts.status, verdicts.confidence, shown, tied, found, more], 1)
             head = head * sound[:, None]
             head[:, 0] += _ERROR * ~sound
             causes = _causes(self.refusal)
             error = causes[0] * (fault == 1)[:, None] | causes[1] * (fault == 2)[:, None]
-            bodies = torch.cat([_octets(head), error, rows.flatten(1)], 1)
-            return [
-                Shape(search.width, depth, len(tail)).header()
-                + torch.cat([body, tail.flatten()]).numpy().tobytes()
-                for body, tail in zip(bodies, tails, strict=True)
-            ]
+            heads = torch.cat([_octets(head), error], 1)
+            for start, some, count, note in zip(heads, rows, counts, notes, strict=True):
+                body = torch.cat([start, some.flatten(), *note]).numpy().tobytes()
+                yield Shape(some.shape[2] - _NUMBER, depth, count).header() + body
 
-    def _finding_cells(
-        self, search: HiddenSearch, slots: Slots, sound: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        ranking = search.rank(slots.vectors, 1)
-        verdicts = self.judge(ranking, slots.vectors)
-        used = (slots.assertions > 0) & sound[torch.repeat_interleave(torch.tensor(slots.counts))]
-        head = torch.stack([slots.assertions, verdicts.status, verdicts.confidence], 1)
-        wanted = (used & (verdicts.status != _NO_MATCH))[:, None]
-        rows = _rows(verdicts.scores * wanted, search.fetch(ranking.rows, wanted))
-        return torch.cat([_octets(head * used[:, None]), rows[:, 0]], 1), used
-
-    def results(
-        self, search: OpenSearch, reranker: Reranker | None, reading: Reading
-    ) -> Iterator[Result]:
-        """The results have no id yet."""
+    def _rank(self, reading: Reading, mentions: Mentions | None) -> Ranking:
+        """The messages, and then their slots, in one pass over the index."""
+        vectors = torch.cat([reading.vectors, *([mentions.slots.vectors] if mentions else [])])
         with self.stopwatch.stage("search"):
-            depth = max(self.top_k, SHORTLIST if reranker else 2)
-            found = search.search(reading.vectors, depth, reading.as_rows, self.copy_level)
-        if reranker:
+            if isinstance(self.search, HiddenSearch):
+                return self.search.rank(vectors, self.depth, reading.as_rows, self.copy_level)
+            found = self.search.search(vectors, self.depth, reading.as_rows, self.copy_level)
+        if self.reranker:
             with self.stopwatch.stage("rerank"):
-                self._reorder(reranker, reading, found)
+                self._reorder(self.reranker, reading, found)
         with self.stopwatch.stage("search"):
-            ranking = search.ranking(reading.vectors, found)
-            verdicts = self.judge(ranking, reading.vectors, reading.unknown, reading.affirmed)
-            findings = list(self._findings(search, reading.slots)) if reading.slots else None
-        for row, (hits, fault) in enumerate(zip(found, _faults(reading).tolist(), strict=True)):
-            if fault:
-                yield Result(None, "error", error=(self.refusal, NOT_FINITE)[fault - 1])
-                continue
-            yield Result(
-                None,
-                STATUSES[int(verdicts.status[row])],
-                tuple(map(Candidate.of, hits[: self.top_k])),
-                confidence=int(verdicts.confidence[row]) / 100 or None,
-                tied=tuple(map(Candidate.of, compress(hits[1:], verdicts.tied[row].tolist()))),
-                findings=findings[row] if findings else None,
-                more_findings=bool(reading.slots and reading.slots.overflow[row]),
-            )
-
-    def _findings(self, search: OpenSearch, slots: Slots) -> Iterator[tuple[NoteFinding, ...]]:
-        vectors = slots.vectors * (slots.assertions > 0)[:, None]  # a zero vector is not searched
-        found = search.search(vectors, 1)
-        verdicts = self.judge(search.ranking(vectors, found), vectors)
-        columns = (slots.assertions, verdicts.status, verdicts.confidence)
-        cells = zip(*(column.tolist() for column in columns), found, strict=True)
-        for count in slots.counts:
-            yield tuple(
-                NoteFinding(
-                    assertion,
-                    STATUSES[status],
-                    None if status == _NO_MATCH else Candidate.of(hits[0]),
-                    confidence / 100 or None,
-                )
-                for kind, status, confidence, hits in islice(cells, count)
-                if (assertion := ASSERTIONS[kind])
-            )
+            return self.search.ranking(vectors, found)
 
     def _reorder(self, reranker: Reranker, reading: Reading, found: Hits) -> None:
         """A hit at the model's match level stays first, so reranking never costs an exact match."""
         messages = split(reading.pieces)
-        doubtful = [n for n, hits in enumerate(found) if hits and hits[0].score < self.copy_level]
+        own = enumerate(found[: len(messages)])
+        doubtful = [n for n, hits in own if hits and hits[0].score < self.copy_level]
         reordered = reranker.reorder([messages[n] for n in doubtful], [found[n] for n in doubtful])
         for row, hits in zip(doubtful, reordered, strict=True):
             found[row] = hits
+
+    def _answers(
+        self, ranking: Ranking, reading: Reading, mentions: Mentions | None
+    ) -> tuple[Ranking, Verdicts]:
+        """Each message's own answer. The corpus's own words keep theirs, whatever they say."""
+        own, vectors = ranking[: len(reading.vectors)], reading.vectors
+        if mentions is None:
+            return own, self.judge(own, vectors, reading.unknown)
+        claims = Claims.of(mentions, reading.pieces.counts.cpu())
+        is_copy = own.scores[:, 0] - reading.unknown >= self.copy_level
+        pairs = zip(vars(own).values(), vars(ranking[len(vectors) :]).values(), strict=True)
+        own = Ranking(*(claims.spoken(*pair, is_copy) for pair in pairs))
+        vectors = claims.spoken(vectors, mentions.slots.vectors, is_copy)
+        stands = claims.is_one | is_copy
+        if self.coder:
+            entries = self.coder.entries(self.search.positions(own.rows[:, 0]))
+            stands = stands | (claims.is_family & self.coder.is_family_history(entries))
+        return own, self.judge(own, vectors, reading.unknown, stands)
+
+    def _notes(self, ranking: Ranking, mentions: Mentions, used: Tensor) -> Iterator[list[Tensor]]:
+        """The bytes that follow each message's rows."""
+        slots, verdicts = mentions.slots, self.judge(ranking, mentions.slots.vectors)
+        answered = used & (verdicts.status != _NO_MATCH)
+        places = torch.stack([slots.starts, slots.ends]) * (Asked.EVIDENCE in self.asked)
+        sides = sureness = 0 * verdicts.status
+        codes = torch.zeros(len(used), 8 * CODES_IN_SLOT, dtype=torch.uint8)
+        if self.coder and Asked.CODES in self.asked:
+            entries = self.coder.entries(self.search.positions(ranking.rows[:, :ENTRIES]))
+            cosines = ranking.scores[:, :ENTRIES]
+            proposed = self.coder.propose(slots, entries, cosines, verdicts.confidence)
+            sides, sureness = proposed.sides * answered, self.coder.confidence(proposed) * answered
+            codes = self.coder.octets(proposed.codes * answered[:, None])
+        numbers = [slots.assertions, verdicts.status, verdicts.confidence, slots.numbers]
+        numbers += [slots.addressed, *places, sides, sureness]
+        cells = torch.cat([_octets(torch.stack(numbers, 1) * used[:, None]), codes], 1)
+        rows: Iterable[Tensor] = cells[:, None, :0].split(mentions.counts)
+        if Asked.FINDINGS in self.asked:
+            first = (ranking.rows[:, :1], verdicts.scores[:, :1], answered[:, None])
+            rows = self._rows(*first, mentions.counts)
+        for own, row, assessed in zip(cells.split(mentions.counts), rows, mentions.assessed, strict=True):
+            about = torch.tensor([self.asked.value, row.shape[2]])
+            yield [_octets(about), _octets(assessed[None]), torch.cat([own, row[:, 0]], 1).flatten()]
+
+    def _rows(
+        self, rows: Tensor, scores: Tensor, wanted: Tensor, counts: list[int]
+    ) -> Iterator[Tensor]:
+        """`[queries, depth]` -> `[count, depth, bytes]` for each message: scores and corpus rows."""
+        lines = self.search.fetch(rows, wanted, counts)
+        numbers = _octets((scores * wanted)[..., None]).split(counts)
+        return (torch.cat(pair, 2) for pair in zip(numbers, lines, strict=True))
 
 
 def _faults(reading: Reading) -> Tensor:
@@ -141,10 +160,6 @@ def _causes(refusal: str) -> Tensor:
         text.encode()[:ERROR_BYTES].ljust(ERROR_BYTES, b"\0") for text in (refusal, NOT_FINITE)
     )
     return torch.tensor([list(text) for text in texts], dtype=torch.uint8)
-
-
-def _rows(scores: Tensor, cells: Tensor) -> Tensor:
-    return torch.cat([_octets(scores[..., None]), cells], -1)
 
 
 def _octets(numbers: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from stealth_model._io import StrPath, atomic_write, resumable_file
-from stealth_model.answers.formats import format_for
+from stealth_model.answers.formats import JsonLines, format_for
 from stealth_model.answers.results import Tally
 from stealth_model.crypto import AnyKey, BadEnvelope, Envelope
 from stealth_model.pipeline.embedding import Embedded, Envelopes, batches
@@ -37,6 +37,7 @@ def write_results(
     progress: Progress | None = None,
     min_confidence: float | None = None,
     findings: bool = False,
+    evidence: bool = False,
 ) -> Tally:
     """Write a CSV or JSON Lines file with a row an envelope, and `<out>.manifest.json` beside it.
 
@@ -47,20 +48,17 @@ def write_results(
         "top_k": top_k,
         "min_confidence": min_confidence,
         "findings": findings,
+        "evidence": evidence,
     }
     reconstructor.reconstruct([], key, threshold=threshold, **levels)  # checks them before any work
-    layout = format_for(out)(
-        reconstructor.index.columns, codes_only, reconstructor.calibration is not None, findings
-    )
+    layout = layout_for(reconstructor, format_for(out), codes_only, findings, evidence)
     settings = levels | {"codes_only": codes_only} | _describe(reconstructor, threshold)
     # The key is part of the job, or a run with the right key would reuse a wrong key's errors.
     job = [settings, versions(), type(layout).__name__, key.to_json()]
 
     def answer(batch: list[Envelope | BadEnvelope]) -> bytes:
         results = list(reconstructor.reconstruct(batch, key, threshold=threshold, **levels))
-        outcomes = json.dumps(
-            [(one.status, one.error, one.more_findings) for one in results]
-        ).encode()
+        outcomes = json.dumps(list(map(Tally.outcome, results))).encode()
         return outcomes + b"\n" + b"".join(map(layout.line, results))
 
     tally = Tally()
@@ -76,7 +74,7 @@ def write_results(
             read.update(b"".join(lines))
             written.update(rows)
             for outcome in json.loads(outcomes):
-                tally.add(*outcome)
+                tally.add(outcome)
             if progress:
                 progress(tally.total, None)
     manifest = {
@@ -93,6 +91,23 @@ def write_results(
     with atomic_write(f"{out}.manifest.json", private=True) as file:
         file.write(f"{json.dumps(manifest, indent=2)}\n".encode())
     return tally
+
+
+def layout_for(
+    reconstructor: Reconstructor,
+    kind: type[JsonLines],
+    codes_only: str | None,
+    findings: bool,
+    evidence: bool,
+) -> JsonLines:
+    return kind(
+        reconstructor.index.columns,
+        codes_only,
+        calibrated=reconstructor.calibration is not None,
+        findings=findings,
+        coded=reconstructor.code_set is not None,
+        evidence=("start", "end") if evidence else (),
+    )
 
 
 def write_embeddings(rows: Iterable[Embedded], dim: int, out: StrPath) -> None:
@@ -117,6 +132,7 @@ def _describe(reconstructor: Reconstructor, threshold: float | None) -> dict[str
         "space": index.space.fingerprint,
         "index": index.fingerprint,
         "corpus": index.settings.source,
+        "code_set": reconstructor.code_set,
         "corpus_rows": len(index),
         "search": reconstructor.backend,
         "runtime": str(encoder.runtime),

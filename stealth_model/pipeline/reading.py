@@ -9,21 +9,8 @@ from torch import Tensor
 from stealth_model.crypto import Unlocked
 from stealth_model.encoder import Encoder, Lookup
 from stealth_model.encoder.lexicon import Pieces
-from stealth_model.findings.finder import Finder
+from stealth_model.findings.finder import Finder, Mentions
 from stealth_model.findings.slots import slots_for
-
-
-@dataclass(frozen=True, repr=False)
-class Slots:
-    """Room for the findings of each message, end to end."""
-
-    counts: list[int]
-    vectors: Tensor
-    """`[slots, dim]`"""
-    assertions: Tensor
-    """`[slots]` indices into `records.ASSERTIONS`. A message's empty slots come last."""
-    overflow: Tensor
-    """`[messages]`"""
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,36 +21,26 @@ class Reading:
     """The vectors that the messages would have in the corpus, where those differ."""
     unknown: Tensor
     """`[messages]` the share of each that the vocabulary lacks."""
-    affirmed: Tensor
-    """`[messages]` from 0, for one that only rules something out, to 1."""
-    slots: Slots | None
+    mentions: Mentions | None
+    """If the model has a head that finds them."""
     pieces: Pieces
     errors: dict[int, str]
 
 
 @torch.no_grad()
 def read_messages(
-    messages: Sequence[Unlocked],
-    encoder: Encoder,
-    finder: Finder | None,
-    lookup: Lookup,
-    findings: bool,
+    messages: Sequence[Unlocked], encoder: Encoder, finder: Finder | None, lookup: Lookup
 ) -> Iterator[Reading]:
     has_pieces = encoder.config.reader == "lexicon"
     for chunk in encoder.encode(messages, lookup, keep_states=finder is not None):
         own, pieces = messages[chunk.span], chunk.tokens.pieces
-        as_rows, slots, unknown, affirmed = None, None, torch.zeros(len(own)), torch.ones(len(own))
+        as_rows, mentions, unknown = None, None, torch.zeros(len(own))
         if has_pieces:
             unknown = encoder.space.legibility.unknown_shares(pieces, lookup)
         if has_pieces and encoder.space.prompts.differ:
             as_rows = encoder(chunk.tokens, lookup, as_messages=False).messages.cpu()
-        if finder:
+        if finder and any(pieces.slots):
             counts = [slots_for(len(message.variants[0].ciphertext)) for message in own]
-            found = finder.read(chunk, counts if findings else None)
-            affirmed = found.affirmed.cpu()
-            if findings:
-                slots = Slots(
-                    counts, found.vectors.cpu(), found.assertions.cpu(), found.overflow.cpu()
-                )
+            mentions = finder.read(chunk, counts, lookup)
         vectors = chunk.encoded.messages.cpu()
-        yield Reading(vectors, as_rows, unknown, affirmed, slots, pieces, chunk.errors)
+        yield Reading(vectors, as_rows, unknown, mentions, pieces, chunk.errors)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 
 import numpy as np
 
 from stealth_model._io import StrPath, digest
-from stealth_model.answers.records import Shape, unpack
+from stealth_model.answers.records import Asked, Shape, unpack
 from stealth_model.answers.results import Result
 from stealth_model.crypto import (
     MAX_TEXT_BYTES,
@@ -21,11 +21,12 @@ from stealth_model.crypto import (
     open_id,
 )
 from stealth_model.data import load_records
-from stealth_model.data.icd10 import CATEGORY_LENGTH
+from stealth_model.data.builtin import builtin
 from stealth_model.data.labels import column_of, label_of
 from stealth_model.encoder import Encoder, Lookup, Space, load_encoder
 from stealth_model.encoder.calibration import Calibration
 from stealth_model.errors import StealthError, UsageError
+from stealth_model.findings.coder import ENTRIES, Coder
 from stealth_model.findings.finder import Finder
 from stealth_model.findings.slots import slots_for
 from stealth_model.pipeline.answering import Answerer
@@ -45,7 +46,7 @@ from stealth_model.retrieval.confidence import calibration_for, judge, model_dig
 from stealth_model.retrieval.cross_encoder import DEFAULT_CROSS_ENCODER
 from stealth_model.retrieval.hidden import HiddenSearch
 from stealth_model.retrieval.ranking import OpenSearch
-from stealth_model.retrieval.reranking import Rerank, Reranker
+from stealth_model.retrieval.reranking import SHORTLIST, Rerank, Reranker
 from stealth_model.retrieval.resolve import default_model, is_builtin
 
 DEFAULT_TOP_K = 5
@@ -67,13 +68,15 @@ class Reconstructor:
         dtype: str = "auto",
         max_bytes: int = MAX_TEXT_BYTES,
         terms: StrPath | None = None,
+        code_set: StrPath | None = None,
         reference: str | None = None,
         progress: Progress | None = None,
     ) -> None:
         """`index` may be a folder or a built-in corpus, and `model` a name, folder or hub id.
 
         The default model is `clinical` for a built-in corpus, and the index's own for any other.
-        `terms` is a file of text and code to add to a built-in corpus.
+        `terms` is a file of text and code to add to a built-in corpus, and `code_set` holds
+        another release of that corpus than the installed one.
         """
         if lookup not in ("scan", "table"):
             raise UsageError(f"Unknown lookup {lookup!r}. Choose scan or table.")
@@ -81,10 +84,10 @@ class Reconstructor:
         if is_builtin(index):
             space = model.space if isinstance(model, Encoder) else Space.of_model(model)
         self.index = open_index(
-            index, reference=reference, device=device, progress=progress, space=space
+            index, reference=reference, device=device, progress=progress, space=space, code_set=code_set
         )
         if terms is not None:
-            self.index = with_terms(self.index, terms, device=device)
+            self.index = with_terms(self.index, terms, code_set=code_set, device=device)
         if not isinstance(model, Encoder):
             model = load_encoder(str(model), space=self.index.space, device=device, dtype=dtype)
         if model.space.fingerprint != self.index.space.fingerprint:
@@ -97,7 +100,11 @@ class Reconstructor:
         self.encoder = model
         self._legible = model.config.reader == "lexicon"
         self._refusal = model.space.legibility.refusal if self._legible else ""
-        self._finder = Finder.of(model)
+        self._finder, self._coder = Finder.of(model), None
+        if self._finder and self.index.settings.builtin:
+            self._coder = Coder(self.index, self._finder, code_set, lookup)
+        elif code_set is not None and not self.index.settings.builtin:
+            raise UsageError("Only a built-in corpus has a `code_set`. Leave it out.")
         self.rerank = rerank
         self.cross_encoder = cross_encoder if rerank == "cross-encoder" else None
         self._reranker = None
@@ -123,6 +130,11 @@ class Reconstructor:
         return self._finder is not None
 
     @property
+    def code_set(self) -> str | None:
+        """The release that results' `codes` belong to. Without one, they have none."""
+        return self._coder and self._coder.code_set.release
+
+    @property
     def exposure(self) -> str | None:
         """What a host that watches addresses can learn, or None if the whole way is hidden."""
         if self.lookup == "table":
@@ -144,8 +156,7 @@ class Reconstructor:
     def fingerprint(self) -> str:
         """A hash of all the model's weights, and of the precision in which they run."""
         own = self.encoder.weights_digest()
-        head = self._finder.tagger.state_dict().values() if self._finder else ()
-        return digest([own, *(weights.cpu().numpy() for weights in head)]) if head else own
+        return digest([own, self._finder.fingerprint]) if self._finder else own
 
     def calibrate(
         self,
@@ -174,7 +185,8 @@ class Reconstructor:
         read = [(e.vector, row) for e, row in zip(embedded, rows, strict=True) if not e.error]
         vectors = np.array([vector for vector, _ in read]).reshape(-1, index.space.dim)
         labels = [label_of(row, label_column, name) for _, row in read]
-        length = category_length or (CATEGORY_LENGTH if index.settings.builtin else None)
+        corpus = index.settings.builtin
+        length = category_length or (builtin(corpus).category_length if corpus else None)
         judged = judge(index, vectors, labels, answers, length)
         calibration = replace(judged.calibration(), model=model_digest(self.encoder))
         index.settings = replace(index.settings, calibration=calibration)
@@ -190,11 +202,13 @@ class Reconstructor:
         threshold: float | None = None,
         min_confidence: float | None = None,
         findings: bool = False,
+        evidence: bool = False,
     ) -> Iterator[Result]:
         """One result for each envelope, in order. `threshold` replaces the model's match level.
 
-        An answer with less than `min_confidence` is held back, with the status `review`.
-        With `findings`, each result also lists what its note mentions.
+        An answer with less than `min_confidence`, or else one half, is held back for review.
+        With `findings`, each result also lists what its note mentions. With `evidence`, findings
+        and codes say where they stand in it.
         """
         check_settings(top_k, threshold, min_confidence)
         if min_confidence is not None and self.calibration is None:
@@ -202,9 +216,14 @@ class Reconstructor:
                 "This index and model give no confidence. "
                 "Calibrate them on labelled messages, or leave out `min_confidence`."
             )
-        answerer = self._answerer(top_k, threshold, findings)
-        results = self._results(envelopes, key, answerer, self._hidden_search(), findings)
-        return (result.held_back(min_confidence) for result in results)
+        asked = Asked.of(findings=findings, evidence=evidence, codes=self._coder is not None)
+        if asked == Asked.EVIDENCE:
+            raise UsageError("This index gives no codes, so `evidence` needs `findings`.")
+        answerer, coded = self._answerer(top_k, threshold, asked), self._coder and self._coder.coded
+        return (
+            unpack(record, open_id(envelope, key), coded).held_back(min_confidence)
+            for envelope, record in self._records(envelopes, repeat(key), answerer)
+        )
 
     def records(
         self,
@@ -213,95 +232,84 @@ class Reconstructor:
         *,
         top_k: int = DEFAULT_TOP_K,
         findings: bool = False,
+        evidence: bool = False,
+        codes: bool = False,
     ) -> list[bytes]:
         """The hidden path up to its last step: a record for each envelope, under its own key.
 
         `answers.records.unpack` turns a record into a `Result`.
         """
         check_settings(top_k, None, None)
-        answerer, search = self._answerer(top_k, None, findings), self._hidden_search()
-        if search is None:
+        if self.exposure:
             raise UsageError(f"Only the hidden path makes records. {self.exposure}")
-        records, rest = [], iter(keys)
-        for batch in _batches(envelopes, search, top_k):
-            readings, errors = self._read(batch, list(islice(rest, len(batch))), findings, answerer)
+        asked = Asked.of(findings=findings, evidence=evidence, codes=codes)
+        made = self._records(envelopes, iter(keys), self._answerer(top_k, None, asked))
+        return [record for _, record in made]
+
+    def _records(
+        self, envelopes: Envelopes, keys: Iterator[AnyKey], answerer: Answerer
+    ) -> Iterator[tuple[Envelope | BadEnvelope, bytes]]:
+        search, depth = answerer.search, min(answerer.depth, len(self.index))
+        width = search.width if isinstance(search, HiddenSearch) else 0
+        for batch in batches(envelopes, depth * max(1, -(-width // _TYPICAL_ROW_BYTES))):
+            readings, errors = self._read(batch, list(islice(keys, len(batch))), answerer.stopwatch)
             made = {
                 place: record
                 for places, reading in readings
-                for place, record in zip(places, answerer.records(search, reading), strict=True)
+                for place, record in zip(places, answerer.records(reading), strict=True)
             }
             for place, cause in errors.items():
-                slots = slots_for(min(_size(batch[place]), self.max_bytes)) if findings else 0
-                made[place] = Shape(search.width, search.depth(top_k), slots).failure(cause)
-            records += [made[place] for place in range(len(batch))]
-        return records
-
-    def _results(
-        self,
-        envelopes: Envelopes,
-        key: AnyKey,
-        answerer: Answerer,
-        search: HiddenSearch | None,
-        findings: bool,
-    ) -> Iterator[Result]:
-        for batch in _batches(envelopes, search, min(answerer.top_k, len(self.index))):
-            readings, errors = self._read(batch, [key] * len(batch), findings, answerer)
-            results: dict[int, Result] = {}
-            for places, reading in readings:
-                if search is None:
-                    in_view = OpenSearch(self.index, self.calibration, self._legible)
-                    found = answerer.results(in_view, self._reranker, reading)
-                else:
-                    found = map(unpack, answerer.records(search, reading))
-                results.update(zip(places, found, strict=True))
-            results |= {at: Result(None, "error", error=cause) for at, cause in errors.items()}
-            yield from (replace(results[at], id=open_id(one, key)) for at, one in enumerate(batch))
+                slots = slots_for(min(_size(batch[place]), self.max_bytes))
+                made[place] = Shape.fixed(width, answerer.depth, slots, answerer.asked).failure(cause)
+            yield from ((envelope, made[place]) for place, envelope in enumerate(batch))
 
     def _read(
-        self,
-        batch: list[Envelope | BadEnvelope],
-        keys: list[AnyKey],
-        findings: bool,
-        answerer: Answerer,
+        self, batch: list[Envelope | BadEnvelope], keys: list[AnyKey], stopwatch: Stopwatch
     ) -> tuple[list[tuple[list[int], Reading]], dict[int, str]]:
         """The readings with their places in `batch`, and the errors that are no secret."""
-        stopwatch, readings = answerer.stopwatch, []
+        readings = []
         with (
             unlocked(batch, keys, self.max_bytes, stopwatch) as (messages, errors),
             stopwatch.stage("encode"),
         ):
             rest, own = iter(messages), list(messages.values())
-            for reading in read_messages(own, self.encoder, self._finder, self.lookup, findings):
+            for reading in read_messages(own, self.encoder, self._finder, self.lookup):
                 places = list(islice(rest, len(reading.vectors)))
                 readings.append((places, reading))
                 errors |= {places[row]: cause for row, cause in reading.errors.items()}
         return readings, errors
 
-    def _answerer(self, top_k: int, threshold: float | None, findings: bool) -> Answerer:
-        if findings and not self.has_findings:
+    def _answerer(self, top_k: int, threshold: float | None, asked: Asked) -> Answerer:
+        if asked & (Asked.FINDINGS | Asked.EVIDENCE) and not self.has_findings:
             raise UsageError(
                 f"The model {self.encoder.name} cannot find the findings of a note. "
-                "Use `model=clinical`, or leave out `findings`."
+                "Use `model=clinical`, or leave out `findings` and `evidence`."
             )
-        config = self.encoder.config
-        level = config.match_threshold if threshold is None else threshold
-        grading = Judge(self.index, self.calibration, level, config.related_threshold)
-        self._stopwatch = Stopwatch()
-        return Answerer(grading, top_k, config.match_threshold, self._refusal, self._stopwatch)
-
-    def _hidden_search(self) -> HiddenSearch | None:
-        """None if an option asks for the open search. An index past the limits is refused."""
+        if Asked.CODES in asked and self._coder is None:
+            raise UsageError("Only a built-in corpus with its own model gives `codes`.")
+        config, depth = self.encoder.config, max(top_k, ENTRIES if self._coder else 1)
+        search: HiddenSearch | OpenSearch
         if self.exposure:
-            return None
-        return HiddenSearch.of(self.index, self.calibration, self._legible)
-
-
-def _batches(
-    envelopes: Envelopes, search: HiddenSearch | None, top_k: int
-) -> Iterator[list[Envelope | BadEnvelope]]:
-    if search is None:
-        return batches(envelopes, top_k)
-    return batches(envelopes, search.depth(top_k) * -(-search.width // _TYPICAL_ROW_BYTES))
+            search = OpenSearch(self.index, self.calibration, self._legible)
+            depth = min(max(depth, SHORTLIST if self._reranker else 2), max(2, len(self.index)))
+        else:
+            search = HiddenSearch.of(self.index, self.calibration, self._legible)
+            depth = search.depth(depth)
+        level = config.match_threshold if threshold is None else threshold
+        judge = Judge(self.index, self.calibration, level, config.related_threshold)
+        self._stopwatch = Stopwatch()
+        return Answerer(
+            search,
+            self._reranker,
+            judge,
+            self._coder,
+            top_k,
+            depth,
+            asked,
+            config.match_threshold,
+            self._refusal,
+            self._stopwatch,
+        )
 
 
 def _size(envelope: Envelope | BadEnvelope) -> int:

@@ -1,7 +1,6 @@
 """Status, ties and confidence, by arithmetic alone. The hidden and the open search share them."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from torch import Tensor
 
@@ -37,21 +36,24 @@ class Judge:
 
     def __call__(
         self,
-        ranking: Ranking[Any],
+        ranking: Ranking,
         vectors: Tensor,
         unknown: Tensor | float = 0,
-        affirmed: Tensor | float = 1,
+        stands: Tensor | bool = True,
     ) -> Verdicts:
-        """An unknown piece may stand for anything, so their share comes off a match's score."""
+        """An unknown piece may stand for anything, so their share comes off a match's score.
+
+        A message has no answer unless it `stands` for one entry.
+        """
         scores = (ranking.scores * 10**SCORE_DIGITS).round()
         best, shown, found = (
             ranking.scores[:, 0],
             scores[:, 0] / 10**SCORE_DIGITS,
             ranking.found[:, 0],
         )
-        off_topic = off_topic_scores(self.index, vectors)
-        is_match = (shown - unknown >= self.match_level) & found
-        is_related = (shown >= self.related_level) & (best >= off_topic) & found & ~is_match
+        off_topic, usable = off_topic_scores(self.index, vectors), found & stands
+        is_match = (shown - unknown >= self.match_level) & usable
+        is_related = (shown >= self.related_level) & (best >= off_topic) & usable & ~is_match
         status = _NO_MATCH + (_MATCH - _NO_MATCH) * is_match + (_RELATED - _NO_MATCH) * is_related
 
         close = (ranking.scores[:, 1:] - ranking.scores[:, :1]).abs() <= TIE
@@ -60,9 +62,7 @@ class Judge:
 
         confidence = 0 * status
         if self.calibration:
-            chances = self.calibration.chances(contest(best, ranking.rival, off_topic))
-            # The corpus's own words, such as "family history of ...", deny nothing.
-            chances = chances * (is_match + affirmed * ~is_match)
+            chances = self.calibration.chances(contest(best, ranking.rival, off_topic)) * stands
             # No calibration is finer than a hundredth, or ever certain. More would only leak.
             confidence = (100 * chances).round().long().clamp(1, 99) * found
         return Verdicts(status, confidence, tied, scores.int())

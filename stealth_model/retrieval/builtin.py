@@ -4,8 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from stealth_model._io import StrPath, exclusive
-from stealth_model.data import BUILTIN_CORPORA, icd10_release, load_records
-from stealth_model.data.icd10 import icd10_term
+from stealth_model.data import load_records
+from stealth_model.data.builtin import Builtin, builtin
 from stealth_model.data.labels import column_of
 from stealth_model.data.records import text_identity
 from stealth_model.encoder import Space
@@ -14,8 +14,6 @@ from stealth_model.locations import cache_dir
 from stealth_model.progress import Progress
 from stealth_model.retrieval.index import Index
 
-_REVISION = "r2"  # of the rows that `icd10_records` makes
-
 
 def builtin_index(
     name: str = "icd10",
@@ -23,55 +21,48 @@ def builtin_index(
     *,
     space: Space | None = None,
     device: str = "auto",
+    code_set: StrPath | None = None,
 ) -> Index:
     """The index of one of `BUILTIN_CORPORA`, in float32 on any device."""
-    check_builtin(name)
-    space = space or Space.default()
-    folder = builtin_folder(name, space)
+    corpus, space = builtin(name, code_set), space or Space.default()
+    folder = builtin_folder(corpus, space)
     with suppress(StealthError):  # a cache that is missing or damaged is simply built again
         return Index.load(folder, space=space, device=device)
     with exclusive(folder.with_name(f"{folder.name}.queue"), wait=True):
         with suppress(StealthError):  # whoever we waited for has probably built it
             return Index.load(folder, space=space, device=device)
         return Index.build(
-            name, out=folder, space=space, device=device, dtype="float32", progress=progress
+            corpus, out=folder, space=space, device=device, dtype="float32", progress=progress
         )
 
 
-def with_terms(index: Index, terms: StrPath, *, device: str = "auto") -> Index:
+def with_terms(index: Index, terms: StrPath, *, code_set: StrPath | None = None, device: str = "auto") -> Index:
     """A copy of a built-in corpus's `index` with the aliases in a file of text and code.
 
     Where the corpus has one of the texts as an alias, the file's code replaces it.
     """
-    corpus, name, rows = index.settings.builtin, Path(terms).name, []
-    if corpus is None:
+    if index.settings.builtin is None:
         raise UsageError(
             "Only a built-in corpus takes `terms`. Add rows to your own index instead."
         )
+    corpus, name, rows = builtin(index.settings.builtin, code_set), Path(terms).name, {}
     for number, term in enumerate(load_records(terms), start=1):
         if not (column := column_of(term, None, name)):
             raise StealthError(f"{name} has no column of codes. Name its columns text and code.")
-        if (row := icd10_term(corpus, term, term.fields[column].strip())) is None:
+        if (row := corpus.alias(term.text, term.fields[column].strip())) is None:
             raise StealthError(
-                f"Term {number:,} of {name} has no code that {corpus} ({icd10_release()}) can "
-                "answer with. Correct its code."
+                f"Term {number:,} of {name} has no code that {corpus.name} ({corpus.release}) "
+                "can answer with. Correct its code."
             )
-        rows.append(row)
+        rows[row.id] = row
     if not rows:
         raise StealthError(f"{name} has no terms. Give it a row of text and code for each.")
-    texts = {text_identity(row.text) for row in rows}
+    texts = {text_identity(row.text) for row in rows.values()}
     own = index.copy()
     own.remove([row.id for row in index if "#" in row.id and text_identity(row.text) in texts])
-    own.add(rows, device=device, dtype="float32")
+    own.add(rows.values(), device=device, dtype="float32")
     return own
 
 
-def check_builtin(name: str) -> str:
-    if name not in BUILTIN_CORPORA:
-        raise UsageError(f"No built-in corpus {name!r}. Choose from {', '.join(BUILTIN_CORPORA)}.")
-    return name
-
-
-def builtin_folder(name: str, space: Space) -> Path:
-    release = icd10_release().lower().replace(" ", "-")
-    return cache_dir() / "indexes" / f"{name}-{release}-{_REVISION}-{space.fingerprint[:12]}"
+def builtin_folder(corpus: Builtin, space: Space) -> Path:
+    return cache_dir() / "indexes" / f"{corpus.edition}-{space.fingerprint[:12]}"

@@ -9,7 +9,8 @@ from typing import TypeVar
 import numpy as np
 
 from stealth_model._io import ContentCache, StrPath, resumable
-from stealth_model.data import BUILTIN_CORPORA, Record, icd10_release, load_records
+from stealth_model.data import BUILTIN_CORPORA, Record, load_records
+from stealth_model.data.builtin import Builtin, builtin
 from stealth_model.encoder import DEFAULT_REFERENCE, Space, resolve_runtime
 from stealth_model.encoder.parity import check_parity
 from stealth_model.errors import UsageError
@@ -20,7 +21,7 @@ from stealth_model.retrieval.search import Searcher
 from stealth_model.retrieval.storage import EmbeddedRows
 from stealth_model.retrieval.structures import Kind
 
-Corpus = StrPath | Iterable[Record] | Iterable[str]
+Corpus = StrPath | Builtin | Iterable[Record] | Iterable[str]
 """A file or the name of a data set, or else the records or texts themselves."""
 
 T = TypeVar("T")
@@ -37,7 +38,7 @@ def as_records(
     if isinstance(corpus, str | os.PathLike):
         yield from load_records(corpus, column=column, id_column=id_column)
         return
-    for number, row in enumerate(corpus, 1):
+    for number, row in enumerate(corpus.records() if isinstance(corpus, Builtin) else corpus, 1):
         yield as_record(row, number)
 
 
@@ -65,11 +66,13 @@ def read_ahead(records: Iterator[Record]) -> tuple[list[Record], bool]:
 
 
 def settings_for(corpus: Corpus, kind: Kind, group_by: str | None) -> IndexSettings:
-    if not isinstance(corpus, str | os.PathLike):
-        return IndexSettings(kind, group_by)
-    if str(corpus) in BUILTIN_CORPORA:
-        return IndexSettings(kind, group_by or "code", f"{corpus} ({icd10_release()})")
-    return IndexSettings(kind, group_by, Path(corpus).name)
+    if isinstance(corpus, str | os.PathLike):
+        if str(corpus) not in BUILTIN_CORPORA:
+            return IndexSettings(kind, group_by, Path(corpus).name)
+        corpus = builtin(str(corpus))
+    if isinstance(corpus, Builtin):
+        return IndexSettings(kind, group_by or corpus.column, f"{corpus.name} ({corpus.release})")
+    return IndexSettings(kind, group_by)
 
 
 def space_for(

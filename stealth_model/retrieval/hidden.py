@@ -68,6 +68,12 @@ class _Block:
     def packed(self) -> rank.PackedRows:
         return rank.PackedRows(self.vectors)
 
+    @cached_property
+    def numbering(self) -> tuple[Tensor, Tensor]:
+        """A table from a place to how many of these rows lie at or before it."""
+        rows = len(self.vectors)
+        return self.labels[:1, :rows].long(), torch.arange(1, rows + 1)
+
 
 class HiddenSearch:
     def __init__(self, index: Index, blocks: list[_Block]) -> None:
@@ -113,7 +119,7 @@ class HiddenSearch:
     @torch.no_grad()
     def rank(
         self, vectors: Tensor, depth: int, as_rows: Tensor | None = None, match_level: float = 1
-    ) -> Ranking[Tensor]:
+    ) -> Ranking:
         """Rank `vectors` [queries, dim]. A row that `as_rows` matches goes first, at that score."""
         parts, step = [], max(_QUERY_STEP, min(_SCORES_AT_ONCE // self._size, 64) & -_QUERY_STEP)
         for start in range(0, len(vectors), step):
@@ -128,10 +134,19 @@ class HiddenSearch:
         if as_rows is not None:
             scores = scores - _COPY_BONUS * (scores > 1.5)
         rival = rival - 2 * (ahead >= RIVAL_DEPTH)
-        return Ranking(scores.clamp(-1, 1), scores > -1.5, rival.clamp(-1, 1), places)
+        return Ranking(scores.clamp(-1, 1), scores > -1.5, rival.clamp(-1, 1), places.long())
 
-    def fetch(self, places: Tensor, wanted: Tensor) -> Tensor:
-        """`[...]` -> `[..., width]` bytes: each wanted row's line, with zeros on both sides."""
+    def positions(self, places: Tensor) -> Tensor:
+        """Where the rows that `rank` found stand in the index."""
+        queries = places.flatten()[None]
+        counts = [scan.search(*block.numbering, queries, fixed=True) for block in self._blocks]
+        return torch.stack(counts).sum(0).view(places.shape) - 1
+
+    def fetch(self, places: Tensor, wanted: Tensor, counts: list[int]) -> Sequence[Tensor]:
+        """`[queries, depth]` -> `[count, depth, width]` bytes for each of `counts`.
+
+        They hold each wanted row's line, with zeros on both sides.
+        """
         shelf = ((places >> _TURN_BITS) + 1).flatten().long() * wanted.flatten() - 1
         cells, *others = (
             pad(scan.fetch(block.shelves, shelf - first), (0, self.width - block.shelves.shape[1]))
@@ -141,7 +156,7 @@ class HiddenSearch:
             cells = cells | other
         ends = cells == ord("\n")
         own = ends.cumsum(1, dtype=torch.int16) == (places & ((1 << _TURN_BITS) - 1)).reshape(-1, 1)
-        return (cells * (own & ~ends)).unflatten(0, places.shape)
+        return (cells * (own & ~ends)).unflatten(0, places.shape).split(counts)
 
     def _score(self, queries: Tensor) -> Tensor:
         return _join([block.score(queries) for block in self._blocks], 1)

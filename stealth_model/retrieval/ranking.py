@@ -1,10 +1,9 @@
 """What a search hands on for grading, and the open search, which reads only what it needs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import compress
-from typing import Generic, TypeVar
 
 import numpy as np
 import torch
@@ -14,23 +13,26 @@ from stealth_model.encoder.calibration import Calibration
 from stealth_model.retrieval.confidence import rivals
 from stealth_model.retrieval.index import Hit, Index
 from stealth_model.retrieval.search import TIE
+from stealth_model.retrieval.storage import row_line
 
 MOST_TIED = 100
 
-Rows = TypeVar("Rows")
 Hits = list[list[Hit]]
 
 
 @dataclass(frozen=True, repr=False)
-class Ranking(Generic[Rows]):
+class Ranking:
     scores: Tensor
     """`[queries, depth]` float64 cosines of the nearest entries, best first."""
     found: Tensor
     """`[queries, depth]` whether there is such an entry."""
     rival: Tensor
     """`[queries]` the cosine of the nearest row with another answer than the first's, or -1."""
-    rows: Rows
-    """The hits of an open search, or the places to fetch after a hidden one."""
+    rows: Tensor
+    """`[queries, depth]` where the search can fetch each entry's nearest row."""
+
+    def __getitem__(self, queries: slice) -> "Ranking":
+        return Ranking(*(values[queries] for values in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -55,16 +57,28 @@ class OpenSearch:
             found[row] = copies + [h for h in found[row] if self.index.entry_of(h) not in taken]
         return found
 
-    def ranking(self, vectors: Tensor, found: Hits) -> Ranking[Hits]:
+    def ranking(self, vectors: Tensor, found: Hits) -> Ranking:
         scores = np.full((len(found), max(1, *map(len, found))), -2.0)
+        positions = np.zeros(scores.shape, np.int64)
         for row, hits in enumerate(found):
             scores[row, : len(hits)] = [hit.score for hit in hits]
+            positions[row, : len(hits)] = [hit.position for hit in hits]
         rival, answered = np.full(len(found), -1.0), scores[:, 0] >= -1
         if self.calibration:
             firsts, asked = [hits[0] for hits in found if hits], vectors.numpy()[answered]
             rival[answered] = rivals(self.index, asked, firsts, *self.calibration.answers)
         table = torch.from_numpy(scores)
-        return Ranking(table.clamp(min=-1), table >= -1, torch.from_numpy(rival), found)
+        return Ranking(table.clamp(min=-1), table >= -1, *map(torch.from_numpy, (rival, positions)))
+
+    def positions(self, rows: Tensor) -> Tensor:
+        return rows
+
+    def fetch(self, rows: Tensor, wanted: Tensor, counts: list[int]) -> Iterator[Tensor]:
+        """As the hidden search's, but each message's lines are only as wide as its longest."""
+        for some, needed in zip(rows.split(counts), wanted.split(counts), strict=True):
+            pairs = zip(some.flatten().tolist(), needed.flatten().tolist(), strict=True)
+            lines = np.array([row_line(self.index[row]) if own else b"" for row, own in pairs])
+            yield torch.from_numpy(lines.view(np.uint8)).view(*some.shape, -1)
 
     def _readable(self, vectors: np.ndarray, depth: int) -> Hits:
         found = self._with_ties(vectors, depth)

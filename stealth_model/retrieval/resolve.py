@@ -4,8 +4,8 @@ from pathlib import Path
 
 from stealth_model._io import StrPath
 from stealth_model.data import BUILTIN_CORPORA
+from stealth_model.data.builtin import builtin
 from stealth_model.encoder import DEFAULT_REFERENCE, Space
-from stealth_model.encoder.config import CLINICAL
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.progress import Progress
 from stealth_model.retrieval.builtin import builtin_index
@@ -20,7 +20,7 @@ def is_builtin(index: Index | StrPath) -> bool:
 
 
 def default_model(index: Index | StrPath) -> str:
-    return CLINICAL if is_builtin(index) else "full"
+    return builtin(str(index)).model if is_builtin(index) else "full"
 
 
 def open_index(
@@ -30,6 +30,7 @@ def open_index(
     device: str = "auto",
     progress: Progress | None = None,
     space: Space | None = None,
+    code_set: StrPath | None = None,
 ) -> Index:
     """An index from its folder, or a built-in corpus's index in `space` or else the default one.
 
@@ -37,7 +38,7 @@ def open_index(
     """
     if is_builtin(index):
         space = _relocated(space or Space.default(), reference)
-        return builtin_index(str(index), progress, space=space, device=device)
+        return builtin_index(str(index), progress, space=space, device=device, code_set=code_set)
     opened = index if isinstance(index, Index) else Index.load(index, device=device)
     if reference is not None:
         opened = opened.copy()

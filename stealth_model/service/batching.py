@@ -10,6 +10,7 @@ from itertools import islice
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
+from stealth_model.answers.records import Asked
 from stealth_model.service.metrics import Metrics
 from stealth_model.service.protocol import Request
 from stealth_model.service.refusals import Refusal
@@ -31,8 +32,8 @@ class _Job:
     records: asyncio.Future[list[bytes] | None]
 
     @property
-    def settings(self) -> tuple[int, bool]:
-        return self.request.top_k, self.request.findings
+    def settings(self) -> tuple[int, Asked]:
+        return self.request.top_k, self.request.asked
 
 
 class Batcher:
@@ -111,12 +112,12 @@ class Batcher:
         self, reconstructor: "Reconstructor", batch: list[_Job]
     ) -> list[list[bytes] | None]:
         """Each job's records, or None for one that the model fails on even when it is alone."""
-        requests, (top_k, findings) = [job.request for job in batch], batch[0].settings
+        requests, (top_k, asked) = [job.request for job in batch], batch[0].settings
         envelopes = [envelope for request in requests for envelope in request.envelopes]
         keys = [request.key for request in requests for _ in request.envelopes]
         try:
             with self._metrics.batch_seconds.time():
-                records = reconstructor.records(envelopes, keys, top_k=top_k, findings=findings)
+                records = reconstructor.records(envelopes, keys, top_k=top_k, **asked.options)
         except Exception as error:
             if len(batch) > 1:
                 return [self._answer(reconstructor, [job])[0] for job in batch]

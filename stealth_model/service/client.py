@@ -12,10 +12,13 @@ from typing import BinaryIO, Self
 from stealth_model import __version__
 from stealth_model._io import StrPath, resumable_file
 from stealth_model.answers.formats import JsonLines, format_for
+from stealth_model.answers.records import Asked, unpack
 from stealth_model.answers.results import Result, Tally
+from stealth_model.coding.code_set import CodeSet
+from stealth_model.coding.visit import with_codes
 from stealth_model.crypto.server_keys import ServerPublicKey
 from stealth_model.data.sources import Source
-from stealth_model.errors import UsageError
+from stealth_model.errors import StealthError, UsageError
 from stealth_model.progress import Progress
 from stealth_model.service.protocol import Description, Reply, Request
 from stealth_model.service.refusals import Refusal
@@ -37,6 +40,7 @@ class Client:
         server_key: ServerPublicKey | StrPath,
         *,
         token: str | None = None,
+        code_set: StrPath | None = None,
         ca_file: StrPath | None = None,
         retries: int = RETRIES,
         timeout: float = TIMEOUT,
@@ -45,10 +49,11 @@ class Client:
         """A request that fails is sent again `retries` times, after longer and longer pauses.
 
         A server that is busy or silent is given `timeout` seconds. `note` is told of each pause.
+        `code_set` holds the server's release of its codes, if that is not the installed one.
         """
         if not isinstance(server_key, ServerPublicKey):
             server_key = ServerPublicKey.load(server_key)
-        self.server_key = server_key
+        self.server_key, self._code_set = server_key, code_set
         self._token = "" if token is None else checked_token(token)
         self._transport = Transport(
             url, ca_file=ca_file, retries=retries, timeout=timeout, note=note
@@ -66,18 +71,16 @@ class Client:
 
     def describe(self) -> Description:
         """The server's model, index and limits, in a reply that only its key could have made."""
-        return self._ask([], top_k=1, findings=False).description
+        return self._ask([], top_k=1, asked=Asked.NOTHING).description
 
     def send(
-        self, texts: Iterable[str], *, top_k: int = 5, findings: bool = False
+        self, texts: Iterable[str], *, top_k: int = 5, findings: bool = False, min_confidence: float | None = None
     ) -> Iterator[Result]:
         """One result for each text, in order, with ids from "1". A bad text gets an `error`."""
         if isinstance(texts, str):
             raise UsageError("Expected several texts. Put a single one in a list.")
         about = self._latest or self.describe()
-        _check_settings(about, top_k, findings)
-        sending = Sending(partial(self._ask, top_k=top_k, findings=findings), about.limits)
-        return sending.results(texts)
+        return self._sending(about, top_k, findings, min_confidence).results(texts)
 
     def send_table(
         self,
@@ -99,15 +102,15 @@ class Client:
         kind = format_for(target) if isinstance(target, Path) else JsonLines
         table = SenderTable.read(source, column)
         about = self.describe()
-        _check_settings(about, top_k, findings, min_confidence)
-        joined = Joined(table.columns, kind(about.columns, codes_only, about.calibrated, findings))
-        ask = partial(self._ask, top_k=top_k, findings=findings)
-        sending, tally = Sending(ask, about.limits, about.fingerprints), Tally()
+        sending = self._sending(about, top_k, findings, min_confidence, about.fingerprints)
+        coded, evidence = bool(about.code_set), ("start", "end", "words")
+        layout = kind(about.columns, codes_only, about.calibrated, findings, coded, evidence)
+        joined, tally = Joined(table.columns, layout), Tally()
 
         def answer(batch: list[Row], cells: list[Cells]) -> bytes:
             """Only what the output will hold is kept for a repeat, and never a whole record."""
-            results = [one.held_back(min_confidence) for one in sending.answers(batch, tally.total)]
-            outcomes = json.dumps([(one.status, one.error, one.more_findings) for one in results])
+            results = list(sending.answers(batch, tally.total))
+            outcomes = json.dumps(list(map(Tally.outcome, results)))
             return outcomes.encode() + b"\n" + b"".join(map(joined.lines, cells, results))
 
         settings = [top_k, findings, codes_only, min_confidence]
@@ -129,13 +132,40 @@ class Client:
                 outcomes, _, lines = chunk.partition(b"\n")
                 file.write(lines)
                 for outcome in json.loads(outcomes):
-                    tally.add(*outcome)
+                    tally.add(outcome)
                 if progress:
                     progress(tally.total, table.length)
         return tally
 
-    def _ask(self, texts: list[str], *, top_k: int, findings: bool) -> Reply:
-        request = Request.of(texts, top_k=top_k, findings=findings, token=self._token)
+    def _sending(
+        self,
+        about: Description,
+        top_k: int,
+        findings: bool,
+        min_confidence: float | None,
+        fingerprints: tuple[str, str] | None = None,
+    ) -> Sending:
+        """A sender holds its notes, so it always asks for the evidence."""
+        _check_settings(about, top_k, findings, min_confidence)
+        coded = None
+        if about.code_set:
+            code_set = CodeSet.load(self._code_set)
+            if code_set.release != about.code_set:
+                raise StealthError(
+                    f"The server's codes are those of {about.code_set}, and this sender has "
+                    f"{code_set.release}. Give the files of the server's release as `code_set`."
+                )
+            coded = partial(with_codes, code_set=code_set)
+        asked = Asked.of(findings=findings, evidence=about.findings, codes=bool(coded))
+
+        def read(record: bytes, id: str) -> Result:
+            return unpack(record, id, coded).held_back(min_confidence)
+
+        ask = partial(self._ask, top_k=top_k, asked=asked)
+        return Sending(ask, about.limits, read, fingerprints)
+
+    def _ask(self, texts: list[str], *, top_k: int, asked: Asked) -> Reply:
+        request = Request.of(texts, top_k=top_k, asked=asked, token=self._token)
         sealed = request.seal(self.server_key)
         try:
             reply = Reply.open(self._transport.post(sealed), request.key, sealed)
@@ -147,7 +177,7 @@ class Client:
 
 
 def _check_settings(
-    about: Description, top_k: int, findings: bool, min_confidence: float | None = None
+    about: Description, top_k: int, findings: bool, min_confidence: float | None
 ) -> None:
     if not 1 <= top_k <= about.limits.max_top_k:
         raise UsageError(f"`top_k` is {top_k}. This server gives 1 to {about.limits.max_top_k}.")

@@ -66,7 +66,7 @@ class Endpoints:
             description = self._ready()
             request, head = await self._receive(http)
             sender, messages = self._sender_of(request), len(request.envelopes)
-            if request.top_k > self._limits.max_top_k or request.findings > description.findings:
+            if request.top_k > self._limits.max_top_k or request.asked not in description.offers:
                 raise Refusal("unsupported")
             records, load = [], load_of(request)
             if messages:

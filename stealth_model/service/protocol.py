@@ -18,6 +18,7 @@ from typing import Any
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from stealth_model.answers.records import Asked
 from stealth_model.crypto import MAX_TEXT_BYTES, BadEnvelope, Envelope, Key, encrypt
 from stealth_model.crypto.envelope import parse_envelope
 from stealth_model.crypto.server_keys import ENCAPSULATED_BYTES, ServerKey, ServerPublicKey
@@ -36,7 +37,6 @@ _REQUEST = b"STLQ"
 _REPLY_HEADER = b"STLR" + bytes([VERSION])
 _HEADER = struct.Struct(">4sB8s")  # magic, version, the start of the key's fingerprint
 _SETTINGS = struct.Struct(f">32s{TOKEN_BYTES}sHB")  # key, token, top_k, flags
-_FINDINGS = 1
 _LENGTH = struct.Struct(">I")
 _SALT_BYTES = 32
 _NONCE = bytes(12)  # a reply's key is derived from a fresh salt, and so is used once
@@ -48,22 +48,21 @@ class Request:
     """Made for this request alone. It opens the envelopes, and seals the reply."""
     envelopes: Sequence[Envelope | BadEnvelope] = field(repr=False)
     top_k: int = 5
-    findings: bool = False
+    asked: Asked = Asked.NOTHING
     token: str = field(default="", repr=False)
 
     @classmethod
     def of(
-        cls, texts: Iterable[str], *, top_k: int = 5, findings: bool = False, token: str = ""
+        cls, texts: Iterable[str], *, top_k: int = 5, asked: Asked = Asked.NOTHING, token: str = ""
     ) -> "Request":
         """Pad and encrypt `texts` under a fresh key. They have no ids, only their order."""
         key = Key.generate()
         envelopes = [encrypt(text, key, scheme=SCHEME, pad=True, id="") for text in texts]
-        return cls(key, envelopes, top_k, findings, token)
+        return cls(key, envelopes, top_k, asked, token)
 
     def seal(self, server: ServerPublicKey) -> bytes:
         header = _HEADER.pack(_REQUEST, VERSION, _key_id(server))
-        flags = _FINDINGS * self.findings
-        settings = _SETTINGS.pack(self.key.secret, self.token.encode(), self.top_k, flags)
+        settings = _SETTINGS.pack(self.key.secret, self.token.encode(), self.top_k, self.asked)
         lines = "".join(f"{envelope.to_json()}\n" for envelope in self.envelopes)
         return header + server.seal(settings + lines.encode(), header)
 
@@ -87,11 +86,11 @@ class Request:
         if max_messages is not None and content.count(b"\n", _SETTINGS.size) > max_messages:
             raise Refusal("too_many_messages")
         *lines, unended = content[_SETTINGS.size :].split(b"\n")
-        if unended or flags & ~_FINDINGS or not top_k:
+        if unended or flags > sum(Asked) or not top_k:
             raise Refusal("malformed")
         envelopes = [_envelope(line) for line in lines]
         token = token.rstrip(b"\0").decode("ascii", "replace")
-        return cls(Key(secret), envelopes, top_k, bool(flags), token)
+        return cls(Key(secret), envelopes, top_k, Asked(flags), token)
 
 
 @dataclass(frozen=True)
@@ -126,6 +125,12 @@ class Description:
     findings: bool
     """Whether a request may ask for findings."""
     limits: Limits
+    code_set: str | None = None
+    """The release of its codes, if a request may ask for those."""
+
+    @property
+    def offers(self) -> Asked:
+        return Asked.of(findings=self.findings, evidence=self.findings, codes=bool(self.code_set))
 
     @property
     def fingerprints(self) -> tuple[str, str]:
@@ -205,4 +210,4 @@ def _reply_cipher(key: Key, salt: bytes) -> AESGCM:
 
 
 def _known(kind: type, document: dict[str, Any]) -> dict[str, Any]:
-    return {one.name: document[one.name] for one in fields(kind)}
+    return {one.name: document[one.name] for one in fields(kind) if one.name in document}

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from stealth_model.answers.records import unpack
 from stealth_model.answers.results import Result
 from stealth_model.crypto import MAX_TEXT_BYTES, padded_size
 from stealth_model.crypto.encryption import utf8
@@ -22,10 +21,11 @@ class Sending:
         self,
         ask: Callable[[list[str]], Reply],
         limits: Limits,
+        read: Callable[[bytes, str], Result],
         fingerprints: tuple[str, str] | None = None,
     ) -> None:
-        """Every reply must have `fingerprints`, or else those of the first."""
-        self._ask, self._limits, self._fingerprints = ask, limits, fingerprints
+        """`read` takes a record and an id. Every reply must have `fingerprints`, or the first's."""
+        self._ask, self._limits, self._read, self._fingerprints = ask, limits, read, fingerprints
 
     def results(self, texts: Iterable[str]) -> Iterator[Result]:
         done = 0
@@ -38,7 +38,7 @@ class Sending:
         records = iter(self._records([row for row in batch if isinstance(row, str)]))
         for number, row in enumerate(batch, start=done + 1):
             if isinstance(row, str):
-                yield unpack(next(records, b""), str(number))
+                yield self._read(next(records, b""), str(number)).quoting(row)
             else:
                 yield Result(str(number), "error", error=str(row))
 

@@ -7,7 +7,6 @@ import socket
 import sys
 import threading
 from collections.abc import Sequence
-from itertools import product
 from typing import TYPE_CHECKING, Self
 
 import uvicorn
@@ -81,11 +80,11 @@ class Server:
         if reconstructor.exposure is not None:
             raise StealthError(f"A server takes only the hidden path. {reconstructor.exposure}")
         # First passes lay out the index and compile kernels, of which a batch has its own.
-        for count, findings in product((1, 16), {False, reconstructor.has_findings}):
-            trial = Request.of(["ready"] * count)
-            reconstructor.records(trial.envelopes, [trial.key] * count, top_k=1, findings=findings)
-        self._reconstructor = reconstructor
-        self._endpoints.description = description = describe(reconstructor, self._limits)
+        description = describe(reconstructor, self._limits)
+        for count in 1, 16:
+            trial, options = Request.of(["ready"] * count), description.offers.options
+            reconstructor.records(trial.envelopes, [trial.key] * count, top_k=1, **options)
+        self._reconstructor, self._endpoints.description = reconstructor, description
         return description
 
     def run(self) -> None:
@@ -115,6 +114,7 @@ def describe(reconstructor: "Reconstructor", limits: Limits) -> Description:
         calibrated=reconstructor.calibration is not None,
         findings=reconstructor.has_findings,
         limits=limits,
+        code_set=reconstructor.code_set,
     )
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from stealth_model.data import BUILTIN_CORPORA, Record
-from stealth_model.data.icd10 import corpora_with_texts_of
+from stealth_model.data.builtin import builtin
 from stealth_model.data.labels import agree, alternatives, column_of, label_of
 from stealth_model.encoder import Space, load_encoder, save_encoder
 from stealth_model.encoder.readers import LexiconReader
@@ -94,7 +94,7 @@ class LabelTuning(Run):
         )
         after = self._judge(base.tuned(tuning))
         try:
-            corpora = corpora_with_texts_of(config.corpus or "")
+            corpora = builtin(str(config.corpus)).alike if config.corpus in BUILTIN_CORPORA else ()
             tuning = replace(tuning, calibration=replace(after.calibration(), corpora=corpora))
         except StealthError as error:
             self.notify(f"The model will give no confidence. {error}")

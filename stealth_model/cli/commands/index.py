@@ -44,6 +44,7 @@ def index(
         str, typer.Option(metavar="COLUMN", help="What --remove names: id, text or a column.")
     ] = "id",
     terms: options.TermsOption = None,
+    code_set: options.CodeSetOption = None,
     model: Annotated[
         str | None,
         typer.Option(
@@ -106,8 +107,10 @@ def index(
         and not (own_space or column or id_column)
         and dtype in ("auto", "float32")
     )
-    if terms and corpus and not (add or cached):
-        raise UsageError("--terms extends a built-in corpus as it is, or an index made from one.")
+    if (terms or code_set) and corpus and not (add or cached):
+        raise UsageError(
+            "--terms and --code-set need a built-in corpus as it is, or an index made from one."
+        )
     with progress_bar("Indexing") as progress:
         if corpus is not None and not add and not cached:
             built = Index.build(
@@ -129,9 +132,9 @@ def index(
             if corpus is None or add:
                 built = open_index(out, reference=reference, device=device)
             else:
-                built = builtin_index(corpus, progress, space=space, device=device)
+                built = builtin_index(corpus, progress, space=space, device=device, code_set=code_set)
             if terms:
-                built = with_terms(built, tables.source(terms), device=device)
+                built = with_terms(built, tables.source(terms), code_set=code_set, device=device)
             if remove:
                 # A mistyped value beside a right one would leave its row answering.
                 held = {cell(row, remove_by) for row in built}

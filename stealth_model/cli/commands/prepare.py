@@ -14,6 +14,7 @@ def prepare(
         typer.Option(help="A built-in corpus to index. Repeatable.", show_default="icd10"),
     ] = None,
     model: options.SearchModelOption = None,
+    code_set: options.CodeSetOption = None,
     reference: options.ReferenceOption = None,
     rerank: Annotated[
         Literal["none", "keywords", "cross-encoder"],
@@ -22,17 +23,18 @@ def prepare(
     device: options.DeviceOption = "auto",
 ) -> None:
     """Fetch the model and build the built-in index, so that the job needs no network."""
+    from stealth_model.data.builtin import builtin
     from stealth_model.encoder import Space, resolve_runtime
     from stealth_model.encoder.config import CLINICAL
     from stealth_model.pipeline.downloads import fetch_models
-    from stealth_model.retrieval.builtin import builtin_index, check_builtin
+    from stealth_model.retrieval.builtin import builtin_index
 
     model = model or CLINICAL
-    corpora = [check_builtin(name) for name in corpus or ["icd10"]]
+    corpora = [builtin(name, code_set).name for name in corpus or ["icd10"]]
     note(f"Running on {resolve_runtime(device, 'float32')}.")
     for name in fetch_models(model, reference, rerank):
         note(f"{name} is ready.")
     for name in corpora:
         with progress_bar(f"Indexing {name}") as progress:
-            index = builtin_index(name, progress, space=Space.of_model(model), device=device)
+            index = builtin_index(name, progress, space=Space.of_model(model), device=device, code_set=code_set)
         note(f"The index of {index.settings.source} is ready: {len(index):,} rows.")

@@ -26,20 +26,17 @@ def reconstruct(
     threshold: Annotated[
         float | None, typer.Option(help="The least cosine of a match.", show_default="the model's")
     ] = None,
-    min_confidence: Annotated[
-        float | None, typer.Option(help="Hold back less sure answers, with the status review.")
-    ] = None,
+    min_confidence: options.MinConfidenceOption = None,
     codes_only: Annotated[
         str | None,
         typer.Option(
             metavar="COLUMN", help="Report only the status, the confidence and this corpus column."
         ),
     ] = None,
-    findings: Annotated[
+    findings: options.FindingsOption = False,
+    evidence: Annotated[
         bool,
-        typer.Option(
-            "--findings", help="Also code each finding of a note, as present, absent or family."
-        ),
+        typer.Option("--evidence", help="Say where each code and finding stands in its note."),
     ] = False,
     rerank: Annotated[
         Literal["none", "keywords", "cross-encoder"],
@@ -50,6 +47,7 @@ def reconstruct(
     ] = "cross-encoder/ms-marco-MiniLM-L6-v2",
     model: options.SearchModelOption = None,
     terms: options.TermsOption = None,
+    code_set: options.CodeSetOption = None,
     reference: options.ReferenceOption = None,
     lookup: options.LookupOption = "scan",
     device: options.DeviceOption = "auto",
@@ -70,11 +68,12 @@ def reconstruct(
     from stealth_model.answers.formats import JsonLines, format_for
     from stealth_model.answers.results import Tally
     from stealth_model.pipeline import Reconstructor, write_results
+    from stealth_model.pipeline.jobs import layout_for
     from stealth_model.pipeline.reconstructor import check_settings
 
     check_settings(top_k, threshold, min_confidence)
     if out:
-        messages.refuse_to_overwrite(out, envelopes, *key, *filter(None, [terms]))
+        messages.refuse_to_overwrite(out, envelopes, *key, *filter(None, [terms, code_set]))
     output = format_for(out) if out else JsonLines
     with progress_bar("Indexing") as progress:
         reconstructor = Reconstructor(
@@ -87,11 +86,12 @@ def reconstruct(
             dtype=dtype,
             max_bytes=max_bytes,
             terms=tables.source(terms) if terms else None,
+            code_set=code_set,
             reference=reference,
             progress=progress,
         )
-    corpus, encoder = reconstructor.index, reconstructor.encoder
-    layout = output(corpus.columns, codes_only, findings=findings)
+    encoder = reconstructor.encoder
+    layout = layout_for(reconstructor, output, codes_only, findings, evidence)
     note(f"Model {model or encoder.name} ({lookup}) on {encoder.runtime}; {reconstructor.backend}.")
     if exposure := reconstructor.exposure:
         note(in_flags(exposure))
@@ -100,6 +100,7 @@ def reconstruct(
         "threshold": threshold,
         "min_confidence": min_confidence,
         "findings": findings,
+        "evidence": evidence,
     }
 
     with messages.envelope_progress("Reconstructing", envelopes) as progress:
@@ -121,12 +122,12 @@ def reconstruct(
                     if result.error:
                         result = replace(result, error=in_flags(result.error))
                     emit(layout.line(result).decode(), end="")
-                    tally.add(result.status, result.error, result.more_findings)
+                    tally.add(Tally.outcome(result))
                     progress(tally.total, None)
 
             if live:
                 messages.StandardInput(answer).answer_all()
             else:
                 answer(stream)
-    summarise(tally, f"{out} and its manifest" if out else None, findings=findings)
+    summarise(tally, f"{out} and its manifest" if out else None)
     messages.raise_for_failures(tally.counts["error"], tally.total, tally.first_error)

@@ -35,9 +35,8 @@ def send(
         ),
     ] = None,
     column: options.ColumnOption = None,
-    findings: Annotated[
-        bool, typer.Option("--findings", help="Code each thing that a note mentions.")
-    ] = False,
+    findings: options.FindingsOption = False,
+    code_set: options.CodeSetOption = None,
     codes_only: Annotated[
         str | None,
         typer.Option(
@@ -45,9 +44,7 @@ def send(
         ),
     ] = None,
     top_k: Annotated[int, typer.Option(help="Candidates for each row.")] = 5,
-    min_confidence: Annotated[
-        float | None, typer.Option(help="Hold back less sure answers, with the status review.")
-    ] = None,
+    min_confidence: options.MinConfidenceOption = None,
     token_file: Annotated[
         Path | None,
         typer.Option(help="Your file from `stealth token add`.", show_default="$STEALTH_TOKEN"),
@@ -79,6 +76,7 @@ def send(
         to,
         server_key,
         token=token,
+        code_set=code_set,
         ca_file=ca_file,
         retries=retries,
         timeout=timeout,
@@ -96,7 +94,7 @@ def send(
             progress=progress,
         )
         sys.stdout.flush()
-    summarise(tally, str(out) if out else None, findings=findings)
+    summarise(tally, str(out) if out else None)
     if failed := tally.counts["error"]:
         raise StealthError(
             f"{failed:,} of {tally.total:,} rows failed, and each has its cause in the output. "

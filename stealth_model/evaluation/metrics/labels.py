@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stealth_model.data.icd10 import CATEGORY_LENGTH
+from stealth_model.coding.code_set import CATEGORY_LENGTH
 from stealth_model.data.labels import agree, alternatives
 
 _ICD_CODE = re.compile(r"[A-Z]\d[\dA-Z](\.[\dA-Z]{1,4}|\.?-.*)?", re.IGNORECASE)
