@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # faiss-gpu has wheels only for x86-64 Linux.
 REQUIREMENTS ?= $(shell [ "$$(uname -sm)" = "Linux x86_64" ] && nvidia-smi -L >/dev/null 2>&1 && echo requirements-gpu.txt || echo requirements.txt)
 
-.PHONY: demo setup test test-slim lint gpu-check bench released-api clinical findings
+.PHONY: demo setup test test-slim lint gpu-check clinical findings
 
 demo: setup
 	$(BIN)/streamlit run app.py
@@ -28,31 +28,27 @@ lint: $(VENV)/.installed-dev
 gpu-check:
 	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m tests.benchmarks $(OPTIONS)
 
-bench: gpu-check
-
 # Rebuilds the shipped model: make clinical DATA=<the folder of docs/data.md>. A repeat resumes.
-clinical: setup
-	$(BIN)/python scripts/clinical_terms.py $(DATA)/train runs/clinical-terms.jsonl
-	$(BIN)/stealth train --config configs/clinical.toml --data runs/clinical-terms.jsonl --out runs/clinical-first
-	$(BIN)/python scripts/clinical_review.py runs/clinical-first runs/clinical-terms.jsonl runs/clinical-review.jsonl
+# OPTIONS go to both runs of training. The head reads this model's states, so rebuild it afterwards.
+clinical: runs/clinical-terms.jsonl | setup
+	$(BIN)/stealth train --config configs/clinical.toml --data $< --out runs/clinical-first $(OPTIONS)
+	$(BIN)/python -m scripts.models.clinical.review runs/clinical-first $< runs/clinical-review.jsonl
 	$(BIN)/stealth train --config configs/clinical.toml --data runs/clinical-review.jsonl --out runs/clinical \
 		--start-from runs/clinical-first --epochs 1 --learning-rate 2e-4 --set validation_size=1400 \
-		--set keep=0.75 --set pull=1
-	mkdir -p assets/models/clinical
+		--set keep=0.75 --set pull=1 $(OPTIONS)
 	cd runs/clinical && cp README.md report.json curves.jsonl space.json projection.safetensors \
 		tuning.safetensors.gz ../../assets/models/clinical
-	$(BIN)/python scripts/embed_categories.py
+	$(BIN)/python -m scripts.models.clinical.categories
 
-# Rebuilds the findings head: make findings DATA=<the folder of docs/data.md>
-findings: setup
-	$(BIN)/python scripts/clinical_terms.py $(DATA)/train runs/clinical-terms.jsonl
-	$(BIN)/python scripts/findings_notes.py $(DATA)/train runs/clinical-terms.jsonl runs/findings-notes.txt
-	$(BIN)/python scripts/findings_train.py runs/findings-notes.txt runs/findings
+# Rebuilds the findings head, its glossary and the codes' calibration, from the same DATA.
+findings: runs/clinical-terms.jsonl | setup
+	$(BIN)/python -m scripts.models.findings.train $(DATA)/train $< runs/findings
 	cp runs/findings/findings.json runs/findings/findings.safetensors assets/models/findings
+	$(BIN)/python -m scripts.models.findings.glossary $(DATA)/train assets/models/findings
+	$(BIN)/python -m scripts.models.findings.calibrate $(DATA)/train assets/models/findings
 
-# At each release: make released-api RELEASE=<its tag or commit>
-released-api: $(VENV)/.installed-dev
-	$(BIN)/python tests/packaging/released_api.py $(RELEASE)
+runs/clinical-terms.jsonl: | setup
+	$(BIN)/python -m scripts.models.clinical.terms $(DATA)/train $@
 
 # The project goes in with --no-deps: its metadata asks for faiss-cpu, which would replace faiss-gpu.
 $(VENV)/.installed: pyproject.toml requirements-common.txt $(REQUIREMENTS)

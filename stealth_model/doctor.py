@@ -16,9 +16,9 @@ from stealth_model import __version__
 from stealth_model.coding.code_set import CodeSet
 from stealth_model.data.builtin import builtin
 from stealth_model.encoder import DEFAULT_REFERENCE, Space, resolve_runtime
-from stealth_model.encoder.config import CLINICAL
-from stealth_model.encoder.hub import is_cached
-from stealth_model.encoder.runtime import fastest_dtype
+from stealth_model.encoder.network.config import CLINICAL
+from stealth_model.encoder.network.runtime import fastest_dtype
+from stealth_model.encoder.spaces.hub import is_cached
 from stealth_model.errors import StealthError
 from stealth_model.retrieval.backend import faiss_gpu_count, faiss_obstacle, load_faiss
 from stealth_model.retrieval.builtin import builtin_folder

@@ -36,7 +36,7 @@ def tiny_reference(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_space(tiny_reference):
     from stealth_model.encoder import Space
-    from stealth_model.encoder.levels import Levels
+    from stealth_model.encoder.spaces.levels import Levels
 
     space = Space.fit(str(tiny_reference), WORDS.split())
     space.levels = Levels()  # the familiar ones; those of random weights mean nothing

@@ -12,7 +12,7 @@ from stealth_model.data import Record
 
 if TYPE_CHECKING:
     from stealth_model.encoder import Encoder, Space
-    from stealth_model.encoder.baseline import PlaintextEmbedder
+    from stealth_model.encoder.spaces.baseline import PlaintextEmbedder
     from stealth_model.pipeline import Reconstructor
     from stealth_model.retrieval import Index
 
@@ -83,7 +83,7 @@ def reconstructor(model: str, index: "Index") -> "Reconstructor":
 def plaintext_embedder(index: "Index") -> "PlaintextEmbedder":
     if not is_multilingual():
         return engine.plaintext_embedder()
-    from stealth_model.encoder.baseline import PlaintextEmbedder
+    from stealth_model.encoder.spaces.baseline import PlaintextEmbedder
 
     with st.spinner("Loading sentence-transformers"):
         load = partial(PlaintextEmbedder, index.space)
@@ -130,7 +130,7 @@ def _memory() -> MutableMapping[Any, Any]:
 
 def _build(rows: list[Record], space: "Space | None", report: Report) -> "Index":
     """With no `space`, a multilingual one is fitted to the rows."""
-    from stealth_model.encoder.legibility import MULTILINGUAL_REFERENCE
+    from stealth_model.encoder.spaces.legibility import MULTILINGUAL_REFERENCE
     from stealth_model.retrieval import Index
 
     def indexing(done: int, _: int | None) -> None:

@@ -25,7 +25,7 @@ from stealth_model.locations import assets_dir
 if TYPE_CHECKING:
     from pages.common.staged_index import StagedIndex
     from stealth_model.encoder import Encoder, Space
-    from stealth_model.encoder.baseline import PlaintextEmbedder
+    from stealth_model.encoder.spaces.baseline import PlaintextEmbedder
     from stealth_model.retrieval import Index
 
 MODELS = {
@@ -188,6 +188,6 @@ def plaintext_embedder() -> "PlaintextEmbedder":
 
 @st.cache_resource(show_spinner="Loading sentence-transformers, once")
 def _plaintext_embedder(source: str) -> "PlaintextEmbedder":
-    from stealth_model.encoder.baseline import PlaintextEmbedder
+    from stealth_model.encoder.spaces.baseline import PlaintextEmbedder
 
     return PlaintextEmbedder(_engine(source).space("full"))

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from stealth_model.data import BUILTIN_CORPORA, Record, load_records
+from stealth_model.data.builtin import builtin
 from stealth_model.encoder import Space
 from stealth_model.errors import StealthError
 from stealth_model.locations import assets_dir
@@ -32,7 +33,7 @@ class StagedIndex:
             self.index = Index.load(name)
             return
         try:
-            self.index = Index.load(builtin_folder(name, self._space), space=self._space)
+            self.index = Index.load(builtin_folder(builtin(name), self._space), space=self._space)
         except StealthError:
             self.whole = name == FIRST_STAGE
             if self.whole or not first_stage_file(self._space).exists():
@@ -52,7 +53,7 @@ class StagedIndex:
 
 def first_stage_file(space: Space) -> Path:
     """Its name holds the release, the revision of the rows and the space, so none is ever stale."""
-    return assets_dir() / "categories" / f"{builtin_folder(FIRST_STAGE, space).name}.npz"
+    return assets_dir() / "categories" / f"{builtin_folder(builtin(FIRST_STAGE), space).name}.npz"
 
 
 def write_first_stage(space: Space) -> None:

@@ -14,7 +14,7 @@ for part in ${@:-clinical banking77-13 banking77-all}; do
   if [ "$part" = clinical ]; then
     # The other rows of `conditions` are search keywords, and many are loosely labelled.
     grep -E '"kind": "(name|consumer)"' "$data/eval/conditions.jsonl" > $work/conditions.jsonl
-    [ -f runs/clinical-terms.jsonl ] || python scripts/clinical_terms.py "$data/train" runs/clinical-terms.jsonl
+    [ -f runs/clinical-terms.jsonl ] || python -m scripts.models.clinical.terms "$data/train" runs/clinical-terms.jsonl
     stealth evaluate accuracy --data $work/conditions.jsonl "$data/eval/disease_names.jsonl" \
       --train runs/clinical-terms.jsonl --known "$data/train/icd10cm_index.jsonl" --out $work/clinical
     cp $work/clinical/accuracy.json assets/results/

@@ -17,7 +17,7 @@ from scipy.stats import spearmanr
 from stealth_model.crypto import Key, encrypt, unlock
 from stealth_model.data import load_records
 from stealth_model.encoder import Encoder, Space, load_encoder
-from stealth_model.encoder.baseline import PlaintextEmbedder
+from stealth_model.encoder.spaces.baseline import PlaintextEmbedder
 from stealth_model.evaluation.figures import Figures, shipped_folder
 from stealth_model.evaluation.workspace import Workspace
 from stealth_model.retrieval import Index

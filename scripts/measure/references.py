@@ -12,7 +12,7 @@ from scripts.measure.recording import record
 from stealth_model.crypto import Key, encrypt
 from stealth_model.data import load_records
 from stealth_model.encoder import DEFAULT_REFERENCE
-from stealth_model.encoder.legibility import MULTILINGUAL_REFERENCE
+from stealth_model.encoder.spaces.legibility import MULTILINGUAL_REFERENCE
 from stealth_model.pipeline import Reconstructor, Result
 from stealth_model.retrieval import Index
 

@@ -127,7 +127,9 @@ def _code_cells(result: Result) -> dict[str, str | None]:
         "codes_description": " | ".join(code.description for code in codes),
         "codes_confidence": " | ".join(str(code.confidence) for code in codes),
         "codes_to_review": " | ".join(" or ".join(choices) for choices in doubts),
-        "codes_evidence": " | ".join(p.words or f"{p.start} to {p.end}" if p else "" for p in places),
+        "codes_evidence": " | ".join(
+            p.words or f"{p.start} to {p.end}" if p else "" for p in places
+        ),
         "code_set": result.code_set,
     }
 

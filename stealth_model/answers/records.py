@@ -24,7 +24,7 @@ ERROR_BYTES = 384
 CODES_IN_SLOT = 4
 STATUSES: tuple[Status, ...] = get_args(Status)
 ASSERTIONS: tuple[Assertion, ...] = get_args(Assertion)
-SIDES = (None, "left", "right", "bilateral")
+SIDES = (None, "left", "right", "bilateral", "typed")
 
 _SHAPE = struct.Struct("<4i")  # the version, `width`, `rows` and `slots`
 _ANSWER = struct.Struct(f"<6i{ERROR_BYTES}s")
@@ -130,7 +130,9 @@ def _read(record: bytes, shape: Shape) -> Result:
     status, confidence, shown, tied, found, more, error = _ANSWER.unpack_from(record, _SHAPE.size)
     if STATUSES[status] == "error":
         return Result(None, "error", error=error.rstrip(b"\0").decode(errors="ignore"))
-    rows = _split(record[_SHAPE.size + _ANSWER.size :], shape.row_size, max(shown, tied + bool(tied)))
+    rows = _split(
+        record[_SHAPE.size + _ANSWER.size :], shape.row_size, max(shown, tied + bool(tied))
+    )
     candidates = tuple(map(_candidate, rows))
     slots = _split(record[len(record) - shape.slots * shape.slot_size :], shape.slot_size, found)
     numbered = sorted((_finding(slot, shape) for slot in slots), key=lambda pair: pair[0])

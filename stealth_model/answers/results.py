@@ -13,6 +13,8 @@ SCORE_DIGITS = 5
 """Scores are rounded to this. Past it lies float32 noise, which would fail a threshold of 1."""
 LEAST_CONFIDENCE = 0.5
 """By default, an answer that is more likely wrong than right is held back for review."""
+DOUBTFUL_CODE = 0.75
+"""By default, a code with less confidence is marked for review. It is still given."""
 _ANSWERED: tuple[Status, ...] = ("match", "related")
 _ALWAYS_COUNTED: tuple[Status, ...] = (*_ANSWERED, "no_match", "error")
 
@@ -70,6 +72,7 @@ class Proposal:
 
     code: str
     side: str | None
+    """The one that its words name, or "typed" if they are the code itself."""
     confidence: float
     alternatives: tuple[str, ...]
 
@@ -159,7 +162,7 @@ class Result:
 
     def held_back(self, least: float | None) -> "Result":
         """The same, but with what has less than this confidence marked for review."""
-        level = LEAST_CONFIDENCE if least is None else least
+        level, doubt = (LEAST_CONFIDENCE, DOUBTFUL_CODE) if least is None else (least, least)
 
         def is_unsure(answer: Result | NoteFinding) -> bool:
             return bool(answer.entry) and (answer.confidence or 1) < level
@@ -169,7 +172,7 @@ class Result:
             for one in self.findings
         )
         codes = self.codes and tuple(
-            replace(one, review=one.review or one.confidence < level) for one in self.codes
+            replace(one, review=one.review or one.confidence < doubt) for one in self.codes
         )
         held = replace(self, findings=findings, codes=codes)
         return replace(held, status="review", tied=()) if is_unsure(self) else held
@@ -179,7 +182,9 @@ class Result:
         octets = note.encode()
 
         def quoted(some: Iterable[Placed]) -> tuple[Placed, ...]:
-            return tuple(replace(o, evidence=o.evidence and o.evidence.quoting(octets)) for o in some)
+            return tuple(
+                replace(o, evidence=o.evidence and o.evidence.quoting(octets)) for o in some
+            )
 
         findings, codes = self.findings and quoted(self.findings), self.codes and quoted(self.codes)
         return replace(self, findings=findings, codes=codes)
@@ -256,7 +261,16 @@ class Tally:
 
 
 def codes_key(column: str, findings: bool = False) -> str:
-    more = ("findings", "more_findings", "finding", "assertion", "addressed", "start", "end", "words")
+    more = (
+        "findings",
+        "more_findings",
+        "finding",
+        "assertion",
+        "addressed",
+        "start",
+        "end",
+        "words",
+    )
     return _free_name(column, ("id", "status", "error", "confidence", "tied", *more * findings))
 
 

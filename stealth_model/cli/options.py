@@ -43,7 +43,9 @@ MinConfidenceOption = Annotated[
 ]
 FindingsOption = Annotated[
     bool,
-    typer.Option("--findings", help="Also list all that each note mentions, and what it says of it."),
+    typer.Option(
+        "--findings", help="Also list all that each note mentions, and what it says of it."
+    ),
 ]
 ReferenceOption = Annotated[
     str | None,

@@ -49,7 +49,9 @@ def builtin_corpora() -> dict[str, str]:
 def builtin(name: str, code_set: StrPath | None = None) -> Builtin:
     """`code_set` holds another release than the installed one."""
     if name not in builtin_corpora():
-        raise UsageError(f"No built-in corpus {name!r}. Choose from {', '.join(builtin_corpora())}.")
+        raise UsageError(
+            f"No built-in corpus {name!r}. Choose from {', '.join(builtin_corpora())}."
+        )
     return _provider().corpus(name, code_set)
 
 

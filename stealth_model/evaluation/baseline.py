@@ -8,8 +8,8 @@ import numpy as np
 from stealth_model.crypto import AnyKey, BadEnvelope, Envelope, open_id
 from stealth_model.crypto.plaintext import decrypt
 from stealth_model.encoder import EncoderConfig
-from stealth_model.encoder.baseline import PlaintextEmbedder
-from stealth_model.encoder.model import NOTHING_TO_READ
+from stealth_model.encoder.network.model import NOTHING_TO_READ
+from stealth_model.encoder.spaces.baseline import PlaintextEmbedder
 from stealth_model.errors import StealthError
 from stealth_model.pipeline import Candidate, Result
 from stealth_model.pipeline.embedding import Stopwatch

@@ -16,9 +16,9 @@ from stealth_model._io import StrPath, digest
 from stealth_model.crypto import DEFAULT_SCHEME, MAX_VARIANTS, Keyed, Unlocked, ciphers, get_scheme
 from stealth_model.crypto.chosen import seal_chosen, variant_of
 from stealth_model.encoder import PRESETS, Encoder, Space, load_encoder, resolve_runtime
-from stealth_model.encoder.backbone import chunks
-from stealth_model.encoder.baseline import PlaintextEmbedder
 from stealth_model.encoder.lexicon import Lexicon
+from stealth_model.encoder.network.backbone import chunks
+from stealth_model.encoder.spaces.baseline import PlaintextEmbedder
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.evaluation.baseline import DecryptThenEmbed
 from stealth_model.evaluation.metrics.text import TextScorer

@@ -13,8 +13,8 @@ from stealth_model._io import digest, write_bytes
 from stealth_model.coding import wording
 from stealth_model.coding.code_set import CodeSet
 from stealth_model.coding.wording import FILLER, MOST_WORDS, SIDES, WITH, WITHOUT, Wording
-from stealth_model.encoder.hub import read_tensors
 from stealth_model.encoder.lexicon import Lexicon
+from stealth_model.encoder.spaces.hub import read_tensors
 from stealth_model.errors import StealthError
 from stealth_model.findings.letters import LETTER_BITS, spelling_of
 from stealth_model.findings.phrases import PhraseTable, phrases_of

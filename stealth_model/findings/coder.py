@@ -37,6 +37,7 @@ ENTRIES = 5
 """A mention's nearest entries, which all have a say."""
 CALIBRATION = ("coding.json", "stealth-coding", 1)
 _FILLER, _WITHOUT, _WITH, _LEFT, _RIGHT, _BOTH = range(1, len(SPECIAL) + 1)
+_TYPED = len(SIDES) + 1
 _MOST_MEANINGS, _SLOTS_AT_ONCE = 10, 128
 _ENTRY_WEIGHT, _SIDE_GAIN, _WRONG_SIDE = 12.0, 2.0, -30.0
 _STEPS_IN_SCORE, _LOWEST_SCORE = 64, -100
@@ -49,7 +50,7 @@ class Proposals(NamedTuple):
     codes: Tensor
     """`[slots, CODES_IN_SLOT]` spellings: the code, its runners-up, and the rival category's."""
     sides: Tensor
-    """`[slots]` 0, or an index into `SIDES` from 1."""
+    """`[slots]` 0, or an index into `SIDES` from 1, or one more for a typed code, which has its own."""
     doubts: Tensor
     """`[slots, features]` what the confidence is made from."""
 
@@ -101,7 +102,9 @@ class Coder:
     def is_family_history(self, entries: Tensor) -> Tensor:
         return (entries >= _FAMILY_HISTORY[0]) & (entries < _FAMILY_HISTORY[1])
 
-    def propose(self, slots: Slots, entries: Tensor, cosines: Tensor, sureness: Tensor) -> Proposals:
+    def propose(
+        self, slots: Slots, entries: Tensor, cosines: Tensor, sureness: Tensor
+    ) -> Proposals:
         """`entries` and `cosines` are `[slots, ENTRIES]`, and `sureness` is in hundredths."""
         parts = (slots.pieces, slots.spellings, entries, cosines.float(), sureness / 100)
         runs = zip(*(part.split(_SLOTS_AT_ONCE) for part in parts), strict=True)
@@ -128,18 +131,23 @@ class Coder:
         for entry, lead in zip(entries.T, (cosines - cosines[:, -1:]).clamp(0, 1).T, strict=True):
             is_under = stems >> THREE_LETTERS == (entry >> THREE_LETTERS)[:, None]
             scores = scores + _ENTRY_WEIGHT * lead[:, None] * is_under
-        first, *others = _best(scores, shelf[..., fields.GROUP] == categories[:, :1], CODES_IN_SLOT - 1)
+        first, *others = _best(
+            scores, shelf[..., fields.GROUP] == categories[:, :1], CODES_IN_SLOT - 1
+        )
 
         def of(chosen: Tensor, values: Tensor) -> Tensor:
             return (values * chosen).sum(1)
 
         group = of(first, shelf[..., fields.EXTENSIONS]).long()
         endings, fits, more = self._score(group, meanings, sides)
-        [ending] = _best(fits, (endings[..., fields.GROUP] == group[:, None]) & (group > 0)[:, None], 1)
+        [ending] = _best(
+            fits, (endings[..., fields.GROUP] == group[:, None]) & (group > 0)[:, None], 1
+        )
         seventh = of(ending, endings[..., fields.TAIL].long()) >> 2 * LETTER_BITS
         differs = categories != categories[:, :1]
         rival = of(differs & (differs.cumsum(1) == 1), entries)
         is_code = self._is_code(spellings)
+        sides = sides * ~is_code + _TYPED * is_code
         code = (of(first, stems) + seventh) * ~is_code + spellings * is_code
         runners_up = [(of(other, stems) + seventh * (other.sum(1) > 0)) for other in others]
         rest = torch.stack([*runners_up, rival], 1) * ~is_code[:, None]

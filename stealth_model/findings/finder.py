@@ -14,9 +14,9 @@ from torch import Tensor
 from stealth_model._io import digest
 from stealth_model.encoder import Encoder, Lookup
 from stealth_model.encoder.lexicon.lookups import steps_for
-from stealth_model.encoder.model import Chunk
-from stealth_model.encoder.packing import Layout
-from stealth_model.encoder.readers import LexiconReader
+from stealth_model.encoder.network.model import Chunk
+from stealth_model.encoder.network.packing import Layout
+from stealth_model.encoder.network.readers import LexiconReader
 from stealth_model.findings.glossary import Glossary
 from stealth_model.findings.letters import Letters
 from stealth_model.findings.slots import ROWS_PER_SLOT, Queue, Rows, select
@@ -103,7 +103,9 @@ class Finder:
         slots = Slots(*(torch.cat(values).cpu() for values in in_order))
         used = torch.stack([own.sum() for own in (slots.assertions > 0).split(counts)])
         lost = (queue.mentions.cpu() > used).long() + (queue.addressed.cpu() > used)
-        return Mentions(counts, slots, queue.assessed.cpu(), queue.count(tags.aside).cpu() > 0, lost)
+        return Mentions(
+            counts, slots, queue.assessed.cpu(), queue.count(tags.aside).cpu() > 0, lost
+        )
 
     def _fill(self, queue: Queue, notes: list[int], count: int, lookup: Lookup) -> Slots:
         steps, closing = steps_for(lookup), self._markers[1]

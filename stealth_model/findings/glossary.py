@@ -11,8 +11,8 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from stealth_model._io import StrPath, write_bytes
-from stealth_model.encoder.hub import read_tensors
 from stealth_model.encoder.lexicon.lookups import Steps
+from stealth_model.encoder.spaces.hub import read_tensors
 from stealth_model.findings.phrases import PhraseTable, compact_rows
 
 LONGEST_MEANING = 16

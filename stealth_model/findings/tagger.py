@@ -13,8 +13,8 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from stealth_model._io import StrPath, read_versioned, write_bytes, write_versioned
-from stealth_model.encoder.hub import read_tensors
-from stealth_model.encoder.linear import Linear
+from stealth_model.encoder.network.linear import Linear
+from stealth_model.encoder.spaces.hub import read_tensors
 from stealth_model.errors import StealthError
 from stealth_model.findings.layout import CUES, HEADING_CUES, Heading, NoteLayout
 

@@ -10,7 +10,7 @@ from stealth_kernels.scan import shifted
 from stealth_model.encoder.lexicon import Pieces
 from stealth_model.encoder.lexicon.extents import Extents
 from stealth_model.encoder.lexicon.splitter import Stretches
-from stealth_model.encoder.packing import runs_within
+from stealth_model.encoder.network.packing import runs_within
 from stealth_model.findings.layout import NoteLayout
 from stealth_model.findings.tagger import (
     PIECES_AT_ONCE,

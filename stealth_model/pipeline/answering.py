@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from stealth_model.answers.records import CODES_IN_SLOT, ERROR_BYTES, STATUSES, Asked, Shape
-from stealth_model.encoder.legibility import MOST_UNKNOWN
-from stealth_model.encoder.model import NOT_FINITE
+from stealth_model.encoder.network.model import NOT_FINITE
+from stealth_model.encoder.spaces.legibility import MOST_UNKNOWN
 from stealth_model.findings.coder import ENTRIES, Coder
 from stealth_model.findings.finder import Mentions
 from stealth_model.pipeline.claims import Claims
@@ -61,7 +61,9 @@ class Answerer:
             notes: Iterable[list[Tensor]] = [[]] * messages
             if mentions and self.asked.has_slots:
                 counts = mentions.counts
-                used = (mentions.slots.assertions > 0) & sound.repeat_interleave(torch.tensor(counts))
+                used = (mentions.slots.assertions > 0) & sound.repeat_interleave(
+                    torch.tensor(counts)
+                )
                 notes = self._notes(ranking[messages:], mentions, used)
                 found = torch.stack([some.sum() for some in used.split(counts)])
                 more = mentions.lost > (0 if Asked.FINDINGS in self.asked else 1)
@@ -135,9 +137,15 @@ class Answerer:
         if Asked.FINDINGS in self.asked:
             first = (ranking.rows[:, :1], verdicts.scores[:, :1], answered[:, None])
             rows = self._rows(*first, mentions.counts)
-        for own, row, assessed in zip(cells.split(mentions.counts), rows, mentions.assessed, strict=True):
+        for own, row, assessed in zip(
+            cells.split(mentions.counts), rows, mentions.assessed, strict=True
+        ):
             about = torch.tensor([self.asked.value, row.shape[2]])
-            yield [_octets(about), _octets(assessed[None]), torch.cat([own, row[:, 0]], 1).flatten()]
+            yield [
+                _octets(about),
+                _octets(assessed[None]),
+                torch.cat([own, row[:, 0]], 1).flatten(),
+            ]
 
     def _rows(
         self, rows: Tensor, scores: Tensor, wanted: Tensor, counts: list[int]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from stealth_model.encoder import DEFAULT_REFERENCE, load_encoder
 from stealth_model.encoder.lexicon import Lexicon
-from stealth_model.encoder.reference import Reference
+from stealth_model.encoder.spaces.reference import Reference
 from stealth_model.retrieval.cross_encoder import DEFAULT_CROSS_ENCODER
 
 

@@ -19,7 +19,7 @@ from stealth_model.crypto import (
     unlock,
 )
 from stealth_model.encoder import Encoder, Lookup
-from stealth_model.encoder.legibility import MOST_UNKNOWN
+from stealth_model.encoder.spaces.legibility import MOST_UNKNOWN
 from stealth_model.errors import StealthError, UsageError
 
 Envelopes = Iterable[Envelope | BadEnvelope]

@@ -3,8 +3,8 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Iterable
-from dataclasses import asdict
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -38,10 +38,12 @@ def write_results(
     min_confidence: float | None = None,
     findings: bool = False,
     evidence: bool = False,
+    reword: Callable[[str], str] = str,
 ) -> Tally:
     """Write a CSV or JSON Lines file with a row an envelope, and `<out>.manifest.json` beside it.
 
     Until it is whole, the work lies in `<out>.unfinished`, from where the same call resumes.
+    `reword` puts a row's error in the calling program's own terms.
     """
     out = Path(out)
     levels: dict[str, Any] = {
@@ -57,7 +59,8 @@ def write_results(
     job = [settings, versions(), type(layout).__name__, key.to_json()]
 
     def answer(batch: list[Envelope | BadEnvelope]) -> bytes:
-        results = list(reconstructor.reconstruct(batch, key, threshold=threshold, **levels))
+        made = reconstructor.reconstruct(batch, key, threshold=threshold, **levels)
+        results = [replace(one, error=one.error and reword(one.error)) for one in made]
         outcomes = json.dumps(list(map(Tally.outcome, results))).encode()
         return outcomes + b"\n" + b"".join(map(layout.line, results))
 

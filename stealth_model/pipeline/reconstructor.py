@@ -24,7 +24,7 @@ from stealth_model.data import load_records
 from stealth_model.data.builtin import builtin
 from stealth_model.data.labels import column_of, label_of
 from stealth_model.encoder import Encoder, Lookup, Space, load_encoder
-from stealth_model.encoder.calibration import Calibration
+from stealth_model.encoder.spaces.calibration import Calibration
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.findings.coder import ENTRIES, Coder
 from stealth_model.findings.finder import Finder
@@ -84,7 +84,12 @@ class Reconstructor:
         if is_builtin(index):
             space = model.space if isinstance(model, Encoder) else Space.of_model(model)
         self.index = open_index(
-            index, reference=reference, device=device, progress=progress, space=space, code_set=code_set
+            index,
+            reference=reference,
+            device=device,
+            progress=progress,
+            space=space,
+            code_set=code_set,
         )
         if terms is not None:
             self.index = with_terms(self.index, terms, code_set=code_set, device=device)
@@ -260,7 +265,9 @@ class Reconstructor:
             }
             for place, cause in errors.items():
                 slots = slots_for(min(_size(batch[place]), self.max_bytes))
-                made[place] = Shape.fixed(width, answerer.depth, slots, answerer.asked).failure(cause)
+                made[place] = Shape.fixed(width, answerer.depth, slots, answerer.asked).failure(
+                    cause
+                )
             yield from ((envelope, made[place]) for place, envelope in enumerate(batch))
 
     def _read(

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from stealth_model.answers.records import STATUSES
 from stealth_model.answers.results import SCORE_DIGITS
-from stealth_model.encoder.calibration import Calibration
+from stealth_model.encoder.spaces.calibration import Calibration
 from stealth_model.retrieval import Index
 from stealth_model.retrieval.confidence import contest, off_topic_scores
 from stealth_model.retrieval.ranking import MOST_TIED, Ranking

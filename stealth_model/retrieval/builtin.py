@@ -36,7 +36,9 @@ def builtin_index(
         )
 
 
-def with_terms(index: Index, terms: StrPath, *, code_set: StrPath | None = None, device: str = "auto") -> Index:
+def with_terms(
+    index: Index, terms: StrPath, *, code_set: StrPath | None = None, device: str = "auto"
+) -> Index:
     """A copy of a built-in corpus's `index` with the aliases in a file of text and code.
 
     Where the corpus has one of the texts as an alias, the file's code replaces it.

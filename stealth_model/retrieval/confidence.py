@@ -11,7 +11,7 @@ from stealth_model._io import digest
 from stealth_model.data import Record
 from stealth_model.data.labels import agree, alternatives
 from stealth_model.encoder import Encoder
-from stealth_model.encoder.calibration import Calibration
+from stealth_model.encoder.spaces.calibration import Calibration
 from stealth_model.retrieval.index import Hit, Index
 
 RIVAL_DEPTH = 512

@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from stealth_model.encoder import Runtime, preset_config
-from stealth_model.encoder.backbone import Transformer
-from stealth_model.encoder.hub import DEFAULT_CROSS_ENCODER
-from stealth_model.encoder.packing import Layout
-from stealth_model.encoder.reference import Reference
+from stealth_model.encoder.network.backbone import Transformer
+from stealth_model.encoder.network.packing import Layout
+from stealth_model.encoder.spaces.hub import DEFAULT_CROSS_ENCODER
+from stealth_model.encoder.spaces.reference import Reference
 from stealth_model.errors import StealthError
 
 _PARTS = ("pieces", "positions", "token_types")

@@ -12,7 +12,7 @@ from stealth_model._io import ContentCache, StrPath, resumable
 from stealth_model.data import BUILTIN_CORPORA, Record, load_records
 from stealth_model.data.builtin import Builtin, builtin
 from stealth_model.encoder import DEFAULT_REFERENCE, Space, resolve_runtime
-from stealth_model.encoder.parity import check_parity
+from stealth_model.encoder.spaces.parity import check_parity
 from stealth_model.errors import UsageError
 from stealth_model.progress import Progress
 from stealth_model.retrieval import storage, structures

@@ -19,8 +19,8 @@ from torch.nn.functional import pad
 
 from stealth_kernels import compiled, rank, scan
 from stealth_model.data import Record
-from stealth_model.encoder.calibration import Calibration
-from stealth_model.encoder.linear import Linear
+from stealth_model.encoder.network.linear import Linear
+from stealth_model.encoder.spaces.calibration import Calibration
 from stealth_model.errors import StealthError
 from stealth_model.retrieval.confidence import RIVAL_DEPTH, answer_of
 from stealth_model.retrieval.index import Index

@@ -11,7 +11,7 @@ from pydantic import PositiveInt, TypeAdapter, ValidationError
 
 from stealth_model._io import check_version, write_json
 from stealth_model.data import BUILTIN_CORPORA
-from stealth_model.encoder.calibration import Calibration
+from stealth_model.encoder.spaces.calibration import Calibration
 from stealth_model.errors import StealthError
 from stealth_model.retrieval.structures import Kind
 

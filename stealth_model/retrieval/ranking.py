@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stealth_model.encoder.calibration import Calibration
+from stealth_model.encoder.spaces.calibration import Calibration
 from stealth_model.retrieval.confidence import rivals
 from stealth_model.retrieval.index import Hit, Index
 from stealth_model.retrieval.search import TIE

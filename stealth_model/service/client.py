@@ -74,7 +74,12 @@ class Client:
         return self._ask([], top_k=1, asked=Asked.NOTHING).description
 
     def send(
-        self, texts: Iterable[str], *, top_k: int = 5, findings: bool = False, min_confidence: float | None = None
+        self,
+        texts: Iterable[str],
+        *,
+        top_k: int = 5,
+        findings: bool = False,
+        min_confidence: float | None = None,
     ) -> Iterator[Result]:
         """One result for each text, in order, with ids from "1". A bad text gets an `error`."""
         if isinstance(texts, str):

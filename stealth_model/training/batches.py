@@ -15,7 +15,7 @@ from stealth_kernels.graphs import map_tensors
 from stealth_model.crypto import SCHEMES, Unlocked
 from stealth_model.crypto.chosen import seal_chosen
 from stealth_model.encoder import Encoder
-from stealth_model.encoder.readers import Tokens
+from stealth_model.encoder.network.readers import Tokens
 from stealth_model.training.config import TrainConfig
 from stealth_model.training.distributed import Ranks
 from stealth_model.training.noise import roughened

@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from stealth_model._io import StrPath
 from stealth_model.crypto import DEFAULT_SCHEME, MAX_TEXT_BYTES, MAX_VARIANTS, SCHEMES, get_scheme
 from stealth_model.encoder import EncoderConfig, Runtime, preset_config, resolve_runtime
-from stealth_model.encoder.reference import Reference
-from stealth_model.encoder.runtime import has_quick_bfloat16
+from stealth_model.encoder.network.runtime import has_quick_bfloat16
+from stealth_model.encoder.spaces.reference import Reference
 from stealth_model.errors import StealthError, UsageError
 
 Weight = Annotated[float, Field(ge=0)]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from stealth_model.encoder import Encoder, Space, load_encoder
-from stealth_model.encoder.backbone import Backbone
+from stealth_model.encoder.network.backbone import Backbone
 from stealth_model.errors import UsageError
 from stealth_model.training.config import TrainConfig
 from stealth_model.training.locality import start_local

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from stealth_model.encoder.tuning import Tuning
+from stealth_model.encoder.spaces.tuning import Tuning
 from stealth_model.training.config import LossConfig
 from stealth_model.training.sie import Comparison
 

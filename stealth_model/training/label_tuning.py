@@ -10,8 +10,8 @@ from stealth_model.data import BUILTIN_CORPORA, Record
 from stealth_model.data.builtin import builtin
 from stealth_model.data.labels import agree, alternatives, column_of, label_of
 from stealth_model.encoder import Space, load_encoder, save_encoder
-from stealth_model.encoder.readers import LexiconReader
-from stealth_model.encoder.tuning import LABELS, Tuning, pack
+from stealth_model.encoder.network.readers import LexiconReader
+from stealth_model.encoder.spaces.tuning import LABELS, Tuning, pack
 from stealth_model.errors import StealthError
 from stealth_model.retrieval import Index
 from stealth_model.retrieval.confidence import Judged, judge, labels_held

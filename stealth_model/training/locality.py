@@ -9,8 +9,8 @@ import math
 import torch
 
 from stealth_model.encoder import Encoder
-from stealth_model.encoder.backbone import Transformer
-from stealth_model.encoder.readers import ByteReader
+from stealth_model.encoder.network.backbone import Transformer
+from stealth_model.encoder.network.readers import ByteReader
 
 _FREQUENCIES = 8
 # The score that a head starts with at its own offset. Each later layer looks further, less sharply.

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 
 from stealth_model._io import digest, write_json, write_text
 from stealth_model.encoder import Encoder, Runtime
-from stealth_model.encoder.backbone import Transformer
+from stealth_model.encoder.network.backbone import Transformer
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.progress import Progress
 from stealth_model.training.batches import Batches, TrainingBatch, seal

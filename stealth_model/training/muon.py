@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from stealth_model.encoder.runtime import has_quick_bfloat16
+from stealth_model.encoder.network.runtime import has_quick_bfloat16
 
 
 class _Float32Muon(torch.optim.Muon):

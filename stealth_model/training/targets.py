@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 
 from stealth_model._io import atomic_write, digest
 from stealth_model.encoder import Runtime, Space
-from stealth_model.encoder.backbone import chunks
+from stealth_model.encoder.network.backbone import chunks
 from stealth_model.progress import Progress
 
 _VERSION = 1

@@ -5,7 +5,7 @@ from dataclasses import astuple
 
 import numpy as np
 
-from stealth_model.encoder.levels import Levels
+from stealth_model.encoder.spaces.levels import Levels
 
 NEVER = 1.0
 _MAX_DISTRACTORS = 50_000

@@ -9,7 +9,7 @@ from pages.common.tour import STEPS
 from stealth_model.crypto import SCHEMES, Envelope, Key, encrypt, parse_key
 from stealth_model.crypto.plaintext import decrypt
 from stealth_model.data import corpora
-from stealth_model.encoder import legibility
+from stealth_model.encoder.spaces import legibility
 from stealth_model.retrieval import builtin
 
 OFF_TOPIC = SAMPLES["Off topic"]

@@ -83,7 +83,7 @@ def answers(setup, shape, pieces, dtype, implementation):
         ours = Reconstructor(index, encoder, lookup="table" if "table" in options else "scan")
         runs = [lambda: list(ours.reconstruct(envelopes, key))]
     else:
-        from stealth_model.encoder.baseline import PlaintextEmbedder
+        from stealth_model.encoder.spaces.baseline import PlaintextEmbedder
         from stealth_model.evaluation.baseline import DecryptThenEmbed
 
         embedder = PlaintextEmbedder(index.space, **placed)

@@ -1,4 +1,4 @@
-from stealth_model.encoder.prompts import Prompts
+from stealth_model.encoder.spaces.prompts import Prompts
 from stealth_model.retrieval import Index
 
 

@@ -11,9 +11,9 @@ from safetensors.torch import save_file
 
 from stealth_model import extras
 from stealth_model.encoder import Space, load_encoder
-from stealth_model.encoder.levels import Levels
-from stealth_model.encoder.reference import Reference
-from stealth_model.encoder.space import _released_fingerprint
+from stealth_model.encoder.spaces.levels import Levels
+from stealth_model.encoder.spaces.reference import Reference
+from stealth_model.encoder.spaces.space import _released_fingerprint
 from stealth_model.errors import StealthError
 from stealth_model.retrieval import Index
 
@@ -132,7 +132,7 @@ def test_so_does_pooling_that_leaves_the_prompt_out(folder):
 
 def test_the_comparison_names_its_extra_and_the_default_needs_none(folder, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
-    monkeypatch.setattr("stealth_model.encoder.parity.cache_dir", lambda: tmp_path / "cache")
+    monkeypatch.setattr("stealth_model.encoder.spaces.parity.cache_dir", lambda: tmp_path / "cache")
     monkeypatch.setattr(
         extras, "_libraries_by_extra", lambda: {"studies": {"sentence-transformers"}}
     )

@@ -9,8 +9,8 @@ import torch
 
 from stealth_kernels import layer
 from stealth_model.encoder import load_encoder
-from stealth_model.encoder.fixed_shapes import FixedShapes
-from stealth_model.encoder.packing import Layout
+from stealth_model.encoder.network.fixed_shapes import FixedShapes
+from stealth_model.encoder.network.packing import Layout
 from stealth_model.errors import UsageError
 from tests.encoder.test_model import TEXTS, untrained
 from tests.kernels.counting import counting
@@ -36,7 +36,7 @@ def waits(encoder, messages, lookup):
 @pytest.mark.parametrize("lookup", ["scan", "table"])
 @pytest.mark.parametrize("pad", [False, True])
 def test_embedding_waits_only_for_its_vectors(encoder, sealed, monkeypatch, lookup, pad):
-    monkeypatch.setattr("stealth_model.encoder.backbone._CHUNK_BYTES", 300)
+    monkeypatch.setattr("stealth_model.encoder.network.backbone._CHUNK_BYTES", 300)
     [wait] = waits(encoder, sealed(TEXTS, pad=pad, variants=2), lookup)
     assert wait.startswith("cpu at model.py")
 

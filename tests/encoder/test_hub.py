@@ -6,8 +6,8 @@ from fnmatch import fnmatch
 import huggingface_hub
 import pytest
 
-from stealth_model.encoder.hub import DEFAULT_REFERENCE, REVISIONS, is_cached
-from stealth_model.encoder.reference import Reference
+from stealth_model.encoder.spaces.hub import DEFAULT_REFERENCE, REVISIONS, is_cached
+from stealth_model.encoder.spaces.reference import Reference
 from stealth_model.errors import StealthError
 from tests.encoder.test_folders import edit
 

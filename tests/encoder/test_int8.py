@@ -8,9 +8,10 @@ import pytest
 import torch
 
 from stealth_kernels import layer
-from stealth_model.encoder import EncoderConfig, load_encoder, resolve_runtime, runtime
-from stealth_model.encoder.packing import Layout
-from stealth_model.encoder.transformer import Transformer
+from stealth_model.encoder import EncoderConfig, load_encoder, resolve_runtime
+from stealth_model.encoder.network import runtime
+from stealth_model.encoder.network.packing import Layout
+from stealth_model.encoder.network.transformer import Transformer
 from stealth_model.errors import UsageError
 from stealth_model.retrieval.confidence import model_digest
 

@@ -3,7 +3,7 @@
 import pytest
 
 from stealth_model.crypto import Key, encrypt, unlock
-from stealth_model.encoder.legibility import MOST_UNKNOWN, MULTILINGUAL_REFERENCE
+from stealth_model.encoder.spaces.legibility import MOST_UNKNOWN, MULTILINGUAL_REFERENCE
 from stealth_model.pipeline import Reconstructor, embed_envelopes
 from stealth_model.retrieval import Index
 from tests.privacy.tracing import traced

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from stealth_model.encoder.linear import Linear
+from stealth_model.encoder.network.linear import Linear
 
 
 @pytest.fixture

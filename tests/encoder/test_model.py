@@ -8,8 +8,8 @@ import torch
 from stealth_model.crypto import DAMAGED, SCHEMES, Unlocked
 from stealth_model.crypto.chosen import seal_chosen
 from stealth_model.encoder import Encoder, load_encoder, preset_config, resolve_runtime
-from stealth_model.encoder.model import NOTHING_TO_READ, VariantAggregation
-from stealth_model.encoder.packing import Framing, batches
+from stealth_model.encoder.network.model import NOTHING_TO_READ, VariantAggregation
+from stealth_model.encoder.network.packing import Framing, batches
 from stealth_model.errors import StealthError, UsageError
 
 TEXTS = ["acute kidney failure", "fever", "chronic pain of the left lung, 5 µg " * 9, "asthma"]
@@ -60,7 +60,7 @@ def test_an_embedding_does_not_depend_on_its_batch(encoder, sealed):
 def test_padding_to_save_attention_calls_changes_nothing(encoder, sealed, monkeypatch, spare_rows):
     messages = sealed(TEXTS)
     exact = encoder.embed(messages).vectors
-    monkeypatch.setattr("stealth_model.encoder.backbone._CPU_SPARE_ROWS", spare_rows)
+    monkeypatch.setattr("stealth_model.encoder.network.backbone._CPU_SPARE_ROWS", spare_rows)
     np.testing.assert_allclose(encoder.embed(messages).vectors, exact, atol=1e-5)
 
 
@@ -78,7 +78,7 @@ def test_each_size_pads_no_more_than_its_spare_rows(spare_rows, groups):
 def test_chunks_keep_vectors_and_errors_in_order(tiny_encoder, monkeypatch):
     messages = [chosen(data) for data in (b"fever", b"pain", b"\xff", b"asthma", b" ")]
     whole = tiny_encoder.embed(messages)
-    monkeypatch.setattr("stealth_model.encoder.backbone._CHUNK_BYTES", 50)
+    monkeypatch.setattr("stealth_model.encoder.network.backbone._CHUNK_BYTES", 50)
     parts = tiny_encoder.embed(messages)
     assert parts.errors == whole.errors == {2: DAMAGED, 4: NOTHING_TO_READ}
     assert parts.pieces.slots == [1, 1, 0, 1, 0]

@@ -5,7 +5,7 @@ from huggingface_hub import try_to_load_from_cache
 
 from stealth_model.crypto import Key, encrypt, unlock
 from stealth_model.encoder import load_encoder
-from stealth_model.encoder.baseline import PlaintextEmbedder
+from stealth_model.encoder.spaces.baseline import PlaintextEmbedder
 from stealth_model.pipeline import Reconstructor
 from stealth_model.retrieval import Index
 from tests.lexicon.unigram import MULTILINGUAL

@@ -6,8 +6,8 @@ from huggingface_hub import snapshot_download
 
 from stealth_model.crypto import Key, encrypt
 from stealth_model.encoder import Space, load_encoder
-from stealth_model.encoder.baseline import PlaintextEmbedder
-from stealth_model.encoder.prompts import Prompts
+from stealth_model.encoder.spaces.baseline import PlaintextEmbedder
+from stealth_model.encoder.spaces.prompts import Prompts
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.pipeline import Reconstructor
 from stealth_model.retrieval import Index, open_index

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from stealth_model.data import load_records
-from stealth_model.encoder.baseline import PlaintextEmbedder
+from stealth_model.encoder.spaces.baseline import PlaintextEmbedder
 
 DOMAINS = "general ecommerce medical technical content reading corporate finance legal multilingual"
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from stealth_model.encoder import Space, load_encoder
-from stealth_model.encoder.baseline import PlaintextEmbedder
-from stealth_model.encoder.reference import Reference
+from stealth_model.encoder.spaces.baseline import PlaintextEmbedder
+from stealth_model.encoder.spaces.reference import Reference
 from stealth_model.errors import StealthError
 
 TEXTS = ["Acute kidney failure", "fever, [SEP] pain", "é", "left lung injury due to asthma. " * 30]

@@ -6,7 +6,7 @@ import pytest
 
 from stealth_model.crypto import SCHEMES, BadEnvelope, Key, ciphers, encrypt
 from stealth_model.data import Record
-from stealth_model.encoder.baseline import PlaintextEmbedder
+from stealth_model.encoder.spaces.baseline import PlaintextEmbedder
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.evaluation import (
     Bench,

@@ -4,8 +4,9 @@ import random
 import re
 from pathlib import Path
 
-from scripts import findings_grammar
 from scripts.findings_grammar import Grammar, unmarked
+
+from scripts import findings_grammar
 
 PHRASES = Path(findings_grammar.__file__).with_name("findings_phrases")
 FROM_DATA = """term usual_term whole_term odd_term abbreviation inverted_term word prose off_topic

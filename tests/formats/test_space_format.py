@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from stealth_model.encoder import Space, load_encoder
-from stealth_model.encoder.levels import Levels
-from stealth_model.encoder.prompts import Prompts
+from stealth_model.encoder.spaces.levels import Levels
+from stealth_model.encoder.spaces.prompts import Prompts
 from stealth_model.errors import StealthError
 
 FOLDER = Path(__file__).parent / "space-v2"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stealth_model.encoder.calibration import Calibration
+from stealth_model.encoder.spaces.calibration import Calibration
 from stealth_model.retrieval import Index
 
 SAMPLE = Path(__file__).parent / "index-v2"

@@ -4,8 +4,8 @@ import pytest
 from huggingface_hub import try_to_load_from_cache
 from tokenizers import Tokenizer
 
-from stealth_model.encoder.hub import DEFAULT_REFERENCE, model_folder
 from stealth_model.encoder.lexicon import Lexicon
+from stealth_model.encoder.spaces.hub import DEFAULT_REFERENCE, model_folder
 from tests.lexicon import unigram, wordpiece
 
 KINDS = {

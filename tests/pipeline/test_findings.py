@@ -10,7 +10,7 @@ import torch
 from stealth_model.answers.records import ASSERTIONS, unpack
 from stealth_model.crypto import BadEnvelope, Key, encrypt
 from stealth_model.data import Record
-from stealth_model.encoder.calibration import Calibration
+from stealth_model.encoder.spaces.calibration import Calibration
 from stealth_model.errors import UsageError
 from stealth_model.findings.finder import Finder, Mentions
 from stealth_model.pipeline import Reconstructor, write_results

@@ -9,7 +9,7 @@ import os
 import signal
 import sys
 
-from stealth_model.encoder.backbone import Backbone
+from stealth_model.encoder.network.backbone import Backbone
 
 
 def pause():

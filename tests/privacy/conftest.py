@@ -31,6 +31,6 @@ def any_encoder(request):
 def plaintext_embedder(any_encoder):
     """The second half of decrypt-then-embed, which each claim's check must catch."""
     pytest.importorskip("sentence_transformers")
-    from stealth_model.encoder.baseline import PlaintextEmbedder
+    from stealth_model.encoder.spaces.baseline import PlaintextEmbedder
 
     return PlaintextEmbedder(any_encoder.space, device="cpu")

@@ -6,8 +6,8 @@ import torch
 from stealth_kernels import layer
 from stealth_kernels.layer import floats, integers
 from stealth_model.encoder import EncoderConfig, load_encoder
-from stealth_model.encoder.packing import Layout
-from stealth_model.encoder.transformer import Transformer
+from stealth_model.encoder.network.packing import Layout
+from stealth_model.encoder.network.transformer import Transformer
 from tests.privacy.memcheck import memcheck, needs_valgrind, recorded_calls
 from tests.privacy.test_same_operations import PAIRS, leaks, trace_encoder
 

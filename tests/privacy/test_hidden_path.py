@@ -10,8 +10,8 @@ from stealth_model.answers.records import unpack
 from stealth_model.crypto import encrypt
 from stealth_model.data import Record
 from stealth_model.encoder import Space, load_encoder
-from stealth_model.encoder.calibration import Calibration
-from stealth_model.encoder.tuning import LABELS, Tuning, pack
+from stealth_model.encoder.spaces.calibration import Calibration
+from stealth_model.encoder.spaces.tuning import LABELS, Tuning, pack
 from stealth_model.findings.finder import Finder
 from stealth_model.findings.tagger import Tagger, TaggerConfig
 from stealth_model.pipeline import Reconstructor

@@ -7,7 +7,7 @@ from stealth_kernels import compiled
 from stealth_model.crypto import encrypt, unlock
 from stealth_model.crypto.plaintext import decrypt
 from stealth_model.encoder import Encoder, load_encoder, preset_config
-from stealth_model.encoder.tuning import LABELS, Tuning, pack
+from stealth_model.encoder.spaces.tuning import LABELS, Tuning, pack
 from tests.privacy.tracing import traced
 
 # Equal in bytes and in pieces, and unlike in everything else that the reader has to work out.

@@ -9,8 +9,8 @@ import torch
 
 from stealth_model.crypto import Key, encrypt
 from stealth_model.encoder import Space, load_encoder
-from stealth_model.encoder.baseline import PlaintextEmbedder
-from stealth_model.encoder.tuning import Tuning, pack
+from stealth_model.encoder.spaces.baseline import PlaintextEmbedder
+from stealth_model.encoder.spaces.tuning import Tuning, pack
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.pipeline import Reconstructor
 from stealth_model.retrieval import Index
@@ -105,7 +105,7 @@ def test_a_tuned_model_in_the_hub_cache_needs_no_download(tuned, tmp_path, monke
     (repository / "refs").mkdir()
     (repository / "refs/main").write_text(commit)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr("stealth_model.encoder.hub._download", None)
+    monkeypatch.setattr("stealth_model.encoder.spaces.hub._download", None)
     assert load_encoder("someone/organs").name == "organs"
 
 

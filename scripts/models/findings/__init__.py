@@ -1,0 +1,1 @@
+"""Rebuilds the findings head, its glossary and the codes' calibration: `make findings`."""

@@ -86,7 +86,9 @@ def laid_out(text: str, rng: random.Random) -> str:
     elif rng.random() < WRAPPED:
         text = re.sub(r"(,| or| and) ", lambda at: at[1] + rng.choice("\n      "), text)
     chance = rng.random()
-    return text.translate(_LOWER if chance < LOWER_CASE else _UPPER if chance > 1 - UPPER_CASE else {})
+    return text.translate(
+        _LOWER if chance < LOWER_CASE else _UPPER if chance > 1 - UPPER_CASE else {}
+    )
 
 
 def _labels(mark: str, is_first: bool, before: str) -> tuple[int, int, int, int]:

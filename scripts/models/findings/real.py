@@ -35,7 +35,9 @@ _NO_NAMES_AT_ALL = "cranial nerves|general anesthesia|old age|body temperature|a
 _SELDOM_NAMES = """complications complication wound loss failure enlarged weak shunt drainage death delay
 frequency involvement disease disorder syndrome abnormalities cocaine tetanus pertussis strain fall"""
 _TWO_MEANINGS = "pe ms ra ed mr mm om cp hi add cap af ha pad cf loc"
-_NORMAL = re.compile(r"(?i)uneventful|asymptomatic|unremarkable|normal|afebrile|well|stable|healthy")
+_NORMAL = re.compile(
+    r"(?i)uneventful|asymptomatic|unremarkable|normal|afebrile|well|stable|healthy"
+)
 _SECTIONS = {
     "PASTMEDICALHX": "PAST MEDICAL HISTORY",
     "PASTSURGICAL": "PAST SURGICAL HISTORY",
@@ -67,7 +69,9 @@ def known_words(train: Path, terms: Terms, grammar: Grammar) -> Words:
                     sites.update(own)
                 if modifier["type"] in ("Severity", "Detailed_description"):
                     described.update(own)
-    everyday = Counter(w for r in rows_of(train, "wikitext2") for w in WORD.findall(r["text"].lower()))
+    everyday = Counter(
+        w for r in rows_of(train, "wikitext2") for w in WORD.findall(r["text"].lower())
+    )
     in_notes = {w for r in rows_of(train, "sample_notes") for w in WORD.findall(r["text"].lower())}
     listed = {grammar.expand(rule) for rule in _NAMED_BY.split() for _ in range(5000)}
     listed |= {word for word in seen.keys() | in_notes if _ENDING.fullmatch(word)}
@@ -94,7 +98,11 @@ def known_words(train: Path, terms: Terms, grammar: Grammar) -> Words:
     modifiers = {word for word in modifiers if not (DENYING.fullmatch(word) or word.isdigit())}
     unfit = SMALL_WORDS | rules.VERBS
     return Words(
-        names, short - set(_TWO_MEANINGS.split()), doubtful - unfit, modifiers - unfit, sites - unfit
+        names,
+        short - set(_TWO_MEANINGS.split()),
+        doubtful - unfit,
+        modifiers - unfit,
+        sites - unfit,
     )
 
 
@@ -134,7 +142,9 @@ def clinic_notes(train: Path, words: Words, grammar: Grammar, rng: random.Random
         if rng.random() < (0.62 if is_visit else 0.16):
             texts.append(_OPERATION.sub("", text).replace("\n\n", "\n"))
     for row in rows_of(train, "note_sections"):
-        if row["label"] != "FAM/SOCHX" or not re.search("(?i)smok|alcohol|lives|drink", row["text"]):
+        if row["label"] != "FAM/SOCHX" or not re.search(
+            "(?i)smok|alcohol|lives|drink", row["text"]
+        ):
             texts.append(f"{_SECTIONS.get(row['label'], row['label'])}: {row['text']}")
     for text in texts:
         note = with_marks(text, rules.mark(text, words))
@@ -150,7 +160,9 @@ def other_text(train: Path, words: Words) -> Iterator[str]:
         text = row["text"]
         gold = [Span(span["start"], span["end"], "&") for span in row["spans"]]
         gold = [s if text.count(" ", s.start, s.end) < 5 else s._replace(mark="?") for s in gold]
-        more = [s._replace(mark="?") for s in rules.mentions(text, words) if not overlapping(s, gold)]
+        more = [
+            s._replace(mark="?") for s in rules.mentions(text, words) if not overlapping(s, gold)
+        ]
         yield with_marks(text, gold + more)
 
 
@@ -161,7 +173,14 @@ def _findings(row: Row) -> list[Row]:
 
 def _with_modifiers(text: str, span: Row) -> Span:
     start, end = span["start"], span["end"]
-    kinds = ("Biological_structure", "Detailed_description", "Severity", "Texture", "Color", "Shape")
+    kinds = (
+        "Biological_structure",
+        "Detailed_description",
+        "Severity",
+        "Texture",
+        "Color",
+        "Shape",
+    )
     for modifier in sorted(span.get("modifiers", ()), key=lambda one: -one["start"]):
         first, last = modifier["start"], modifier["end"]
         if modifier["type"] not in kinds or not re.fullmatch(r"[\w -]{1,40}", text[first:last]):
@@ -170,7 +189,11 @@ def _with_modifiers(text: str, span: Row) -> Span:
             start = first
         elif modifier["type"] == kinds[0] and re.fullmatch(" (of|in) (the )?", text[end:first]):
             end = last
-    return Span(start, end, {"NEG": "-", "UNCERTAIN": "%", "MAYBE_POS": "%"}.get(span.get("polarity", ""), ""))
+    return Span(
+        start,
+        end,
+        {"NEG": "-", "UNCERTAIN": "%", "MAYBE_POS": "%"}.get(span.get("polarity", ""), ""),
+    )
 
 
 def _may_be_addressed(span: Span) -> Span:

@@ -59,7 +59,9 @@ _CUES = {
     |hx|status.post|s/p|previous|prior(?! to)|remote|old(?<!.old)""",
     "&": "not|because|due to|secondary to|which|who|since|after|as|given|for|known|when|and (has|had|is)",
 }
-_CUE = re.compile("|".join(f"({_any(re.sub(r'[(](?![?])', '(?:', w))})" for w in _CUES.values()), re.I)
+_CUE = re.compile(
+    "|".join(f"({_any(re.sub(r'[(](?![?])', '(?:', w))})" for w in _CUES.values()), re.I
+)
 _LINK = r"[ :]*(?:(?:is|was|were|are|has|have|had|been|be|now|completely|also|all) )*"
 _AFTER = {
     "%": rf"{_LINK}(?:(?:cannot|not) (?:be |been )?(?:excluded|ruled out)|suspected|possible|considered)",
@@ -76,7 +78,9 @@ _DETAIL = re.compile(
     re.I,
 )
 _NUMBERED = re.compile(r"\d+[.)] +")
-_CLAUSE = re.compile(_any("he|she|i|we|patient|is|was|has|will|continue|start|you|his|her|to"), re.I)
+_CLAUSE = re.compile(
+    _any("he|she|i|we|patient|is|was|has|will|continue|start|you|his|her|to"), re.I
+)
 
 
 @dataclass(frozen=True)
@@ -181,7 +185,9 @@ def assertion(sentence: str, span: Span, others: Sequence[Span], default: str = 
     after = (m for m, cue in _AFTER.items() if re.match(cue, sentence[span.end :] + "\n", re.I))
     if said in "+@" and (later := next(after, None)):
         return later
-    unsure = re.search(rf"{_AFTER['-']}|{_AFTER['%']}|{_any('versus|vs')}", sentence[span.end :], re.I)
+    unsure = re.search(
+        rf"{_AFTER['-']}|{_AFTER['%']}|{_any('versus|vs')}", sentence[span.end :], re.I
+    )
     has_kin = re.search(_any(f"{_RELATIVE}|wife|husband"), sentence, re.I)
     return "&" if said == "+" and (unsure or has_kin or _TIMED.search(sentence)) else said
 
@@ -198,7 +204,9 @@ def _headings(text: str, words: Words) -> Iterator[Span]:
     for found in _HEADING.finditer(text):
         group = found.lastindex or 1
         name = found[group].strip()
-        kinds = (k for k, p in _HEADINGS.items() if re.fullmatch(p.replace("\n    ", ""), name, re.I))
+        kinds = (
+            k for k, p in _HEADINGS.items() if re.fullmatch(p.replace("\n    ", ""), name, re.I)
+        )
         kind = next(kinds, "N" if name.isupper() else "S")
         is_finding = any(span.mark == "+" for span in mentions(name, words))
         if kind not in "NS" or (len(name.split()) <= 5 and not is_finding):
@@ -245,7 +253,11 @@ def _whole_line(sentence: str, own: list[Span]) -> Span | None:
         return None
     names = line[1].lower().split()
     small = SMALL_WORDS.intersection(names) - {"of", "the"}
-    return Span(*line.span(1), "+") if len(names) <= 7 and not small and "new" not in names[0] else None
+    return (
+        Span(*line.span(1), "+")
+        if len(names) <= 7 and not small and "new" not in names[0]
+        else None
+    )
 
 
 def _may_modify(word: str) -> bool:

@@ -22,14 +22,20 @@ from scripts.models.findings.examples import UNLABELLED, Example, labelled, laid
 from scripts.models.findings.vocabulary import Terms
 from stealth_model._io import atomic_write, digest
 from stealth_model.encoder import Space
-from stealth_model.encoder.config import CLINICAL
 from stealth_model.encoder.lexicon import Lexicon
+from stealth_model.encoder.network.config import CLINICAL
 from stealth_model.findings.layout import NoteLayout
 from stealth_model.findings.tagger import Kind, Tagger, TaggerConfig
 from stealth_model.training.muon import muon
 
 STEPS, PIECES_IN_BATCH = 8000, 1800
-MIX = {"case reports": 0.08, "clinic notes": 0.22, "other text": 0.07, "composed": 0.18, "fresh": 0.45}
+MIX = {
+    "case reports": 0.08,
+    "clinic notes": 0.22,
+    "other text": 0.07,
+    "composed": 0.18,
+    "fresh": 0.45,
+}
 """Each source's share of the pieces. Reading a note with the encoder costs more than learning from
 it, so `fresh` notes are composed anew for each step, and each piece takes its average state."""
 COMPOSED_NOTES = 20_000
@@ -64,7 +70,9 @@ class Course:
             pieces = sum(len(example.labels) for example in examples)
             self.weights[name] = MIX[name] * len(examples) / pieces
             for example in examples:
-                sums.index_add_(0, example.labels[:, 0].long(), cast(Tensor, example.states).float())
+                sums.index_add_(
+                    0, example.labels[:, 0].long(), cast(Tensor, example.states).float()
+                )
             print(f"{name}: {len(own):,} notes, {pieces:,} pieces, {_seconds()}", flush=True)
         self.average_states = sums
         self.weights["fresh"] = self.weights["composed"] * MIX["fresh"] / MIX["composed"]
@@ -132,7 +140,10 @@ def train(course: Course, space: Space, checkpoint: Path) -> Tagger:
         if step % SAVE_EVERY == 0:
             with atomic_write(checkpoint) as file:
                 torch.save([step, *(part.state_dict() for part in parts)], file)
-            print(f"step {step:,} of {STEPS:,}, loss {total / SAVE_EVERY:.4f}, {_seconds()}", flush=True)
+            print(
+                f"step {step:,} of {STEPS:,}, loss {total / SAVE_EVERY:.4f}, {_seconds()}",
+                flush=True,
+            )
             total = 0.0
     return tagger
 

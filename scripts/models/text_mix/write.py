@@ -19,7 +19,7 @@ from torch.nn.functional import normalize
 
 from scripts.models import open_text
 from stealth_model.data import load_records
-from stealth_model.encoder.reference import Reference
+from stealth_model.encoder.spaces.reference import Reference
 from stealth_model.training.splits import part_of, passages
 
 PASSAGE_BYTES = (80, 120, 200, 300, 600, 1000)

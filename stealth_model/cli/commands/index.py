@@ -132,7 +132,9 @@ def index(
             if corpus is None or add:
                 built = open_index(out, reference=reference, device=device)
             else:
-                built = builtin_index(corpus, progress, space=space, device=device, code_set=code_set)
+                built = builtin_index(
+                    corpus, progress, space=space, device=device, code_set=code_set
+                )
             if terms:
                 built = with_terms(built, tables.source(terms), code_set=code_set, device=device)
             if remove:

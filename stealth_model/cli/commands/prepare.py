@@ -25,7 +25,7 @@ def prepare(
     """Fetch the model and build the built-in index, so that the job needs no network."""
     from stealth_model.data.builtin import builtin
     from stealth_model.encoder import Space, resolve_runtime
-    from stealth_model.encoder.config import CLINICAL
+    from stealth_model.encoder.network.config import CLINICAL
     from stealth_model.pipeline.downloads import fetch_models
     from stealth_model.retrieval.builtin import builtin_index
 
@@ -36,5 +36,7 @@ def prepare(
         note(f"{name} is ready.")
     for name in corpora:
         with progress_bar(f"Indexing {name}") as progress:
-            index = builtin_index(name, progress, space=Space.of_model(model), device=device, code_set=code_set)
+            index = builtin_index(
+                name, progress, space=Space.of_model(model), device=device, code_set=code_set
+            )
         note(f"The index of {index.settings.source} is ready: {len(index):,} rows.")

@@ -112,6 +112,7 @@ def reconstruct(
                 out,
                 codes_only=codes_only,
                 progress=progress,
+                reword=in_flags,
                 **levels,
             )
         else:

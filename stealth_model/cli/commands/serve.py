@@ -37,6 +37,7 @@ def serve(
     tls_key: Annotated[Path | None, typer.Option(help="That certificate's key, in PEM.")] = None,
     model: options.SearchModelOption = None,
     terms: options.TermsOption = None,
+    code_set: options.CodeSetOption = None,
     reference: options.ReferenceOption = None,
     device: options.DeviceOption = "auto",
     dtype: Annotated[
@@ -67,7 +68,7 @@ def serve(
     with Server(
         keys, host=host, port=port, tokens=tokens, limits=limits, tls_cert=tls_cert, tls_key=tls_key
     ) as server:
-        from stealth_model.encoder.runtime import fastest_dtype
+        from stealth_model.encoder.network.runtime import fastest_dtype
         from stealth_model.pipeline import Reconstructor
 
         with progress_bar("Indexing") as progress:
@@ -78,6 +79,7 @@ def serve(
                 dtype=fastest_dtype(device) if dtype == "auto" else dtype,
                 max_bytes=max_bytes,
                 terms=terms,
+                code_set=code_set,
                 reference=reference,
                 progress=progress,
             )

@@ -22,7 +22,7 @@ from stealth_model.encoder.lexicon.unigram import Unigram
 from stealth_model.encoder.lexicon.unigram_tables import UnigramLayout
 from stealth_model.encoder.lexicon.wordpiece import WordPiece
 from stealth_model.encoder.lexicon.wordpiece_tables import WordPieceLayout
-from stealth_model.encoder.packing import runs_within
+from stealth_model.encoder.network.packing import runs_within
 
 Buffer = bytes | bytearray | memoryview
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from stealth_model._io import read_json
 from stealth_model.encoder import DEFAULT_REFERENCE, resolve_runtime
-from stealth_model.encoder.hub import model_folder
+from stealth_model.encoder.spaces.hub import model_folder
 from stealth_model.errors import UsageError
 
 Pair = tuple[str, str]

@@ -10,12 +10,12 @@ import pandas as pd
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from stealth_model._io import StrPath
+from stealth_model.coding.code_set import CATEGORY_LENGTH
 from stealth_model.crypto import Key, encrypt
 from stealth_model.data import Record, load_records
-from stealth_model.coding.code_set import CATEGORY_LENGTH
 from stealth_model.data.labels import label_of
 from stealth_model.data.records import text_identity
-from stealth_model.encoder.baseline import PlaintextEmbedder
+from stealth_model.encoder.spaces.baseline import PlaintextEmbedder
 from stealth_model.errors import StealthError
 from stealth_model.evaluation.harness import BASELINE
 from stealth_model.evaluation.metrics.labels import agreement, are_icd_codes

@@ -13,9 +13,9 @@ import pandas as pd
 
 from stealth_model._io import StrPath
 from stealth_model.answers.results import Candidate, NoteFinding, Result
+from stealth_model.coding.code_set import CATEGORY_LENGTH
 from stealth_model.crypto import MAX_TEXT_BYTES, Key, encrypt
 from stealth_model.data import Record, column_names, load_records
-from stealth_model.coding.code_set import CATEGORY_LENGTH
 from stealth_model.data.labels import label_of
 from stealth_model.data.tables import fold
 from stealth_model.errors import StealthError

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stealth_model.encoder import Encoder
-from stealth_model.encoder.packing import Layout
+from stealth_model.encoder.network.packing import Layout
 
 EXPERTS, ACTIVE_EXPERTS = 4, 2
 

@@ -19,9 +19,9 @@ import torch
 from stealth_model._io import StrPath
 from stealth_model.crypto import MAX_TEXT_BYTES, Envelope, Key, encrypt
 from stealth_model.encoder import Encoder, EncoderConfig, Lookup, load_encoder, resolve_runtime
-from stealth_model.encoder.baseline import PlaintextEmbedder
 from stealth_model.encoder.lexicon import Lexicon
-from stealth_model.encoder.runtime import has_quick_bfloat16
+from stealth_model.encoder.network.runtime import has_quick_bfloat16
+from stealth_model.encoder.spaces.baseline import PlaintextEmbedder
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.evaluation.baseline import DecryptThenEmbed
 from stealth_model.evaluation.studies.speed_coding import Coding

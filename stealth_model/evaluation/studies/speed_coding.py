@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from stealth_model._io import StrPath
+from stealth_model.coding.code_set import CATEGORY_LENGTH
 from stealth_model.crypto import Key, encrypt
 from stealth_model.data import Record
-from stealth_model.coding.code_set import CATEGORY_LENGTH
 from stealth_model.data.labels import label_of
 from stealth_model.encoder import load_encoder
 from stealth_model.errors import StealthError

@@ -20,8 +20,8 @@ from torch import Tensor, nn
 from stealth_model.crypto import Envelope, Key, open_id
 from stealth_model.crypto.plaintext import decrypt
 from stealth_model.encoder import EncoderConfig, Space
-from stealth_model.encoder.baseline import PlaintextEmbedder
-from stealth_model.encoder.hub import DEFAULT_REFERENCE
+from stealth_model.encoder.spaces.baseline import PlaintextEmbedder
+from stealth_model.encoder.spaces.hub import DEFAULT_REFERENCE
 from stealth_model.evaluation.baseline import plain_status
 from stealth_model.pipeline import Candidate, Result
 from stealth_model.pipeline.embedding import Stopwatch

@@ -7,11 +7,11 @@ from pydantic import TypeAdapter, ValidationError
 from safetensors.torch import save
 
 from stealth_model._io import StrPath, read_versioned, write_bytes, write_versioned
-from stealth_model.encoder.config import EncoderConfig, preset_config
-from stealth_model.encoder.hub import TUNING_FILE, read_tensors, trained_folder
-from stealth_model.encoder.model import Encoder
-from stealth_model.encoder.runtime import resolve_runtime
-from stealth_model.encoder.space import Space
+from stealth_model.encoder.network.config import EncoderConfig, preset_config
+from stealth_model.encoder.network.model import Encoder
+from stealth_model.encoder.network.runtime import resolve_runtime
+from stealth_model.encoder.spaces.hub import TUNING_FILE, read_tensors, trained_folder
+from stealth_model.encoder.spaces.space import Space
 from stealth_model.errors import StealthError, UsageError
 
 _FORMAT, _VERSION = "stealth-model", 1

@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from stealth_model.encoder.config import EncoderConfig
-from stealth_model.encoder.fixed_shapes import FixedShapes
 from stealth_model.encoder.lexicon import Lookup
-from stealth_model.encoder.packing import (
+from stealth_model.encoder.network.config import EncoderConfig
+from stealth_model.encoder.network.fixed_shapes import FixedShapes
+from stealth_model.encoder.network.packing import (
     Framing,
     Layout,
     PackedWindows,
@@ -20,11 +20,17 @@ from stealth_model.encoder.packing import (
     rectangle,
     runs_within,
 )
-from stealth_model.encoder.prompts import Prompts
-from stealth_model.encoder.readers import ByteReader, KeyEncoder, LexiconReader, Tokens, WireReader
-from stealth_model.encoder.reference import Pooling, Reference
-from stealth_model.encoder.runtime import Runtime
-from stealth_model.encoder.transformer import Transformer, penalty
+from stealth_model.encoder.network.readers import (
+    ByteReader,
+    KeyEncoder,
+    LexiconReader,
+    Tokens,
+    WireReader,
+)
+from stealth_model.encoder.network.runtime import Runtime
+from stealth_model.encoder.network.transformer import Transformer, penalty
+from stealth_model.encoder.spaces.prompts import Prompts
+from stealth_model.encoder.spaces.reference import Pooling, Reference
 from stealth_model.errors import UsageError
 
 # Rows in one pass through the transformer. On a CPU, more would only fall out of the cache.

@@ -1,4 +1,4 @@
-"""Write the terms that `clinical` learns from: python scripts/clinical_terms.py $DATA/train OUT
+"""Write the terms that `clinical` learns from: python -m scripts.models.clinical.terms $DATA/train OUT
 
 Each row has a `text`, a `label` and the `source` term that it was made from. The label is an
 ICD-10-CM code of up to four characters, or `none` for a text that is no diagnosis. A text with
@@ -16,10 +16,10 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-import open_text
-from clinical_wording import Rewording, in_a_sentence
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+from scripts.models import open_text
+from scripts.models.clinical.wording import Rewording, in_a_sentence
 from stealth_model._io import write_text
 from stealth_model.data import load_records
 from stealth_model.training.splits import passages

@@ -1,4 +1,4 @@
-"""Write the terms of `clinical`'s second stage: python scripts/clinical_review.py MODEL TERMS OUT
+"""Write the terms of `clinical`'s second stage: python -m scripts.models.clinical.review MODEL TERMS OUT
 
 A corpus row that MODEL takes for another label sits among that label's messages, and steals them.
 So those rows are taught again, beside a sample of TERMS that keeps the rest from being forgotten.
@@ -11,8 +11,8 @@ from collections import defaultdict
 from pathlib import Path
 
 import torch
-from clinical_terms import NONE
 
+from scripts.models.clinical.terms import NONE
 from stealth_model._io import write_text
 from stealth_model.data import load_records
 from stealth_model.encoder import Space
@@ -27,7 +27,7 @@ Row = dict[str, str]
 def misplaced_rows(space: Space) -> list[Row]:
     assert space.tuning
     corpus, pull = list(load_records("icd10")), space.tuning.label_pull()
-    vectors = torch.tensor(space.embed([row.text for row in corpus], dtype="bfloat16"))
+    vectors = torch.tensor(space.embed([row.text for row in corpus]))
     members = defaultdict(list)
     for number, label in enumerate(space.tuning.labels):
         members[label[:3].upper()].append(number)

@@ -13,9 +13,9 @@ from torch.utils.checkpoint import checkpoint
 from stealth_kernels import key_attention
 from stealth_kernels import layer as fused
 from stealth_kernels.backends import Backend
-from stealth_model.encoder.config import EncoderConfig
-from stealth_model.encoder.linear import Linear, is_cpu_inference, rounded_rows
-from stealth_model.encoder.packing import Layout
+from stealth_model.encoder.network.config import EncoderConfig
+from stealth_model.encoder.network.linear import Linear, is_cpu_inference, rounded_rows
+from stealth_model.encoder.network.packing import Layout
 
 
 class Transformer(nn.Module):

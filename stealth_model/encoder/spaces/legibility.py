@@ -10,7 +10,7 @@ from torch import Tensor
 
 from stealth_model.encoder.lexicon import Lexicon, Lookup, Pieces
 from stealth_model.encoder.lexicon.lookups import steps_for
-from stealth_model.encoder.reference import Reference
+from stealth_model.encoder.spaces.reference import Reference
 
 MULTILINGUAL_REFERENCE = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 MOST_UNKNOWN = 0.25

@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from stealth_model.encoder.reference import own_name
-from stealth_model.encoder.runtime import resolve_runtime
-from stealth_model.encoder.space import Space
-from stealth_model.encoder.tuning import Tuning
+from stealth_model.encoder.network.runtime import resolve_runtime
+from stealth_model.encoder.spaces.reference import own_name
+from stealth_model.encoder.spaces.space import Space
+from stealth_model.encoder.spaces.tuning import Tuning
 
 
 class PlaintextEmbedder:

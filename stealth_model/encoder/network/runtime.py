@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from stealth_kernels.layer import has_int8_products
-from stealth_model.encoder.linear import onednn_takes
+from stealth_model.encoder.network.linear import onednn_takes
 from stealth_model.errors import StealthError, UsageError
 
 _DTYPES = {

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from stealth_model._io import digest, read_json, write_text
-from stealth_model.encoder.head import ACTIVATIONS, Normalize, Truncate, activation_of, dense
-from stealth_model.encoder.hub import DEFAULT_REFERENCE, WEIGHTS, model_folder, read_tensors
 from stealth_model.encoder.lexicon import Lexicon
-from stealth_model.encoder.prompts import Prompts
+from stealth_model.encoder.spaces.head import ACTIVATIONS, Normalize, Truncate, activation_of, dense
+from stealth_model.encoder.spaces.hub import DEFAULT_REFERENCE, WEIGHTS, model_folder, read_tensors
+from stealth_model.encoder.spaces.prompts import Prompts
 from stealth_model.errors import StealthError
 from stealth_model.locations import cache_dir
 

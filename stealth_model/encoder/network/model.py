@@ -15,13 +15,13 @@ from stealth_kernels import graphs
 from stealth_model._io import digest
 from stealth_model.crypto import DAMAGED, Keyed, Unlocked
 from stealth_model.crypto.ciphers import xor
-from stealth_model.encoder.backbone import Backbone, chunks
-from stealth_model.encoder.config import EncoderConfig
-from stealth_model.encoder.fixed_shapes import FixedShapes
 from stealth_model.encoder.lexicon import Lookup, Pieces
-from stealth_model.encoder.readers import Tokens
-from stealth_model.encoder.runtime import Runtime
-from stealth_model.encoder.space import Space
+from stealth_model.encoder.network.backbone import Backbone, chunks
+from stealth_model.encoder.network.config import EncoderConfig
+from stealth_model.encoder.network.fixed_shapes import FixedShapes
+from stealth_model.encoder.network.readers import Tokens
+from stealth_model.encoder.network.runtime import Runtime
+from stealth_model.encoder.spaces.space import Space
 from stealth_model.errors import StealthError, UsageError
 
 AGGREGATION_WIDTH = 256
@@ -115,7 +115,12 @@ class Encoder(nn.Module):
         return digest([*(tensor.view(torch.uint8).numpy() for tensor in tensors), *quantised])
 
     def read(
-        self, messages: Sequence[Unlocked], lookup: Lookup, *, as_messages: bool = True, locate: bool = False
+        self,
+        messages: Sequence[Unlocked],
+        lookup: Lookup,
+        *,
+        as_messages: bool = True,
+        locate: bool = False,
     ) -> Tokens:
         """The network's input. Unlike `embed`, this refuses no message."""
         limit = 1 if self.aggregation is None else None

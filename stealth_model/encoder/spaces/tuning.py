@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from safetensors.torch import load, save
 from torch import Tensor, nn
 
-from stealth_model.encoder.calibration import Calibration
-from stealth_model.encoder.linear import Linear, is_cpu_inference, rounded_rows
+from stealth_model.encoder.network.linear import Linear, is_cpu_inference, rounded_rows
+from stealth_model.encoder.spaces.calibration import Calibration
 
 LABELS = "labels"
 # Values are rounded to a quarter of their tensor's spread, which gzip packs in about four bits.

@@ -23,16 +23,21 @@ from stealth_model._io import (
     write_bytes,
     write_versioned,
 )
-from stealth_model.encoder.backbone import Backbone, Pooled, chunks
-from stealth_model.encoder.config import preset_config
-from stealth_model.encoder.hub import DEFAULT_REFERENCE, TUNING_FILE, read_tensors, trained_folder
-from stealth_model.encoder.legibility import Legibility
-from stealth_model.encoder.levels import STRAY_TEXTS, Levels
-from stealth_model.encoder.prompts import Prompts
-from stealth_model.encoder.readers import LexiconReader, Tokens
-from stealth_model.encoder.reference import Reference
-from stealth_model.encoder.runtime import Runtime, resolve_runtime
-from stealth_model.encoder.tuning import Tuning
+from stealth_model.encoder.network.backbone import Backbone, Pooled, chunks
+from stealth_model.encoder.network.config import preset_config
+from stealth_model.encoder.network.readers import LexiconReader, Tokens
+from stealth_model.encoder.network.runtime import Runtime, resolve_runtime
+from stealth_model.encoder.spaces.hub import (
+    DEFAULT_REFERENCE,
+    TUNING_FILE,
+    read_tensors,
+    trained_folder,
+)
+from stealth_model.encoder.spaces.legibility import Legibility
+from stealth_model.encoder.spaces.levels import STRAY_TEXTS, Levels
+from stealth_model.encoder.spaces.prompts import Prompts
+from stealth_model.encoder.spaces.reference import Reference
+from stealth_model.encoder.spaces.tuning import Tuning
 from stealth_model.errors import StealthError
 from stealth_model.locations import assets_dir
 from stealth_model.progress import Progress

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stealth_model._io import read_json, unreadable
-from stealth_model.encoder.hub import WEIGHTS, read_tensors
+from stealth_model.encoder.spaces.hub import WEIGHTS, read_tensors
 
 ACTIVATIONS = {"Tanh": nn.Tanh, "Identity": nn.Identity}
 

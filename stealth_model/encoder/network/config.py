@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from stealth_model.encoder.levels import Levels
-from stealth_model.encoder.reference import Pooling, Reference
+from stealth_model.encoder.spaces.levels import Levels
+from stealth_model.encoder.spaces.reference import Pooling, Reference
 from stealth_model.errors import UsageError
 
 Preset = Literal["full", "fast", "byte", "paper"]

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from stealth_kernels import scan
 from stealth_model.crypto import PAD_BYTE, Keyed
-from stealth_model.encoder.config import EncoderConfig
 from stealth_model.encoder.lexicon import Lexicon, Lookup, Pieces, PieceTable, utf8
 from stealth_model.encoder.lexicon.reader import widen
-from stealth_model.encoder.packing import Outline
-from stealth_model.encoder.reference import Reference
+from stealth_model.encoder.network.config import EncoderConfig
+from stealth_model.encoder.network.packing import Outline
+from stealth_model.encoder.spaces.reference import Reference
 from stealth_model.errors import StealthError
 
 BYTE_VALUES = 256

@@ -1,10 +1,10 @@
 """Refuse a reference that sentence-transformers reads in a way that this package does not."""
 
 from stealth_model._io import ContentCache
-from stealth_model.encoder.baseline import PlaintextEmbedder
-from stealth_model.encoder.hub import DEFAULT_REFERENCE
-from stealth_model.encoder.runtime import resolve_runtime
-from stealth_model.encoder.space import Space
+from stealth_model.encoder.network.runtime import resolve_runtime
+from stealth_model.encoder.spaces.baseline import PlaintextEmbedder
+from stealth_model.encoder.spaces.hub import DEFAULT_REFERENCE
+from stealth_model.encoder.spaces.space import Space
 from stealth_model.errors import StealthError
 from stealth_model.extras import needing
 from stealth_model.locations import cache_dir

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stealth_kernels.graphs import Replay
-from stealth_model.encoder.packing import Layout
+from stealth_model.encoder.network.packing import Layout
 
 _COUNTS = (1, 8, 32, 128)
 _LEAST_SLOTS = 16

@@ -1,0 +1,1 @@
+"""Rebuilds the model `clinical`: `make clinical`."""

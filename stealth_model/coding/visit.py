@@ -1,0 +1,159 @@
+"""From a note's findings to the codes of its visit, under the rules for outpatients."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from json import dumps
+
+from stealth_model.answers.results import Candidate, Code, NoteFinding, Proposal, Result
+from stealth_model.coding.code_set import CATEGORY_LENGTH, CodeSet, Stem, dotted, ranges_in, within
+from stealth_model.coding.conventions import Draft, apply_conventions, region_of
+from stealth_model.coding.history import family_code, past_code
+from stealth_model.coding.wording import SIDES, side_of
+
+_SYMPTOMS = ranges_in("R00-R99, M25.4-M25.6, M54.2, M54.5, M54.9, M79.6")
+_EXTERNAL_CAUSES = ranges_in("V00-Y99")
+_LEAST_IN_PASSING = 0.3  # outside an assessment, a less sure mention is most often no diagnosis
+
+
+def with_codes(result: Result, code_set: CodeSet) -> Result:
+    """`result` with its `codes`, and with each entry under its code's own description."""
+    findings = result.findings or ()
+    drafts = [d for one in _coded(result) for d in _drafts(one, findings, code_set)]
+    if not findings and result.entry and (code := result.entry.cell("code")) in code_set.stems:
+        drafts = [Draft(billable(str(code), None, code_set), (result.confidence or 0) / 2)]
+    drafts = apply_conventions(
+        [d for d in drafts if not within(d.code, _EXTERNAL_CAUSES)], code_set
+    )
+
+    def described(entry: Candidate, is_match: bool = False) -> Candidate:
+        """An alias may be of another side or site than the message's, unless it is the message."""
+        code = entry.fields.get("code", "")
+        fields = entry.fields | {"billable": dumps(code_set.is_billable(code))}
+        text = entry.text if is_match else entry.fields.get("description") or entry.text
+        return replace(entry, text=text, fields=fields) if code in code_set else entry
+
+    if _is_over(result, drafts):
+        result = replace(result, status="no_match", confidence=0.01, tied=())
+    return replace(
+        result,
+        candidates=tuple(
+            described(one, result.status == "match" and not at)
+            for at, one in enumerate(result.candidates)
+        ),
+        tied=tuple(map(described, result.tied)),
+        findings=tuple(replace(f, entry=f.entry and described(f.entry)) for f in findings),
+        codes=tuple(_code(draft, code_set) for draft in drafts),
+        code_set=code_set.release,
+    )
+
+
+def billable(code: str, side: str | None, code_set: CodeSet) -> str:
+    """`code` if it is whole, and else the one under it that asserts least besides `side`."""
+    stem = code_set.stem(code)
+    if stem is None or (code in code_set and code != stem.code):
+        return code
+
+    def assertions(leaf: Stem) -> tuple[bool, bool, int, int]:
+        own, text = side_of(leaf.description), leaf.description.lower()
+        vague = text.count("unspecified") + text.count("without") + text.count("uncomplicated")
+        return own not in (side, None), own != side, text.count("other") - vague, len(text)
+
+    leaf = min(stem.leaves(), key=assertions)
+    extended = {one[-1]: one for one in leaf.extended()}
+    return next(filter(None, map(extended.get, [code[7:] or "A", "A", "0", "9"])), leaf.code)
+
+
+def _coded(result: Result) -> list[NoteFinding]:
+    """Where the assessment is only a doubt, the symptoms that raised it are coded instead."""
+    proposed = [(one, one.proposal) for one in result.findings or () if one.proposal]
+    sure = [one for one, own in proposed if own.confidence >= _LEAST_IN_PASSING]
+    if not result.assessed:
+        said = sure or [one for one, _ in proposed]
+        passing = (one for one in said if one.addressed and one.assertion != "possible")
+        return [one for one in passing if one.assertion == "present" or not _is_symptom(one)]
+    if addressed := [one for one, _ in proposed if one.addressed and one.assertion != "possible"]:
+        return addressed
+    is_doubt = any(one.addressed for one, _ in proposed)
+    return [one for one in sure if is_doubt and one.assertion == "present" and _is_symptom(one)]
+
+
+def _is_symptom(finding: NoteFinding) -> bool:
+    return bool(finding.proposal and within(dotted(finding.proposal.code), _SYMPTOMS))
+
+
+def _drafts(
+    finding: NoteFinding, note: Sequence[NoteFinding], code_set: CodeSet
+) -> Iterator[Draft]:
+    assert finding.proposal
+    proposal = _detailed(finding.proposal, note, code_set)
+    change = {"historical": past_code, "family": family_code}.get(finding.assertion, str)
+    own, *others = (
+        billable(change(dotted(code)), proposal.side, code_set)
+        for code in (proposal.code, *proposal.alternatives)
+    )
+    sides = {code: side_of(code_set.description(code) or "") for code in (own, *others)}
+    allowed = {None, proposal.side, *["right"] * (proposal.side == "bilateral")}
+    is_typed = proposal.side == "typed"
+    fitting = [c for c, side in sides.items() if c in code_set and (side in allowed or is_typed)]
+    if not fitting:
+        return
+    confidence = proposal.confidence if fitting[0] == own else proposal.confidence / 2
+    if finding.assertion != "present" and own[0] == "Z":  # it needs only the right category
+        confidence = max(confidence, 0.9 * (finding.confidence or 0))
+    draft = Draft(fitting[0], confidence, tuple(fitting[1:]), finding.evidence)
+    yield draft
+    if proposal.side == "bilateral" and (twin := _on_side(draft.code, "left", code_set)):
+        yield replace(draft, code=twin, alternatives=())
+
+
+def _detailed(proposal: Proposal, note: Sequence[NoteFinding], code_set: CodeSet) -> Proposal:
+    """With the side that the rest of the note gives to that part of the body, if it gives one."""
+    code = dotted(proposal.code)
+    region = region_of(code_set.description(code) or "")
+    sides = {
+        other.side
+        for one in note
+        if one.assertion == "present" and (other := one.proposal) and other.side in SIDES
+        if other.code[:CATEGORY_LENGTH] == code[:CATEGORY_LENGTH]
+        or (region and region == region_of(code_set.description(dotted(other.code)) or ""))
+    }
+    if proposal.side or len(sides) != 1:
+        return proposal
+    [side] = sides
+    sided = _on_side(code, side, code_set) or _on_side(code, "right", code_set) * (
+        side == "bilateral"
+    )
+    return Proposal(sided, side, 0.85 * proposal.confidence, (code,)) if sided else proposal
+
+
+def _on_side(code: str, side: str, code_set: CodeSet) -> str:
+    """The code that differs from `code` in being for `side`, if there is one."""
+    stem = code_set.stem(code)
+    siblings = stem.parent.children if stem and stem.parent else []
+    is_by_side = [side_of(one.description) for one in siblings].count(side) == 1
+    for sibling in siblings:
+        if is_by_side and sibling is not stem and side_of(sibling.description) == side:
+            return billable(sibling.code + code[len(sibling.code) :], side, code_set)
+    return ""
+
+
+def _is_over(result: Result, drafts: list[Draft]) -> bool:
+    """Whether the message's own answer is an illness that the message has only in the past."""
+    code, findings = result.entry and result.entry.cell("code"), result.findings or ()
+    is_past = {finding.assertion for finding in findings} == {"historical"}
+    categories = {draft.code[:CATEGORY_LENGTH] for draft in drafts}
+    return is_past and result.status == "related" and str(code)[:CATEGORY_LENGTH] not in categories
+
+
+def _code(draft: Draft, code_set: CodeSet) -> Code:
+    is_billable = code_set.is_billable(draft.code)
+    others = [code for code in dict.fromkeys(draft.alternatives) if code_set.is_billable(code)]
+    return Code(
+        draft.code,
+        code_set.description(draft.code) or "",
+        is_billable,
+        round(draft.confidence, 2),
+        review=not is_billable,
+        alternatives=tuple((c, code_set.description(c) or "") for c in others if c != draft.code),
+        evidence=draft.evidence,
+    )

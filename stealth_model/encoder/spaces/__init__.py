@@ -1,0 +1,1 @@
+"""Embedding spaces, and the reference encoders that define them."""
