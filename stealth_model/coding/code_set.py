@@ -27,7 +27,7 @@ _WITHDRAWN = {
     )
 }
 _TABULAR = re.compile(r"(?i)(^|.*/)[^./][^/]*tabular[^/]*\.xml")
-_RANGE = re.compile(r"([A-Z]\d\w(?:\.\w+)?)\.?-?(?:-([A-Z]\d\w(?:\.\w+)?))?")
+_RANGE = re.compile(r"([A-Z]\d\w(?:\.\w+)?)(?:\.?-? ?- ?([A-Z]\d\w(?:\.\w+)?))?")
 
 Range = tuple[str, str]
 
@@ -147,10 +147,11 @@ def dotted(code: str) -> str:
     return f"{letters[:CATEGORY_LENGTH]}.{letters[CATEGORY_LENGTH:]}".rstrip(".")
 
 
-def within(code: str, ranges: "tuple[Range, ...]") -> bool:
+def within(code: str, ranges: tuple[Range, ...]) -> bool:
     return any(first <= code and code[: len(last)] <= last for first, last in ranges)
 
 
+@cache
 def ranges_in(text: str) -> tuple[Range, ...]:
     """From the list's own notation, such as `I20-I25, I50.-`."""
     return tuple((first, last or first) for first, last in _RANGE.findall(text))
@@ -189,8 +190,9 @@ def _read(node: Element, parent: Stem | None) -> Iterator[Stem]:
             extensions = _extensions(part)
         elif part.tag != "diag":
             notes.setdefault(part.tag, []).extend(note.text for note in part if note.text)
+    # Codes with words among them, such as "E08-E13 with .22", are more than a plain range.
     excludes1, code_first = (
-        ranges_in(" ".join(re.findall(r"\(([^()]*)\)$", "\n".join(notes.get(tag, ())), re.M)))
+        ranges_in(" ".join(re.findall(r"\(([^()a-z]*)\)$", "\n".join(notes.get(tag, ())), re.M)))
         for tag in ("excludes1", "codeFirst")
     )
     terms, includes = (tuple(notes.get(tag, ())) for tag in ("inclusionTerm", "includes"))

@@ -15,6 +15,7 @@ LAYERS = [
     "pipeline",
     "retrieval findings",
     "encoder",
+    "coding",
     "answers crypto data stealth_kernels",
     "_io locations extras errors progress __version__",
 ]
@@ -79,7 +80,7 @@ def test_the_parts_of_a_layer_form_no_cycle():
 def test_a_sender_s_code_imports_no_torch():
     groups = tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]
     heavy = {"stealth_kernels", *(re.match(r"\w+", one)[0] for one in groups["kernels"])}
-    light = {"answers", "crypto", "data", *LAYERS[-1].split()}
+    light = {"coding", "answers", "crypto", "data", *LAYERS[-1].split()}
     assert "torch" in heavy
     assert [
         (m, name) for m, name in imports() if part_of(m) in light and part_of(name) in heavy

@@ -13,7 +13,7 @@ from stealth_model.crypto import MAX_TEXT_BYTES
 from stealth_model.data.options import ReadOptions
 
 _STUDIES = (
-    "accuracy, findings, benchmark, coverage, thresholds, clustering, downstream, alignment, "
+    "accuracy, findings, visits, benchmark, coverage, thresholds, clustering, downstream, alignment, "
     "keys, losses, architecture or speed."
 )
 _REPEATABLE = ("model", "scheme", "metric", "coverage", "threshold", "lookup")
@@ -75,7 +75,7 @@ def evaluate(
     index: Annotated[
         str | None,
         _for(
-            "accuracy, findings, thresholds, downstream and speed",
+            "accuracy, findings, visits, thresholds, downstream and speed",
             "Search this index folder, or icd10.",
         ),
     ] = None,
@@ -88,7 +88,7 @@ def evaluate(
     ] = None,
     known: Annotated[str | None, _for("accuracy", "Also score without this file's texts.")] = None,
     min_confidence: Annotated[
-        float | None, _for("accuracy and findings", "What counts as confident.")
+        float | None, _for("accuracy, findings and visits", "What counts as confident.")
     ] = None,
     clusters: Annotated[int | None, _for("clustering", "The k of k-means.")] = None,
     plots: Annotated[

@@ -33,7 +33,7 @@ def steps_for(lookup: Lookup) -> Steps:
 
 
 def _search(keys: Tensor, values: Tensor, queries: Tensor) -> Tensor:
-    found = torch.searchsorted(keys[0], queries[0], right=True) - 1
+    found = torch.searchsorted(keys[0], queries[0].contiguous(), right=True) - 1
     if len(keys) == 1:
         return values[found]
     # The first word settles most queries. Bisect the keys that tie with the others.

@@ -20,7 +20,9 @@ from stealth_model.evaluation.studies import (
     coverage,
     downstream,
     findings,
+    marked,
     speed,
+    visits,
 )
 
 
@@ -74,7 +76,14 @@ STUDIES = {
         "data measure model count value value_low",
         limit=MAX_LIMIT,
         on_bench=False,
-        load=findings.load_source,
+        load=marked.load_source,
+    ),
+    "visits": Study(
+        visits.measure_visits,
+        {"index": "icd10", "min_confidence": 0.9, "label_column": None},
+        "data measure count value value_low",
+        limit=MAX_LIMIT,
+        on_bench=False,
     ),
     "benchmark": Study(
         benchmark.measure_benchmark,
