@@ -7,7 +7,7 @@ import pytest
 import stealth_model
 from stealth_model.retrieval import resolve
 
-API_PAGE = Path(__file__).parents[2] / "docs" / "api.md"
+API_PAGE = Path(__file__).parents[2] / "docs" / "using" / "api.md"
 
 
 def test_every_public_name_loads_and_is_documented():
@@ -19,13 +19,12 @@ def test_every_public_name_loads_and_is_documented():
         _ = stealth_model.decrypt
 
 
-@pytest.mark.parametrize(
-    "package", [*sorted(API_PAGE.parents[1].glob("stealth_model/[a-z]*/__init__.py")), None]
-)
-def test_every_packages_public_names_are_documented(package):
-    name = f"stealth_model.{package.parent.name}" if package else "stealth_kernels"
-    written = set(re.findall(r"`(\w+)", API_PAGE.read_text(encoding="utf-8")))
-    assert set(getattr(importlib.import_module(name), "__all__", [])) <= written
+def test_each_command_s_function_is_where_the_page_says():
+    rows = re.findall(r"`(stealth_model\.\w+)` \| `(.*)` \|", API_PAGE.read_text(encoding="utf-8"))
+    assert rows
+    for package, call in rows:
+        names = re.findall(r"(?<![\w.])(\w+)[.(]", call)
+        assert set(names) <= set(importlib.import_module(package).__all__)
 
 
 def test_the_examples_in_the_docs_run(tiny_space, tmp_path, monkeypatch, capsys):
