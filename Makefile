@@ -28,7 +28,7 @@ lint: $(VENV)/.installed-dev
 gpu-check:
 	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m tests.benchmarks $(OPTIONS)
 
-# Rebuilds the shipped model: make clinical DATA=<the folder of docs/data.md>. A repeat resumes.
+# Rebuilds the shipped model: make clinical DATA=<the folder of docs/paper/data.md>. A repeat resumes.
 # OPTIONS go to both runs of training. The head reads this model's states, so rebuild it afterwards.
 clinical: runs/clinical-terms.jsonl | setup
 	$(BIN)/stealth train --config configs/clinical.toml --data $< --out runs/clinical-first $(OPTIONS)

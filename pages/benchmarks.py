@@ -40,7 +40,8 @@ def claims() -> None:
         *(markup.figure(name, str(counts[name]), tone=t) for name, t in VERDICTS.items())
     )
     recorded.label(
-        "by the command under each claim, where `$DATA` is the folder of docs/data.md. The paper's "
+        "by the command under each claim, where `$DATA` is the folder of docs/paper/data.md. "
+        "The paper's "
         "figures are its own, on its own data. A score passes within about 0.02 of the paper's, a "
         "lead at half of the paper's, and an attack if it gains at most 0.01 on its baseline. “As "
         "published” is the paper's network, unchanged but small. “Ours” is the least changed of "

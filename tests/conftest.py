@@ -21,7 +21,7 @@ def pytest_configure(config):
 @pytest.fixture(scope="session")
 def shared_data():
     if not SHARED_DATA.is_dir():
-        pytest.skip("the public data sets are absent: set STEALTH_DATA (see docs/data.md)")
+        pytest.skip("the public data sets are absent: set STEALTH_DATA (see docs/paper/data.md)")
     return SHARED_DATA
 
 

@@ -10,7 +10,7 @@ from stealth_model.locations import assets_dir
 COSINE = "Mean cosine to the plaintext embedding"
 MEASURES = {"recall_at_1": "Finds its own text", "cosine": "Mean cosine"}
 TRAINED_BY = {
-    "fast": "the several runs of `stealth train` that docs/models.md lists",
+    "fast": "the several runs of `stealth train` that docs/design/models.md lists",
     "byte": "`stealth train --config configs/byte.toml --out runs/byte`",
     "paper": "`stealth train --config configs/byte.toml --preset paper --dtype float32 "
     "--out runs/paper`",

@@ -29,7 +29,7 @@ class Recorded:
             machine = f"{machine}, {threads} thread{'s' * (threads != 1)}, no GPU"
         command = self.content.get("command")
         parts = [f"by `{command}`" if command else "", f"({machine})" if machine else ""]
-        data = "`$DATA` is the folder of docs/data.md." if "$DATA" in (command or "") else ""
+        data = "`$DATA` is the folder of docs/paper/data.md." if "$DATA" in (command or "") else ""
         label(f"{' '.join(filter(None, parts))}. {how} {data}".strip())
 
 

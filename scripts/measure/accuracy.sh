@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Measure the figures of docs/clinical.md and docs/labels.md:
+# Measure the figures of docs/using/coding.md and docs/using/labels.md:
 #     scripts/measure/accuracy.sh $DATA [clinical] [banking77-13] [banking77-all]
 # Figures go to runs/accuracy, and are copied to assets/results.
 set -euo pipefail

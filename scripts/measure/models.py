@@ -2,7 +2,7 @@
 
     python -m scripts.measure.models $DATA/eval full fast byte paper
 
-Writes assets/results/model-NAME.json for each. docs/models.md reads the figures.
+Writes assets/results/model-NAME.json for each. docs/design/models.md reads the figures.
 """
 
 import sys

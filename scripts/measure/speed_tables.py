@@ -1,4 +1,4 @@
-"""Rewrite the tables of docs/speed.md from assets/results/speed.json.
+"""Rewrite the tables of docs/design/speed.md from assets/results/speed.json.
 
 python -m scripts.measure.speed_tables
 """
@@ -11,7 +11,7 @@ import pandas as pd
 
 from stealth_model.evaluation.figures import Figures
 
-PAGE = Path(__file__).parents[2] / "docs" / "speed.md"
+PAGE = Path(__file__).parents[2] / "docs" / "design" / "speed.md"
 START, END = "<!-- scripts/measure/speed_tables.py writes from here -->", "<!-- to here -->"
 
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Run the studies behind docs/replication.md: scripts/measure/studies.sh $DATA [STUDY...]
-# It also takes `attacks` and `attacks-membership`, the audits behind docs/security.md.
+# Run the studies behind docs/paper/replication.md: scripts/measure/studies.sh $DATA [STUDY...]
+# It also takes `attacks` and `attacks-membership`, the audits behind docs/using/security.md.
 # Figures go to runs/studies, from which a repeat resumes, and are copied to assets/results.
 set -euo pipefail
 data=$(realpath "$1")

@@ -1,4 +1,4 @@
-"""Openly licensed English in many styles, as plain documents. docs/data.md credits each source."""
+"""Openly licensed English in many styles, as plain documents. docs/paper/data.md credits it."""
 
 import ast
 import html

@@ -1,4 +1,4 @@
-"""The record: an answer in bytes whose number does not depend on it. See docs/protocol.md."""
+"""The record: an answer whose size does not depend on it. See docs/service/protocol.md."""
 
 import json
 import struct

@@ -1,4 +1,4 @@
-"""A leakage audit: what each kind of adversary gets from your own texts. See docs/audit.md.
+"""A leakage audit: what each kind of adversary gets from your own texts. See docs/using/audit.md.
 
     report = run_attacks(AuditSample(texts), ["inversion"], Settings.quick())
 

@@ -1,4 +1,4 @@
-"""The paper's experiments, and the metrics that they use. See docs/evaluation.md.
+"""The paper's experiments, and the metrics that they use. See docs/paper/evaluation.md.
 
 from stealth_model.evaluation import Bench, Sample, measure_coverage
 

@@ -39,7 +39,7 @@ def run_study(
     progress: Progress | None = None,
     **options: Any,
 ) -> Figures:
-    """`options` are the command's other flags, under the names in docs/evaluation.md.
+    """`options` are the command's other flags, under the names in docs/paper/evaluation.md.
 
     `out` is a folder for the figures, and for finished pieces from which a repeat resumes.
     """

@@ -1,6 +1,6 @@
 """The hidden search: every row is scored, ranked and read, whatever the query.
 
-What is prepared here comes from the public corpus alone. See docs/hidden.md.
+What is prepared here comes from the public corpus alone. See docs/design/hidden.md.
 """
 
 import json

@@ -16,7 +16,7 @@ def document(summaries: dict[str, str]) -> dict[str, Any]:
         if path in ("/readyz", "/v1/info"):
             responses["503"] = _refused(["not_ready"])
         paths[path] = {"get": {"summary": summary, "responses": responses}}
-    about = "Bodies are sealed as docs/protocol.md says. A sender's token is sealed in with them."
+    about = "Bodies are sealed as docs/service/protocol.md says. A token is sealed in with them."
     return {
         "openapi": "3.1.0",
         "info": {"title": "STEALTH", "version": __version__, "description": about},

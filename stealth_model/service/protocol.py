@@ -1,4 +1,4 @@
-"""Requests and replies as bytes, with no network. docs/protocol.md specifies them.
+"""Requests and replies as bytes, with no network. docs/service/protocol.md specifies them.
 
 request = Request.of(["high blood pressure"])           # the sender
 sent = request.seal(server_key.public)

@@ -85,7 +85,7 @@ class LossConfig(_Settings):
 
 
 class TrainConfig(_Settings):
-    """One run. docs/training.md describes each setting."""
+    """One run. docs/paper/training.md describes each setting."""
 
     preset: Literal["full", "fast", "byte", "paper"]
     size: Literal["small", "base"] = "small"

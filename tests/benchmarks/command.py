@@ -1,4 +1,4 @@
-"""`make gpu-check`, which is `python -m tests.benchmarks`. docs/kernels.md describes it."""
+"""`make gpu-check`, which is `python -m tests.benchmarks`. docs/design/kernels.md describes it."""
 
 import argparse
 import os

@@ -56,7 +56,7 @@ def test_unlocking_leaves_no_plaintext_but_decrypting_does(key, tmp_path):
     generator = random.Random(0)
     # The libraries take different paths for short and for bulk input.
     cases = [("aes-gcm", size) for size in (17, 100, 5000)]
-    # Their SIV and OCB keep copies of their own, as docs/encryption.md says.
+    # Their SIV and OCB keep copies of their own, as docs/using/encryption.md says.
     cases += [(name, 300) for name in SCHEMES if name not in ("aes-siv", "aes-ocb")]
     texts = ["".join(generator.choices(string.ascii_uppercase, k=size)) for _, size in cases]
     envelopes = [

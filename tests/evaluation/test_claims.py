@@ -32,7 +32,7 @@ def test_verdicts_follow_the_figures(tmp_path, cosines, model, verdict):
 
 
 def test_the_manual_gives_the_shipped_verdicts():
-    lines = (bundle_dir() / "docs" / "replication.md").read_text().splitlines()
+    lines = (bundle_dir() / "docs" / "paper" / "replication.md").read_text().splitlines()
     cells = {line.split(" | ")[0]: line.strip("| ").split(" | ") for line in lines}
     for claim in judge_claims().itertuples():
         row = cells[f"| {claim.claim}"]

@@ -60,7 +60,7 @@ def test_figures_keep_the_command_without_this_machines_folders(
 
 
 def test_the_manual_gives_the_verdicts_on_security_and_scale():
-    lines = (bundle_dir() / "docs" / "replication.md").read_text().splitlines()
+    lines = (bundle_dir() / "docs" / "paper" / "replication.md").read_text().splitlines()
     verdicts = {line.split(" | ")[0]: line.strip("| ").split("| ")[-1] for line in lines}
     for claim in judge_security_and_scale().itertuples():
         assert verdicts[f"| {claim.claim}"] == claim.verdict

@@ -64,6 +64,6 @@ def test_the_other_client_reads_and_writes_the_exchange():
 
 
 def test_the_protocol_s_page_has_this_key_and_every_refusal():
-    page = (FOLDER.parents[2] / "docs" / "protocol.md").read_text(encoding="utf-8")
+    page = (FOLDER.parents[2] / "docs" / "service" / "protocol.md").read_text(encoding="utf-8")
     assert (FOLDER / "server-v1.json.pub").read_text() in page
     assert all(f"| {status} | `{name}` |" in page for name, (status, _) in REFUSALS.items())

@@ -1,9 +1,9 @@
-"""The code in docs/kernels.md runs, and does what the page says."""
+"""The code in docs/design/kernels.md runs, and does what the page says."""
 
 import re
 from pathlib import Path
 
-PAGE = (Path(__file__).parents[2] / "docs" / "kernels.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs" / "design" / "kernels.md").read_text()
 LOOP, ATTENTION = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 

@@ -1,4 +1,4 @@
-"""A client that follows docs/protocol.md and docs/hidden.md, and imports nothing from the project.
+"""A client that follows docs/service/protocol.md, and imports nothing from the project.
 
 python other_client.py URL PUBLIC_KEY_FILE TEXT...    # prints a JSON line for each text
 """

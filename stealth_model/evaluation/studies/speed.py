@@ -91,7 +91,7 @@ def measure_speed(
     dtype: str = "auto",
     progress: Progress | None = None,
 ) -> pd.DataFrame:
-    """A row for each set of texts and each peer, model, lookup and precision; see docs/speed.md.
+    """A row for each set of texts and peer, model, lookup and precision; see docs/design/speed.md.
 
     The first `limit` texts of a set are its corpus, and the first of those its messages. The
     contenders take turns for `repeats` rounds, so that a slow spell of the machine falls on all of
