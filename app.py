@@ -1,14 +1,23 @@
 """The home page. Start the app with `streamlit run app.py` or `stealth demo`."""
 
+from typing import TYPE_CHECKING
+
 import streamlit as st
 
-from pages.common import answers, corpus, engine, layout, markup, state, tour
+from pages.common import answers, codes, corpus, engine, layout, markup, state, tour
 from pages.common.markup import card, div
+from pages.common.state import NOTE
 from pages.home_parts import round_trip
 from pages.home_parts.round_trip import RoundTrip
 
-NOTE = state.SAMPLES["A note"]
-OTHER_NOTE = "Broken wrist after a fall at home. Has had migraines for years, but no seizures."
+if TYPE_CHECKING:
+    from stealth_model.retrieval import Index
+
+OTHER_NOTE = (
+    "Fell from a ladder at home this morning, and has had a swollen left wrist since. Did not hit "
+    "the head. Has had migraines for years, but no seizures. The X-ray shows a fracture of the "
+    "distal radius. Splint applied, review in a week."
+)
 WATCHERS = {
     "The network sees": "Sealed bytes, and so only their sizes and times. Padding gives notes of "
     "about one length the same size, and a reply's size says nothing of its answer.",
@@ -40,18 +49,17 @@ def pipeline() -> None:
         "pipeline",
         card("Request", "The sender pads a note, and seals it to the server's public key."),
         div("boundary", div("label", "Trusted process · on a host"), div("steps", *steps)),
-        card("Reply", "The sender opens it, and finds corpus entries and no other text."),
+        card(
+            "Reply", "The sender opens it, and finds codes and corpus entries, but no other text."
+        ),
     )
 
 
-def two_trips() -> tuple[RoundTrip, RoundTrip]:
-    model = engine.started().default_model
-    index, encoder = engine.index(model), engine.encoder(model)
-    from stealth_model.pipeline import Reconstructor
+def two_trips(index: "Index") -> tuple[RoundTrip, RoundTrip]:
+    reconstructor = engine.reconstructor(index, engine.encoder(engine.started().default_model))
     from stealth_model.service.protocol import Limits
     from stealth_model.service.server import describe
 
-    reconstructor = Reconstructor(index, encoder)
     about = corpus.derived("service", index, None, lambda: describe(reconstructor, Limits()))
     first, second = (round_trip.send(note, reconstructor, about) for note in (NOTE, OTHER_NOTE))
     return first, second
@@ -66,17 +74,21 @@ def example() -> None:
     if not st.session_state.get("example"):
         return
     index = engine.index(engine.started().default_model)
-    trip, other = state.remember("trips", index, two_trips)
+    trip, other = state.remember("trips", index, lambda: two_trips(index))
     markup.show(
         "cards",
-        div("card", div("label", "The sender writes"), NOTE),
+        div("card", div("label", "The sender writes"), div("lines", NOTE)),
         on_the_wire("The request", trip.request, other.request),
         on_the_wire("The reply", trip.reply, other.reply),
     )
-    answers.show(trip.result, answers.key_column(index.columns))
+    [result] = codes.withheld([trip.result]) if engine.is_unfinished(index) else [trip.result]
+    if result.codes is not None:
+        codes.show(result)
+    answers.show_findings(result, answers.key_column(index.columns))
     st.caption(
         "This is the protocol of `stealth send` and `stealth serve`, with both ends inside the "
-        f"app. The other note is “{OTHER_NOTE}”"
+        "app. A reply says only where its evidence stands, and the sender cuts the words out of "
+        f"its own copy. The other note is “{OTHER_NOTE}”"
     )
 
 

@@ -1,6 +1,5 @@
 """The main job: envelopes and a key in, graded corpus entries out."""
 
-from collections import Counter
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -12,8 +11,9 @@ import streamlit as st
 from pages.common import (
     answers,
     charts,
+    codes,
     corpus,
-    downloads,
+    engine,
     layout,
     markup,
     messages,
@@ -21,7 +21,7 @@ from pages.common import (
     uploads,
 )
 from pages.common.terms import in_app_terms
-from pages.reconstruct_parts import comparison
+from pages.reconstruct_parts import batch, comparison, files
 from stealth_model.answers.results import Result
 from stealth_model.crypto import AnyKey, BadEnvelope, Envelope, Key, parse_key, unlock
 from stealth_model.errors import StealthError
@@ -73,29 +73,44 @@ def opens(envelope: Envelope | BadEnvelope, key: Key) -> bool:
     return False
 
 
-def wants_findings(reconstructor: "Reconstructor") -> bool:
-    if not reconstructor.has_findings:
-        st.caption("This gives one entry a message. Only `clinical` lists a note's findings.")
-        return False
-    return state.choose("Answer with", ["Every finding", "One entry"], "answer_with") != "One entry"
-
-
 def run(
-    reconstructor: "Reconstructor", envelopes: Envelopes, key: AnyKey, findings: bool
+    reconstructor: "Reconstructor", envelopes: Envelopes, key: AnyKey, texts: list[str]
 ) -> tuple[list[Result], dict[str, float]]:
+    findings = reconstructor.has_findings
     with st.spinner("Reconstructing"):
-        results = list(reconstructor.reconstruct(envelopes, key, findings=findings))
+        results = list(
+            reconstructor.reconstruct(envelopes, key, findings=findings, evidence=findings)
+        )
+    for place, text in enumerate(texts):
+        if results[place].status != "error":
+            results[place] = results[place].quoting(text)
     return results, reconstructor.seconds
 
 
-def additions(text: str | None, answer: str | None) -> None:
+def answer(result: Result, column: str, has_findings: bool) -> bool:
+    """The codes, and then the findings or one entry. It returns whether that was the findings."""
+    if result.more_findings:
+        markup.notice(codes.CROWDED, "warn")
+    if result.codes is not None:
+        codes.show(result)
+    views = ["Every finding", "One entry"]
+    findings = has_findings and (
+        state.choose("Show", views, "answer_with", label_visibility="collapsed") == views[0]
+    )
+    (answers.show_findings if findings else answers.show_entry)(result, column)
+    if not has_findings:
+        st.caption("This gives one entry a message. Only `clinical` gives codes and findings.")
+    return findings
+
+
+def additions(text: str | None, found: str | None) -> None:
     added = corpus.added()
     with st.container(horizontal=True):
         if text in added:
             rest = tuple(other for other in added if other != text)
             label, icon = "Take this sentence out of the corpus", ":material/remove:"
             st.button(label, icon=icon, on_click=corpus.set_added, args=(rest,))
-        elif text and text != answer:
+        elif text and text != found:
             label, icon = "Put this sentence in the corpus", ":material/add:"
             st.button(label, icon=icon, on_click=corpus.set_added, args=((*added, text),))
         if set(added) - {text}:
@@ -124,27 +139,6 @@ def stages(seconds: dict[str, float], count: int, rows: int) -> None:
     charts.show(chart, reading, 80 + 26 * len(times))
 
 
-def batch(results: list[Result], texts: list[str], column: str, findings: bool) -> None:
-    st.header("The whole batch")
-    named = zip(texts or [result.id or "" for result in results], results, strict=True)
-    first = "Message" if texts else "Id"
-    if findings:
-        rows = (
-            ["" if number else name, *row]
-            for name, result in named
-            for number, row in enumerate(answers.finding_rows(result, column))
-        )
-        markup.table([first, *answers.finding_headings(column)], rows)
-        return
-    counts: Counter[str] = Counter(result.status for result in results)
-    grades = answers.GRADES.items()
-    markup.figures(*(markup.figure(n, str(counts[s]), tone=tone) for s, (n, tone, _) in grades))
-    markup.table(
-        [first, *answers.headings(column)],
-        ([name, *answers.cells(result, column)] for name, result in named),
-    )
-
-
 def reconstruct() -> None:
     entry, outcome, choices = layout.workspace()
     below = st.container()
@@ -169,20 +163,19 @@ def reconstruct() -> None:
         index = corpus.with_additions(picked)
         reconstructor = corpus.reconstructor(model, index)
         column = answers.key_column(index.columns)
-        with entry:
-            findings = wants_findings(reconstructor)
         if reconstructor.exposure:
             choices.caption(in_app_terms(reconstructor.exposure))
-        same = envelopes, key, index, model, st.session_state.lookup, findings
-        answer = partial(run, reconstructor, envelopes, key, findings)
-        results, seconds = state.remember("results", same, answer)
+        same = envelopes, key, index, model, st.session_state.lookup
+        work = partial(run, reconstructor, envelopes, key, texts)
+        results, seconds = state.remember("results", same, work)
         with actions:
-            for label, name in (("Results as CSV", "results.csv"), ("JSON Lines", "results.jsonl")):
-                make = partial(answers.as_file, name, results, index.columns, findings)
-                downloads.offer(label, name, make)
+            if engine.is_unfinished(index):
+                results = codes.withheld(results)
+            else:
+                files.offer(reconstructor, results, bool(texts))
         place = messages.pick(len(results))
         result = results[place]
-        answers.show(result, column)
+        findings = answer(result, column, reconstructor.has_findings)
         if corpus.is_own() and "multilingual" in (result.error or ""):
             markup.notice("To do that here, set Reference encoder to Multilingual.")
         can_add = texts and not findings and isinstance(envelopes[place], Envelope)
@@ -193,12 +186,12 @@ def reconstruct() -> None:
             stages(seconds, len(results), len(index))
         with below, layout.plain_errors():
             if len(results) > 1:
-                batch(results, texts, column, findings)
+                batch.show(results, texts, column, findings)
             comparison.show(envelopes[place], key, column)
 
 
 layout.show_page(
     "reconstruct",
-    "The model gets only an envelope and a key, and answers with entries of the corpus.",
+    "The model gets only an envelope and a key, and answers with codes or other corpus entries.",
     reconstruct,
 )

@@ -1,65 +1,81 @@
 """How a result looks."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import streamlit as st
 from markupsafe import Markup
 
-from pages.common import markup
+from pages.common import codes, markup
 from pages.common.markup import Tone, div, tag
 from pages.common.terms import in_app_terms
-from stealth_model.answers.formats import format_for
-from stealth_model.answers.results import Candidate, NoteFinding, Result
+from stealth_model.answers.results import Assertion, Candidate, NoteFinding, Result, Status
 
-GRADES: dict[str, tuple[str, Tone, str]] = {
+GRADES: dict[Status, tuple[str, Tone, str]] = {
     "match": ("Match", "good", "The corpus holds this message, or one that reads the same."),
     "related": ("Related", "warn", "The nearest entry, not the message. A person should check it."),
+    "review": ("For review", "warn", "The nearest entry is more likely wrong than right."),
     "no_match": ("No match", "plain", "Nothing in the corpus is close, so no entry is given."),
     "error": ("Refused", "bad", "Nothing was searched for."),
 }
-ASSERTIONS: dict[str, tuple[str, Tone]] = {
+ASSERTIONS: dict[Assertion, tuple[str, Tone]] = {
     "present": ("Present", "accent"),
     "absent": ("Absent", "plain"),
     "family": ("In the family", "warn"),
+    "historical": ("In the past", "plain"),
+    "possible": ("Possible", "warn"),
 }
 
 
-def grade(status: str) -> Markup:
-    name, tone, _ = GRADES[status]
-    return tag(name, tone)
+def grade(result: Result) -> Markup:
+    name, tone, _ = GRADES[result.status]
+    return tag("No single entry", "accent") if _why_no_entry(result) else tag(name, tone)
 
 
-def show(result: Result, column: str) -> None:
+def _why_no_entry(result: Result) -> str | None:
+    """For a note that was understood, and that one entry would misreport."""
+    said = [one.assertion for one in result.findings or () if one.status != "no_match"]
+    if result.status != "no_match" or not said:
+        return None
+    if "present" not in said:
+        return "The note names nothing that the patient has now"
+    return "The note has several findings" if len(said) > 1 else None
+
+
+def show_findings(result: Result, column: str) -> None:
     """`column` is the corpus's `key_column`."""
-    if result.findings is None or result.status == "error":
-        st.html(_card(result, column))
+    if not result.findings:
+        show_entry(result, column)
         return
     markup.table(finding_headings(column), finding_rows(result, column), "findings")
-    if any(one.confidence is not None for one in result.findings):
-        st.caption(
-            "Confidence is the chance that the code's category is right. It says nothing of the "
-            "assertion. A person should check both."
-        )
-    elif any(one.entry for one in result.findings):
-        st.caption("There is no confidence, as only the whole of ICD-10-CM has been calibrated.")
+    addressed = "is in the note's assessment" if result.assessed else "is not absent"
+    sure = "Confidence is the chance that the category is right, and says nothing of the assertion."
+    if all(one.confidence is None for one in result.findings):
+        sure = "There is no confidence, as only the whole of ICD-10-CM has been calibrated."
+    st.caption(f"The visit addresses what {addressed}. {sure}")
 
 
-def _card(result: Result, column: str) -> Markup:
-    """The answer, with the whole of its row."""
+def show_entry(result: Result, column: str) -> None:
+    """The answer to the whole message, with the whole of its row."""
     _, tone, meaning = GRADES[result.status]
-    head, fields = [grade(result.status)], []
-    if result.score is not None:
+    head, fields = [grade(result)], []
+    if _why_no_entry(result):
+        tone, meaning = "accent", "One entry would misreport it. Its findings are the answer."
+    elif result.score is not None:
         head.append(tag(f"cosine {result.score:.3f}"))
     if entry := result.entry:
         if result.confidence is not None:
             head.append(tag(f"{result.confidence:.0%} sure"))
         cells = ({"id": entry.id} if column == "id" else {}) | entry.fields
         fields = [(name, cell) for name, cell in cells.items() if cell and cell != entry.text]
-    text = div("entry", result.text or in_app_terms(result.error) or "No answer")
-    return div(
+    text = div("entry", _text(result) or "No answer")
+    markup.show(
         f"answer {tone}", div("tags", *head), text, markup.pairs(fields), div("note", meaning)
     )
+
+
+def _text(result: Result) -> str:
+    held = "Held back for a person to choose" * (result.status == "review")
+    return result.text or in_app_terms(result.error) or _why_no_entry(result) or held
 
 
 def key_column(columns: Sequence[str]) -> str:
@@ -77,8 +93,7 @@ def headings(column: str) -> list[str]:
 
 
 def cells(result: Result, column: str) -> list[object]:
-    text = result.text or in_app_terms(result.error)
-    return [grade(result.status), text, code(result.entry, column), markup.meter(result.score)]
+    return [grade(result), _text(result), code(result.entry, column), markup.meter(result.score)]
 
 
 def finding_headings(column: str) -> list[str]:
@@ -88,22 +103,22 @@ def finding_headings(column: str) -> list[str]:
 def finding_rows(result: Result, column: str) -> list[list[object]]:
     """A row for each finding, or else one that says why there is none."""
     if result.status == "error":
-        return [[in_app_terms(result.error), "", grade("error"), ""]]
-    rows = [_finding(one, column) for one in result.findings or ()]
-    if result.more_findings:
-        rows.append(["The note has more findings than can be listed. Split it.", "", "", ""])
-    return rows or [["No finding", "", "", ""]]
+        return [[in_app_terms(result.error), "", grade(result), ""]]
+    return [_finding(one, column) for one in result.findings or ()] or [["No finding", "", "", ""]]
 
 
 def _finding(finding: NoteFinding, column: str) -> list[object]:
-    entry, assertion = finding.entry, tag(*ASSERTIONS[finding.assertion])
-    if entry is None:
-        return ["Something that the corpus has no entry for", "", assertion, ""]
-    name = entry.fields.get("description") or entry.text  # an alias could pass for the note's words
-    return [name, code(entry, column), assertion, markup.meter(finding.confidence, ".0%")]
-
-
-def as_file(name: str, results: list[Result], columns: list[str], findings: bool) -> bytes:
-    """What `stealth reconstruct --out NAME` would write. No CSV cell can run as a formula."""
-    writer = format_for(Path(name))(columns, findings=findings)
-    return writer.header() + b"".join(map(writer.line, results))
+    entry, sure = finding.entry, markup.meter(finding.confidence, ".0%")
+    if entry:  # an alias could pass for the note's words
+        name = entry.fields.get("description") or entry.text
+    elif finding.status == "review":
+        name = "Too unsure to name, and so left for review"
+    else:
+        name, sure = "Something that the corpus has no entry for", Markup("")
+    addressed = div("note addressed", "Addressed") if finding.addressed else ""
+    return [
+        markup.join([markup.shorten(name), codes.evidence(finding.evidence)]),
+        code(entry, column),
+        markup.join([tag(*ASSERTIONS[finding.assertion]), addressed]),
+        sure,
+    ]

@@ -74,10 +74,7 @@ def encoder(model: str, index: "Index") -> "Encoder":
 
 
 def reconstructor(model: str, index: "Index") -> "Reconstructor":
-    loaded = encoder(model, index)
-    from stealth_model.pipeline import Reconstructor
-
-    return Reconstructor(index, loaded, lookup=st.session_state.lookup)
+    return engine.reconstructor(index, encoder(model, index), st.session_state.lookup)
 
 
 def plaintext_embedder(index: "Index") -> "PlaintextEmbedder":

@@ -11,12 +11,13 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import streamlit as st
 
 from pages.common.jobs import Job, Report
+from stealth_model.coding.code_set import CodeSet
 from stealth_model.crypto import Key, encrypt
 from stealth_model.data import BUILTIN_CORPORA
 from stealth_model.errors import StealthError
@@ -24,8 +25,9 @@ from stealth_model.locations import assets_dir
 
 if TYPE_CHECKING:
     from pages.common.staged_index import StagedIndex
-    from stealth_model.encoder import Encoder, Space
+    from stealth_model.encoder import Encoder, Lookup, Space
     from stealth_model.encoder.spaces.baseline import PlaintextEmbedder
+    from stealth_model.pipeline import Reconstructor
     from stealth_model.retrieval import Index
 
 MODELS = {
@@ -60,7 +62,8 @@ def _loading() -> Iterator[None]:
 class Engine:
     """It starts on the default model. The others' index is made only if a page asks for it."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, code_set_file: str | None) -> None:
+        self.code_set_file = code_set_file
         self.source, self.is_builtin = source, source in BUILTIN_CORPORA
         self.default_model = "clinical" if self.is_builtin else "full"
         self.jobs: list[Job] = []
@@ -68,6 +71,10 @@ class Engine:
         self._encoders: dict[str, Encoder] = {}
         self._starting, self._adding = threading.Lock(), threading.Lock()
         self.opening(self.default_model)
+
+    @cached_property
+    def code_set(self) -> CodeSet:
+        return CodeSet.load(self.code_set_file)
 
     def opening(self, model: str) -> "Job[StagedIndex]":
         """The job that opens the index for `model`. All of `MODELS` share one."""
@@ -112,9 +119,9 @@ class Engine:
 
         report("Reading the corpus and the vocabulary", 0.25)
         space = self.space(model) if self.is_builtin else None
-        staged = StagedIndex(self.source, indexing, space=space)
+        staged = StagedIndex(self.source, indexing, space=space, code_set=self.code_set_file)
         report("Loading the model", 0.85)
-        _warm(staged.index, self.encoder(model, staged.index.space))
+        self._warm(staged.index, self.encoder(model, staged.index.space))
         return staged
 
     def _finish(self, model: str, opening: "Job[StagedIndex]", report: Report) -> None:
@@ -134,16 +141,14 @@ class Engine:
                 staged.finish(indexing)
             finally:
                 torch.set_num_threads(threads)
-        _warm(staged.index, self.encoder(model))
+        self._warm(staged.index, self.encoder(model))
 
+    def _warm(self, index: "Index", encoder: "Encoder") -> None:
+        """The first answer compiles loops and lays out the index. No visitor should wait for it."""
+        from stealth_model.pipeline import Reconstructor
 
-def _warm(index: "Index", encoder: "Encoder") -> None:
-    """The first answer compiles loops and lays out the index, which no visitor should wait for."""
-    from stealth_model.pipeline import Reconstructor
-
-    reconstructor, key = Reconstructor(index, encoder), Key.generate()
-    envelope = encrypt("fever", key)
-    list(reconstructor.reconstruct([envelope], key, findings=reconstructor.has_findings))
+        warming, key = Reconstructor(index, encoder, code_set=self.code_set_file), Key.generate()
+        list(warming.reconstruct([encrypt("fever", key)], key, findings=warming.has_findings))
 
 
 def load_library(module: str) -> None:
@@ -152,12 +157,13 @@ def load_library(module: str) -> None:
 
 
 @st.cache_resource(show_spinner=False, validate=lambda e: not any(job.failed for job in e.jobs))
-def _engine(source: str) -> Engine:
-    return Engine(source)
+def _engine(source: str, code_set_file: str | None) -> Engine:
+    return Engine(source, code_set_file)
 
 
 def started() -> Engine:
-    return _engine(os.environ.get("STEALTH_APP_INDEX") or "icd10")
+    source = os.environ.get("STEALTH_APP_INDEX") or "icd10"
+    return _engine(source, os.environ.get("STEALTH_APP_CODE_SET") or None)
 
 
 def ready() -> Engine:
@@ -176,6 +182,19 @@ def index(model: str = "full") -> "Index":
     return started().opening(model).watch().index
 
 
+def is_unfinished(index: "Index") -> bool:
+    """Whether it is only the categories, which stand in while the rest is indexed."""
+    shared = started()
+    return shared.is_builtin and index.settings.builtin not in (None, shared.source)
+
+
+def reconstructor(index: "Index", encoder: "Encoder", lookup: "Lookup" = "scan") -> "Reconstructor":
+    from stealth_model.pipeline import Reconstructor
+
+    code_set = started().code_set_file if index.settings.builtin else None
+    return Reconstructor(index, encoder, lookup=lookup, code_set=code_set)
+
+
 def encoder(model: str) -> "Encoder":
     shared = ready()
     with st.spinner("Loading the model"):
@@ -190,4 +209,4 @@ def plaintext_embedder() -> "PlaintextEmbedder":
 def _plaintext_embedder(source: str) -> "PlaintextEmbedder":
     from stealth_model.encoder.spaces.baseline import PlaintextEmbedder
 
-    return PlaintextEmbedder(_engine(source).space("full"))
+    return PlaintextEmbedder(started().space("full"))

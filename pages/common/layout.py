@@ -38,7 +38,7 @@ def show_page(name: str, lead: str, body: Callable[[], None], title: str | None 
     with plain_errors():
         body()
     shared = engine.started()
-    if not all(job.done for job in shared.jobs):
+    if st.session_state.pop("awaits_index", False) or not all(job.done for job in shared.jobs):
         with st.sidebar:
             _watch(shared)
 
@@ -108,6 +108,6 @@ def _watch(shared: engine.Engine) -> None:
     elif job := next((job for job in shared.jobs if not job.done), None):
         job.show_progress()
         if shared.opening(shared.default_model).done:
-            st.caption("A model answers from the categories until its own index is whole.")
+            st.caption("Until a model's index is whole, it gives only categories.")
     else:
         st.rerun()  # ends the polling, and answers again from the whole index

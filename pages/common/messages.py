@@ -8,14 +8,27 @@ from stealth_model.data import Record
 
 
 def text_box() -> None:
-    st.text_area("Messages, one a line", height=110, **state.kept("text"))
+    st.text_area("Note or message", height=285, **state.kept("text"))
+    st.toggle(
+        "Each line is a message of its own",
+        help="Leave this off for a note, whose lines take their meaning from those above them.",
+        on_change=_swap_sample,
+        **state.kept("one_a_line"),
+    )
     samples = list(_samples())
     st.pills("Samples", samples, key="sample", on_change=_use_sample, size="small", wrap=True)
 
 
 def _samples() -> dict[str, str]:
+    """No sample changes how lines are read, or a note pasted after it would be cut up."""
     own = st.session_state.get("own_text")
-    return state.SAMPLES | ({"Back to your text": own} if own else {})
+    samples = {"A batch": state.BATCH} if st.session_state.one_a_line else state.SAMPLES
+    return samples | ({"Back to your text": own} if own else {})
+
+
+def _swap_sample() -> None:
+    if state.is_sample(st.session_state.text):
+        state.update(text=next(iter(_samples().values())))
 
 
 def _use_sample() -> None:
@@ -27,9 +40,11 @@ def _use_sample() -> None:
 def records() -> list[Record]:
     if st.session_state.text_source == "Upload":
         return table_picker.records("texts", uploads.MESSAGES) or []
-    lines = [line for line in st.session_state.text.split("\n") if line.strip()]
-    uploads.MESSAGES.check("The text", (len(line.encode(errors="replace")) for line in lines))
-    return [Record(str(number), line) for number, line in enumerate(lines, start=1)]
+    typed = st.session_state.text
+    parts = typed.split("\n") if st.session_state.one_a_line else [typed]
+    texts = [text for text in parts if text.strip()]
+    uploads.MESSAGES.check("The text", (len(text.encode(errors="replace")) for text in texts))
+    return [Record(str(number), text) for number, text in enumerate(texts, start=1)]
 
 
 def envelopes(rows: list[Record]) -> list[Envelope | BadEnvelope]:

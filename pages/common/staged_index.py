@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stealth_model.data import BUILTIN_CORPORA, Record, load_records
+from stealth_model.data import BUILTIN_CORPORA, Record
 from stealth_model.data.builtin import builtin
 from stealth_model.encoder import Space
 from stealth_model.errors import StealthError
@@ -25,28 +25,41 @@ FIRST_STAGE = "icd10-categories"
 class StagedIndex:
     """`index` is the whole corpus if that is cached, and else its categories until `finish`."""
 
-    def __init__(self, name: str, progress: Progress, *, space: Space | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        progress: Progress,
+        *,
+        space: Space | None = None,
+        code_set: str | None = None,
+    ) -> None:
         """`name` is a built-in corpus or the folder of an index, which has only one stage."""
-        self._name, self._space = name, space or Space.default()
+        self._name, self._space, self._code_set = name, space or Space.default(), code_set
         self.whole = True
         if name not in BUILTIN_CORPORA:
             self.index = Index.load(name)
             return
+        folder = builtin_folder(builtin(name, code_set), self._space)
         try:
-            self.index = Index.load(builtin_folder(builtin(name), self._space), space=self._space)
+            self.index = Index.load(folder, space=self._space)
         except StealthError:
             self.whole = name == FIRST_STAGE
-            if self.whole or not first_stage_file(self._space).exists():
-                self.index = builtin_index(FIRST_STAGE, progress, space=self._space)
+            if self.whole or code_set or not first_stage_file(self._space).exists():
+                self.index = builtin_index(
+                    FIRST_STAGE, progress, space=self._space, code_set=code_set
+                )
             else:
                 self.index = read_first_stage(self._space)
 
     def finish(self, progress: Progress) -> None:
         """Build the rest. Other threads may search `index` meanwhile."""
         if not self.whole:
-            total = sum(1 for _ in load_records(self._name))
+            total = sum(1 for _ in builtin(self._name, self._code_set).records())
             self.index = builtin_index(
-                self._name, lambda done, _: progress(done, total), space=self._space
+                self._name,
+                lambda done, _: progress(done, total),
+                space=self._space,
+                code_set=self._code_set,
             )
             self.whole = True
 

@@ -10,18 +10,36 @@ from stealth_model.crypto import DEFAULT_SCHEME, Key
 
 T = TypeVar("T")
 
+# A language model wrote the note.
+NOTE = """\
+Cough and wheezing for 3 days.
+Negative for:
+- fever
+- chest pain
+History of kidney stones.
+Mother had breast cancer.
+
+Assessment:
+1. Asthma exacerbation. Possible pneumonia.
+2. Type 2 diabetes, on metformin.
+3. Hyperlipidemia."""
+BATCH = """\
+Migraine and high blood pressure
+Denies chest pain
+trouble sleeping
+Family history of colon cancer
+The parcel never arrived"""
 SAMPLES = {
-    "A note": "Type 2 diabetes and high blood pressure. Denies chest pain. "
-    "Mother had breast cancer.",
+    "A note": NOTE,
     "In the corpus": "Type 2 diabetes mellitus",
-    "In other words": "my kidneys have been failing for years",
+    "In other words": "broken thigh bone",
     "Off topic": "Please move Thursday's budget meeting to noon",
     "Repetitive": ("blood test: ok. " * 3 + "blood test: BAD " + "x-ray: all fine ") * 4 + "Done.",
-    "A batch": "Asthma\nbroken thigh bone\nMigraine\nThe parcel never arrived\ntrouble sleeping",
 }
 
 DEFAULTS: dict[str, Any] = {
-    "text": SAMPLES["A note"],
+    "text": NOTE,
+    "one_a_line": False,
     "text_source": "Type",
     "scheme": DEFAULT_SCHEME,
     "variants": 1,
@@ -77,9 +95,13 @@ def update(**values: Any) -> None:
     st.session_state.update(values)
 
 
+def is_sample(text: str) -> bool:
+    return text in (*SAMPLES.values(), BATCH)
+
+
 def replace_text(text: str) -> None:
     """Fill the text box. What the visitor typed there is kept, as `own_text`."""
-    if (typed := st.session_state.text).strip() and typed not in SAMPLES.values():
+    if (typed := st.session_state.text).strip() and not is_sample(typed):
         update(own_text=typed)
     update(text=text)
 

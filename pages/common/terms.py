@@ -14,6 +14,7 @@ _TERMS = {
     "key_id_column": "a column of key ids",
     "read_raw_key": "`stealth keygen --from`",
     "read_keyring": "`stealth keygen --keyring`",
+    "code_set": "`stealth demo --code-set`",
     "index": "the corpus",
     "model": "the model",
     "reference": "the reference encoder",

@@ -28,8 +28,9 @@ STEPS = [
     Step(
         "reconstruct",
         "Code a note from its ciphertext",
-        "With `clinical`, each finding gets a code, and is marked as present, absent or in the "
-        "family. Choose *One entry* and the sample *In the corpus*, and that comes back exactly.",
+        "With `clinical`, the visit's codes come first, each with its evidence. Below them is all "
+        "that the note mentions, with what is absent, past, possible or in the family. Choose the "
+        "sample *In the corpus* and *One entry*, and that comes back exactly.",
     ),
     Step(
         "reconstruct",

@@ -41,7 +41,9 @@ def _rows(
     for model, index in indexes.items():
         try:
             reconstructor = corpus.reconstructor(model, index)
-            [result] = reconstructor.reconstruct([envelope], key)
+            [result] = reconstructor.reconstruct(
+                [envelope], key, findings=reconstructor.has_findings
+            )
             rows.append([model, *answers.cells(result, column), _took(reconstructor.seconds)])
         except StealthError as error:
             rows.append(

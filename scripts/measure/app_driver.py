@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
 
-from playwright.sync_api import Browser, FilePayload, Page, expect, sync_playwright
+from playwright.sync_api import Browser, FilePayload, Locator, Page, expect, sync_playwright
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "chrome"])), None)
 PATIENCE_SECONDS = 300
@@ -111,7 +111,11 @@ def upload(page: Page, name: str, content: bytes) -> None:
     settle(page)
 
 
+def text_box(page: Page) -> Locator:
+    return page.get_by_label("Note or message")
+
+
 def send(page: Page, text: str) -> None:
-    box = page.get_by_label("Messages, one a line")
+    box = text_box(page)
     box.fill(text)
     box.press("Control+Enter")

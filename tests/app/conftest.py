@@ -1,6 +1,7 @@
 import base64
 import html
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ def small_corpus():
     """Some 500 ICD-10-CM rows, which stand in for all of them."""
     from stealth_model.data import load_records
 
-    wanted = ("A0", "C50", "E11", "F10", "G43", "I10", "J4", "K7", "M8", "N1", "R07", "S72")
+    wanted = ("A0", "C50", "E11", "E78", "F10", "G43", "I10", "J4", "K7", "M8", "N1", "R07", "S72")
     return [row for row in load_records("icd10-short") if row.id.startswith(wanted)]
 
 
@@ -24,6 +25,19 @@ def small_index(small_corpus, tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("index")
     Index.build(small_corpus, out=folder, group_by="code", device="cpu")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def clinical_index(small_corpus, tmp_path_factory):
+    """It passes for `icd10` in the space of `clinical`, and so gives codes with a confidence."""
+    from stealth_model.data.builtin import builtin
+    from stealth_model.encoder import Space
+    from stealth_model.retrieval import Index
+
+    index = Index.build(small_corpus, space=Space.of_model("clinical"), group_by="code")
+    index.settings = replace(index.settings, source=f"icd10 ({builtin('icd10').release})")
+    index.save(folder := tmp_path_factory.mktemp("clinical"))
     return folder
 
 
@@ -88,8 +102,15 @@ class Visitor:
 
     @property
     def rows(self):
-        rows = re.findall(r"<tr>(<td>.*?)</tr>", self.html, re.S)
-        return [[_plain(cell) for cell in re.findall(r"<td>(.*?)</td>", r, re.S)] for r in rows]
+        return _rows(self.html)
+
+    def table(self, classes):
+        return _rows("".join(re.findall(rf'class="rows {classes}">.*?</table>', self.html, re.S)))
+
+
+def _rows(markup):
+    rows = re.findall(r"<tr>(<td>.*?)</tr>", markup, re.S)
+    return [[_plain(cell) for cell in re.findall(r"<td>(.*?)</td>", r, re.S)] for r in rows]
 
 
 def _plain(markup):

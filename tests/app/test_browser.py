@@ -4,7 +4,6 @@ import csv
 import io
 import re
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -22,28 +21,23 @@ from scripts.measure.app_driver import (
     open_page,
     serving,
     settle,
+    text_box,
     upload,
 )
 from stealth_model.crypto import Envelope, open_id, parse_key
 from stealth_model.crypto.plaintext import decrypt
-from stealth_model.encoder import Space
-from stealth_model.retrieval import Index
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH")
 
 SECRET = "<b>zebra</b> ![stripes](zebra.png) in my garden"
-CODED = [("E11", "Present"), ("I10", "Present"), ("R07", "Absent"), ("C50", "In the family")]
+CODED = {"J45", "E11", "E78"}
 STATS_SECONDS = 5.1  # Streamlit reuses its memory figures for this long
 
 
 @pytest.fixture(scope="module")
-def server(small_corpus, tmp_path_factory):
-    """It searches a part of ICD-10-CM in the space of `clinical`, with that model's calibration."""
-    index = Index.build(small_corpus, space=Space.of_model("clinical"), group_by="code")
-    index.settings = replace(index.settings, calibration=index.space.tuning.calibration)
-    index.save(saved := tmp_path_factory.mktemp("clinical"))
+def server(clinical_index, tmp_path_factory):
     folder = tmp_path_factory.mktemp("elsewhere")
-    with serving(folder, STEALTH_APP_INDEX=str(saved)) as server:
+    with serving(folder, STEALTH_APP_INDEX=str(clinical_index)) as server:
         yield server
     log = (folder / "server.log").read_text()
     assert "zebra" not in log
@@ -98,37 +92,36 @@ def streamlit_holds_a_file(server, wait=0):
     return "UploadedFileManager" in server.get("/_stcore/metrics?families=cache_memory_bytes")
 
 
-def findings(page):
-    """Category and assertion of each row, all of which must have a confidence."""
-    page.wait_for_selector(".findings")
-    rows = [row.locator("td").all_inner_texts() for row in page.locator(".findings tbody tr").all()]
-    assert all(re.fullmatch(r"\d+%", sure.strip()) for *_, sure in rows)
-    return [(code[:3], assertion) for _, code, assertion, _ in rows]
+def codes(page):
+    page.wait_for_selector(".codes")
+    return page.locator(".codes .code").all_inner_texts()
 
 
-def test_home_and_reconstruct_open_on_the_findings_of_a_note(page):
+def test_home_and_reconstruct_open_on_the_codes_of_a_note(page):
     open_page(page, "Home")
     page.get_by_role("button", name="Send a note").click()
-    assert findings(page) == CODED
+    sent = codes(page)
+    assert {code[:3] for code in sent} >= CODED
+    expect(page.locator(".findings tr", has_text="“chest pain”")).to_contain_text("Absent")
     sizes = re.findall(r"([\d,]+) bytes. For another note: ([\d,]+)", page.inner_text("body"))
     assert least_contrast(page) >= 4.5
     assert len(sizes) == 2 and all(one == other for one, other in sizes)
 
     open_page(page, "Reconstruct")
     page.wait_for_selector(".vega-embed")
-    assert findings(page) == CODED
-    rows = csv_rows(download(page, "Results as CSV"))
-    assert [row["entry_code"][:3] for row in rows] == [code for code, _ in CODED]
-    page.get_by_text("A batch").click()
-    expect(page.locator("tr", has_text="Migraine").last).to_contain_text("G43")
+    assert codes(page) == sent
+    [row] = csv_rows(download(page, "Results as CSV"))
+    assert row["codes"].split() == sent
+    page.get_by_text("Each line is a message").click()
+    expect(page.locator(".batch.codes tr", has_text="Migraine").first).to_contain_text("G43")
 
 
 def test_a_download_holds_text_that_the_click_itself_submits(page, server):
     open_page(page, "Encrypt")
-    key, box = parse_key(download(page, "Key")), page.get_by_label("Messages, one a line")
+    key, box = parse_key(download(page, "Key")), text_box(page)
     for text in ("first", "Asthma\nMigraine"):
         box.fill(text)
-        assert [text for _, text in opened(download(page, "Envelopes"), key)] == text.split("\n")
+        assert [text for _, text in opened(download(page, "Envelopes"), key)] == [text]
     box.fill(SECRET)
     envelopes = download(page, "Envelopes", held_ms=500)  # the page reruns under the finger
     assert opened(envelopes, key) == [("1", SECRET)]
@@ -149,8 +142,11 @@ def test_a_download_holds_text_that_the_click_itself_submits(page, server):
     other.goto(f"{server.url}/reconstruct")
     expect(other.locator(".findings")).to_be_visible()
     assert "zebra" not in other.content()
-    typed, answer = (other.locator(part).bounding_box() for part in ("textarea", ".findings"))
-    assert answer["y"] - typed["y"] < 400
+    typed, answer = (other.locator(part).first.bounding_box() for part in ("textarea", "h3"))
+    assert answer["y"] - (typed["y"] + typed["height"]) < 290
+    assert other.locator(".codes, .findings").evaluate_all(
+        "tables => tables.every(table => table.scrollWidth <= table.clientWidth)"
+    )
     assert least_contrast(other) >= 4.5
     other.close()
 

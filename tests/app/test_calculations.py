@@ -16,7 +16,8 @@ from pages.encrypt_parts.byte_statistics import (
     telling_rows,
 )
 from stealth_model.cli.main import app
-from stealth_model.data import Record, corpora, load_records
+from stealth_model.coding.corpora import Icd10
+from stealth_model.data import Record, load_records
 from stealth_model.encoder import Space
 from stealth_model.errors import StealthError
 from stealth_model.retrieval import Index, builtin
@@ -34,7 +35,7 @@ def test_a_staged_index_answers_from_the_categories_and_is_built_once(
 ):
     rows = [Record(t, t, {"code": t}) for t in ("fever", "asthma", "acute fever", "left lung")]
     sizes = {"icd10-categories": 2, "icd10": 4}
-    monkeypatch.setattr(corpora, "icd10_records", lambda name: iter(rows[: sizes[name]]))
+    monkeypatch.setattr(Icd10, "records", lambda corpus: iter(rows[: sizes[corpus.name]]))
     monkeypatch.setenv("STEALTH_CACHE", str(tmp_path))
     reports = []
 
@@ -55,7 +56,7 @@ def test_a_staged_index_answers_from_the_categories_and_is_built_once(
 @pytest.mark.parametrize("model", ["clinical", "full"])
 def test_the_shipped_categories_are_what_indexing_gives(model, tmp_path, monkeypatch):
     space = Space.of_model(model) or Space.default()
-    assert first_stage_file(space).exists(), "run scripts/embed_categories.py"
+    assert first_stage_file(space).exists(), "run scripts/models/clinical/categories.py"
     monkeypatch.setattr(builtin, "cache_dir", lambda: tmp_path)
     shipped = StagedIndex("icd10", pytest.fail, space=space).index  # nothing is left to embed
     rows, some = list(load_records("icd10-categories")), range(0, len(shipped), 40)
@@ -118,3 +119,8 @@ def test_a_job_stops_once_nothing_holds_it():
 def test_demo_refuses_an_index_that_is_not_there(tmp_path):
     with pytest.raises(StealthError, match="neither a folder"):
         CliRunner().invoke(app, ["demo", "--index", str(tmp_path / "no")], catch_exceptions=False)
+
+
+def test_demo_refuses_a_code_set_that_is_none(tmp_path):
+    with pytest.raises(StealthError, match="no tabular list"):
+        CliRunner().invoke(app, ["demo", "--code-set", str(tmp_path)], catch_exceptions=False)

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from pages.common.state import SAMPLES
+from pages.common.state import BATCH, NOTE, SAMPLES
 from pages.common.tour import STEPS
+from stealth_model.coding.corpora import Icd10
 from stealth_model.crypto import SCHEMES, Envelope, Key, encrypt, parse_key
 from stealth_model.crypto.plaintext import decrypt
-from stealth_model.data import corpora
 from stealth_model.encoder.spaces import legibility
 from stealth_model.retrieval import builtin
 
@@ -19,11 +19,11 @@ def test_the_built_in_corpus_is_indexed_for_the_other_models_only_on_demand(
     visit, small_corpus, tmp_path, monkeypatch
 ):
     rows = [row for row in small_corpus if row.id in ("C50", "E11", "I10", "R07")]
-    monkeypatch.setattr(corpora, "icd10_records", lambda _: iter(rows))
+    monkeypatch.setattr(Icd10, "records", lambda _: iter(rows))
     monkeypatch.setattr(builtin, "cache_dir", lambda: tmp_path)
     monkeypatch.setenv("STEALTH_APP_INDEX", "icd10-categories")
     visitor = visit("home").click("Send a note")
-    assert [row[1] for row in visitor.rows] == ["E11", "I10", "R07", "C50"]
+    assert {"E11", "R07"} <= {row[1] for row in visitor.table("findings")}
     assert "no confidence" in visitor.app.caption[0].value
     assert len([*tmp_path.glob("indexes/*/index.json")]) == 1
     visitor.open("reconstruct").set(text="Type 2 diabetes mellitus", icd_model="full")
@@ -32,7 +32,9 @@ def test_the_built_in_corpus_is_indexed_for_the_other_models_only_on_demand(
 
 
 def test_the_downloads_hold_what_was_asked_for(visit):
-    visitor = visit("encrypt").set(text="one\n\ntwo", scheme="chacha20", variants=3)
+    visitor = (
+        visit("encrypt").set(one_a_line=True).set(text="one\n\ntwo", scheme="chacha20", variants=3)
+    )
     assert len(visitor.app.selectbox(key="scheme").options) == len(SCHEMES) == 17
     assert visitor.texts("notice warn") == [SCHEMES["chacha20"].caution]
     key = parse_key(visitor.download("Key"))
@@ -40,6 +42,22 @@ def test_the_downloads_hold_what_was_asked_for(visit):
     assert [decrypt(envelope, key) for envelope in envelopes] == ["one", "two"]
     assert {(e.scheme, len(e.variants), e.padded) for e in envelopes} == {("chacha20", 3, True)}
     assert visitor.app.code[0].value == envelopes[0].variants[0].ciphertext.hex(" ")
+
+
+def test_a_pasted_note_is_one_message_whichever_sample_came_before(visit):
+    def sealed():
+        key, lines = parse_key(visitor.download("Key")), visitor.download("Envelopes").splitlines()
+        return [decrypt(Envelope.from_json(line), key) for line in lines]
+
+    visitor, note = visit("encrypt"), "Negative for:\n\n- fever\n"
+    assert sealed() == [NOTE]
+    for sample in visitor.app.get_by_key("sample").options:
+        visitor.set(sample=sample)
+    assert len(visitor.set(one_a_line=True).app.selectbox[0].options) == len(BATCH.splitlines())
+    visitor.set(one_a_line=False).set(text=note)
+    assert sealed() == [note]
+    visitor.set(one_a_line=True)
+    assert sealed() == ["Negative for:", "- fever"]
 
 
 def test_only_ecb_repeats_its_blocks(visit):
@@ -125,7 +143,13 @@ def test_uploaded_envelopes_key_and_corpus_give_a_safe_batch(visit):
     visitor.upload("corpus", "c.csv", f"name,title\n{formula},car\nred apple,+boat\n".encode())
     assert "Which column" in visitor.texts("notice bad")[0]
     visitor.set(column_corpus="name")
-    assert visitor.figures == {"Match": "2", "Related": "0", "No match": "0", "Refused": "1"}
+    assert visitor.figures == {
+        "Match": "2",
+        "Related": "0",
+        "For review": "0",
+        "No match": "0",
+        "Refused": "1",
+    }
     saved = visitor.download("Results as CSV").decode("utf-8-sig")
     rows = list(csv.DictReader(io.StringIO(saved)))
     assert (rows[0]["id"], rows[0]["text"]) == ("'@a", f"'{formula}")

@@ -38,7 +38,7 @@ BAD_FILES = {
 
 def use_private_data(visit):
     """Yields the visitor after each page has shown their text."""
-    visitor = visit("encrypt").set(text=f"{HOSTILE} 1\n{HOSTILE}")
+    visitor = visit("encrypt", one_a_line=True).set(text=f"{HOSTILE} 1\n{HOSTILE}")
     yield visitor
     visitor.open("reconstruct").click("Put this sentence in the corpus")
     yield visitor
@@ -131,7 +131,7 @@ def test_typed_text_may_be_empty_or_too_long(visit):
     assert "Nothing to encrypt" in visitor.set(text=" \n").html
     assert "65,536 bytes" in visitor.set(text="a" * 70_000).texts("notice bad")[0]
     assert visitor.open("reconstruct").answer[0] == "Refused"
-    assert "500 rows" in visitor.set(text="a\n" * 501).texts("notice bad")[0]
+    assert "500 rows" in visitor.set(one_a_line=True).set(text="a\n" * 501).texts("notice bad")[0]
 
 
 def test_the_settings_keep_the_app_on_this_machine():

@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from stealth_model.cli.options import CodeSetOption
+from stealth_model.coding.code_set import CodeSet
 from stealth_model.data import BUILTIN_CORPORA
 from stealth_model.errors import StealthError
 from stealth_model.locations import assets_dir, bundle_dir
@@ -17,6 +19,7 @@ def demo(
         str | None,
         typer.Option(help="An index's folder, or a built-in corpus.", show_default="icd10"),
     ] = None,
+    code_set: CodeSetOption = None,
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, show_default="8501, or the next that is free")
     ] = None,
@@ -29,6 +32,9 @@ def demo(
                 f"{index} is neither a folder nor a built-in corpus. Make one with `stealth index`."
             )
         os.environ["STEALTH_APP_INDEX"] = index
+    if code_set is not None:
+        CodeSet.load(code_set)  # a wrong file is refused here, and not on a page
+        os.environ["STEALTH_APP_CODE_SET"] = str(code_set.resolve())
 
     # The pages load these later, where their absence would show only as a broken page.
     assets_dir()
