@@ -89,7 +89,7 @@ class Shape:
         return _SHAPE.size + _ANSWER.size + body
 
     def header(self) -> bytes:
-        """Version 2 changed only what follows the rows, so a record that ends there is version 1."""
+        """Version 2 changed only what follows the rows, so one that ends there is version 1."""
         return _SHAPE.pack(self.version if self.slots else 1, self.width, self.rows, self.slots)
 
     def failure(self, error: str) -> bytes:

@@ -22,7 +22,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> dict[str, str]:
-    """The package that provides the built-in corpora imports this one, so they load on first use."""
+    """The provider of the built-in corpora imports this package, so they load on first use."""
     if name == "BUILTIN_CORPORA":
         return builtin_corpora()
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -13,8 +13,8 @@ from stealth_model.crypto import MAX_TEXT_BYTES
 from stealth_model.data.options import ReadOptions
 
 _STUDIES = (
-    "accuracy, findings, visits, benchmark, coverage, thresholds, clustering, downstream, alignment, "
-    "keys, losses, architecture or speed."
+    "accuracy, findings, visits, benchmark, coverage, thresholds, clustering, downstream, "
+    "alignment, keys, losses, architecture or speed."
 )
 _REPEATABLE = ("model", "scheme", "metric", "coverage", "threshold", "lookup")
 _TABLES = ("train", "known", "coding")

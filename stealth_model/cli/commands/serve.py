@@ -90,6 +90,8 @@ def serve(
             note(f"Key {one.public.fingerprint}")
         note(f"Model {about.model_fingerprint} ({about.model}, {reconstructor.encoder.runtime})")
         note(f"Index {about.index_fingerprint} ({len(reconstructor.index):,} rows)")
+        if about.code_set:
+            note(f"Codes of ICD-10-CM, {about.code_set}")
         note(f"Ready on {server.url}, for {'senders with tokens' if tokens else 'this machine'}.")
         server.run()
     note("Stopped.")

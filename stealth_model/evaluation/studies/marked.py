@@ -58,7 +58,7 @@ Source = MarkedSentences | MarkedNotes | Sample
 def load_source(
     source: StrPath, *, column: str | None = None, limit: int = MAX_LIMIT, seed: int = 0
 ) -> Source:
-    """A file with no `spans`, `condition` or `negated` is of names, or of notes with their codes."""
+    """A file with no `spans`, `condition` or `negated` is of names, or of coded notes."""
     name = source_name(source)
     columns = set(map(fold, column_names(source))) if Path(source).is_file() else set()
     if columns.isdisjoint({"spans", "condition", "negated"}):
@@ -104,7 +104,7 @@ def _spans(record: Record, name: str) -> list[Span]:
         ]
     except (ValueError, TypeError, KeyError):
         raise StealthError(
-            f"Row {record.id} of {name} has faulty spans. Give a list with each one's start and end."
+            f"Row {record.id} of {name} has faulty spans. List each one's start and end."
         ) from None
 
 
