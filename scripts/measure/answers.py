@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import simple_icd_10_cm as icd
 import torch
 
 from scripts.measure.recording import record
+from stealth_model.coding.code_set import CodeSet
 from stealth_model.crypto import Key, encrypt
 from stealth_model.data import read_records
 from stealth_model.encoder import load_encoder, resolve_runtime
@@ -55,10 +55,8 @@ def tune() -> dict[str, Any]:
     index, rng = builtin_index("icd10-short").copy(), random.Random(0)
     aliases = rng.sample([r for r in index if "#" in r.id and r.id < "R"], TUNING_QUERIES)
     index.remove(row.id for row in aliases)
-    longer = [
-        code for code in icd.get_all_codes() if len(code) > 5 and code[3] == "." and code < "R"
-    ]
-    terms = [(term, code[:5]) for code in longer for term in icd.get_inclusion_term(code)]
+    longer = [one for one in CodeSet.load().stems.values() if len(one.code) > 5 and one.code < "R"]
+    terms = [(term, stem.code[:5]) for stem in longer for term in stem.terms]
     queries = [(row.text, row.fields["code"]) for row in aliases] + rng.sample(
         terms, TUNING_QUERIES
     )
@@ -131,9 +129,9 @@ def pitfalls() -> dict[str, Any]:
     results = ask(Reconstructor("icd10"), [text for _, text in cases])
     rows = []
     for (kind, text), result in zip(cases, results, strict=True):
-        code = result.candidates[0].fields["code"]
+        code = result.entry and result.entry.fields["code"]
         answer = {"status": result.status, "code": code, "confidence": result.confidence}
-        rows.append({"kind": kind, "message": text} | answer)
+        rows.append({"kind": kind, "message": text} | answer | {"codes": codes_of(result)})
     return {"rows": rows}
 
 
@@ -141,8 +139,15 @@ def notes() -> dict[str, Any]:
     key = Key.generate()
     envelopes = (encrypt(text, key, pad=False) for text in NOTES)
     results = Reconstructor("icd10").reconstruct(envelopes, key, findings=True)
-    found = (result.codes_only("code")["findings"] for result in results)
-    return {"rows": [{"note": n, "findings": f} for n, f in zip(NOTES, found, strict=True)]}
+    rows = [
+        {"note": note, "findings": result.codes_only("code")["findings"], "codes": codes_of(result)}
+        for note, result in zip(NOTES, results, strict=True)
+    ]
+    return {"rows": rows}
+
+
+def codes_of(result: Result) -> list[str]:
+    return [one.code for one in result.codes or ()]
 
 
 def ask(reconstructor: Reconstructor, texts: Sequence[str]) -> list[Result]:

@@ -25,8 +25,15 @@ void hide(void *start, long size) { VALGRIND_MAKE_MEM_UNDEFINED(start, size); }
 void show(void *start, long size) { VALGRIND_MAKE_MEM_DEFINED(start, size); }
 long reports(void) { return VALGRIND_COUNT_ERRORS; }
 """
-CORPUS = {"Cough": "R05", "Pneumonia": "J18", "Gout": "M10", "gout": "M1A", "Fever": "R50"}
-NOTES = ["Cough, no pneumonia. Mother has gout.", "fièvre 中"]
+CATEGORIES = {
+    "R05": "Cough",
+    "J18": "Pneumonia",
+    "M10": "Gout",
+    "M1A": "gout",
+    "R50": "Fever",
+    "E11": "Type 2 diabetes mellitus",
+}
+NOTES = ["No cough. Mother has DM2.\nA/P: left gout (LG), E11.", "fièvre 中"]
 
 
 def reports_by_line(requests: ctypes.CDLL, work: Callable[[], object]) -> Counter[str]:
@@ -78,31 +85,41 @@ def leaks(requests: ctypes.CDLL, work: Callable[[], object]) -> Counter[str]:
         return reports_by_line(requests, work) - background
 
 
-def check(requests: ctypes.CDLL) -> bool:
-    from stealth_model import Index, Key, Reconstructor, Record, encrypt
+def write_code_set(folder: Path) -> Path:
+    """The real list would take hours to parse and to scan under valgrind."""
+    diags = (f"<diag><name>{c}</name><desc>{text}</desc></diag>" for c, text in CATEGORIES.items())
+    (file := folder / "icd10cm-tabular.xml").write_text(
+        "<ICD10CM.tabular><version>2026</version>"
+        f"<chapter><section>{''.join(diags)}</section></chapter></ICD10CM.tabular>"
+    )
+    return file
+
+
+def check(requests: ctypes.CDLL, code_set: Path) -> bool:
+    from stealth_model import Index, Key, Reconstructor, encrypt
+    from stealth_model.data.builtin import builtin
     from stealth_model.encoder import load_encoder
-    from stealth_model.retrieval.manifest import IndexSettings
 
     key, passed = Key.generate(), True
-    rows = [Record(code, text, {"code": code}) for text, code in CORPUS.items()]
     lone, padded = (
         [encrypt(NOTES[0], key, pad=False)],
         [encrypt(note, key, pad=True) for note in NOTES],
     )
     for dtype in "float32", "int8":
         encoder = load_encoder("clinical", device="cpu", dtype=dtype)
-        index = Index.build(rows, space=encoder.space, device="cpu")
-        index.settings = IndexSettings("flat", "code", "icd10 (a few rows)")  # so it is calibrated
-        records = Reconstructor(index, encoder).records
+        index = Index.build(builtin("icd10", code_set), space=encoder.space, device="cpu")
+        records = Reconstructor(index, encoder, code_set=code_set).records
         cases = {
             "one message": partial(records, lone, [key]),
-            "two padded notes, with findings": partial(records, padded, [key] * 2, findings=True),
+            "two padded notes, with findings, evidence and codes": partial(
+                records, padded, [key] * 2, findings=True, evidence=True, codes=True
+            ),
         }
         for name, work in cases.items():
             found = leaks(requests, work)
             print(f"scan, {dtype}, {name}: {found.total()} reports", *found.items(), sep="\n  ")
             passed &= not found
-    table = Reconstructor(index, encoder, lookup="table")
+    table = Reconstructor(index, encoder, lookup="table", code_set=code_set)
     control = leaks(requests, lambda: list(table.reconstruct(lone, key)))
     print(f"table, the control: {control.total():,} reports, at {len(control)} lines")
     return passed and bool(control)
@@ -110,7 +127,7 @@ def check(requests: ctypes.CDLL) -> bool:
 
 def main() -> int:
     if library := os.environ.get("MEMCHECK_REQUESTS"):
-        return 0 if check(ctypes.CDLL(library)) else 1
+        return 0 if check(ctypes.CDLL(library), write_code_set(Path(library).parent)) else 1
     with TemporaryDirectory() as folder:
         library = str(Path(folder, "requests.so"))
         compiler = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library]
