@@ -55,3 +55,20 @@ def full_encoder():
     from stealth_model.encoder import load_encoder
 
     return load_encoder(device="cpu")
+
+
+@pytest.fixture(scope="session")
+def tiny_list(tmp_path_factory):
+    """A tabular list of ICD-10-CM in the tiny encoder's words."""
+    from tests.coding.tabular import tabular
+
+    (file := tmp_path_factory.mktemp("code-set") / "icd10cm-tabular-2031.xml").write_text(tabular())
+    return file
+
+
+@pytest.fixture(scope="session")
+def coded(tiny_encoder, tiny_list):
+    """A reconstructor that gives codes from that list, with a head that follows a note's marks."""
+    from tests.coding.tabular import coding_reconstructor
+
+    return coding_reconstructor(tiny_encoder, tiny_list)

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 
-from stealth_model import attacks
 from stealth_model.attacks import AuditSample, Settings, decoder, run_attacks
 from stealth_model.attacks.ciphertext_only import token_accuracy
 from stealth_model.attacks.key_mismatch import flip
@@ -126,10 +125,6 @@ def test_bad_settings(changes):
 def test_a_bad_setting_is_named_as_an_argument():
     with pytest.raises(UsageError, match=r"`top_k` is 257.*256"):
         Settings.quick(top_k=257)
-
-
-def test_the_shorter_names_are_the_same_classes():
-    assert (attacks.Sample, attacks.Finding) == (AuditSample, attacks.AttackFinding)
 
 
 def test_auditing_envelopes_needs_no_torch():

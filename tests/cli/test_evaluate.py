@@ -66,7 +66,7 @@ def test_a_registered_data_set_from_ones_own_parquet(stealth, notes):
 @pytest.mark.parametrize(
     ("line", "status", "words"),
     [
-        ("nonsense", 2, "Choose from accuracy, findings, benchmark"),
+        ("nonsense", 2, "Choose from accuracy, findings, visits, benchmark"),
         ("alignment --precision 0.9", 2, "--precision does not apply"),
         ("speed --held-out", 2, "--held-out does not apply"),
         ("coverage --scheme xor --scheme rc4", 2, "takes one --scheme"),

@@ -2,13 +2,16 @@ import json
 import socket
 import subprocess
 import sys
+from datetime import date
+from types import SimpleNamespace
 
 import pytest
 
 from stealth_model import doctor
+from stealth_model.coding.corpora import Icd10
 from stealth_model.data import Record
 from stealth_model.encoder import Space
-from stealth_model.retrieval import Index, builtin, embedding
+from stealth_model.retrieval import Index, builtin
 
 
 @pytest.fixture
@@ -41,7 +44,7 @@ def test_no_network_on_first_use_is_one_line(stealth, tmp_path, unplug):
 def test_after_prepare_nothing_uses_the_network(stealth, tmp_path, monkeypatch, unplug):
     codes = {"I10": "Essential (primary) hypertension", "J45": "Asthma"}
     records = [Record(code, text, {"code": code}) for code, text in codes.items()]
-    monkeypatch.setattr(embedding, "load_records", lambda *_, **__: iter(records))
+    monkeypatch.setattr(Icd10, "records", lambda _: iter(records))
     monkeypatch.setattr(builtin, "cache_dir", lambda: tmp_path / "cache")
     assert "will be built" in stealth("doctor").out
     done = stealth("prepare")
@@ -75,6 +78,15 @@ def test_doctor_reports_a_gpu_that_torch_cannot_use(stealth, monkeypatch):
     assert (done.status, rows["CUDA"]["state"], rows["FAISS"]["state"]) == (1, "problem", "note")
     assert "CUDA build" in rows["CUDA"]["fix"] and "faiss-cpu" in rows["FAISS"]["fix"]
     assert "Triton" in rows
+
+
+def test_doctor_says_when_the_code_set_has_ended(monkeypatch):
+    said = []
+    for day in date(2026, 9, 30), date(2026, 10, 1):
+        monkeypatch.setattr(doctor, "date", SimpleNamespace(today=lambda day=day: day))
+        said += [one for one in doctor.diagnose() if one.name == "code set"]
+    assert [one.state for one in said] == ["ok", "note"]
+    assert "April 2026 ended on 2026-09-30" in str(said[1]) and "`code_set`" in said[1].fix
 
 
 def test_the_package_and_the_commands_import_nothing_heavy():

@@ -6,7 +6,8 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from stealth_model.data import DATA_SETS, Record, icd10_release, load_records
+from stealth_model.data import DATA_SETS, Record, load_records
+from stealth_model.data.builtin import builtin
 from stealth_model.errors import StealthError, UsageError
 
 
@@ -16,13 +17,13 @@ from stealth_model.errors import StealthError, UsageError
         ("icd10", 12_014),
         ("icd10-short", 12_014),
         ("icd10-detailed", 46_881),
-        ("icd10-billable", 74_719),
+        ("icd10-billable", 74_689),  # 30 more have been withdrawn
         ("icd10-categories", 1918),
     ],
 )
 def test_icd10_has_each_code_once_and_no_headings(corpus, codes):
     records = list(load_records(corpus))
-    assert icd10_release() == "April 2026", "a new release has other counts"
+    assert builtin(corpus).release == "April 2026", "a new release has other counts"
     assert len({record.fields["code"] for record in records}) == codes
     assert len({record.id for record in records}) == len(records)
     assert not any("-" in record.id for record in records)
@@ -53,7 +54,8 @@ def test_icd10_short_has_the_rows_that_the_small_models_learnt_from():
 
 def test_only_a_code_with_nothing_under_it_is_billable():
     billable = {row.id: row.fields["billable"] for row in load_records("icd10")}
-    assert [billable[code] for code in ("I10", "K35", "J45.2", "T07")] == ["true", *["false"] * 3]
+    codes = ("I10", "K35", "J45.2", "T07", "I42.0")  # the last has been withdrawn
+    assert [billable[code] for code in codes] == ["true", *["false"] * 4]
     assert {row.fields["billable"] for row in load_records("icd10-billable")} == {"true"}
 
 

@@ -54,7 +54,7 @@ def test_the_shipped_studies_are_whole():
 @pytest.mark.parametrize("scale", replication.SCALES.values(), ids=replication.SCALES)
 def test_every_scale_has_valid_settings(scale):
     assert TrainConfig.create(preset="paper", **scale.training).schemes
-    assert set(scale.studies) == set(STUDIES) - {"speed", "accuracy", "findings"}
+    assert set(scale.studies) == set(STUDIES) - {"speed", "accuracy", "findings", "visits"}
     for name, options in scale.studies.items():
         running._settings(name, {k: v for k, v in options.items() if k != "limit"})
 

@@ -2,15 +2,12 @@
 
 import random
 import re
-from pathlib import Path
+from types import SimpleNamespace
 
-from scripts.findings_grammar import Grammar, unmarked
+from scripts.models.findings.composed import grammar_of
+from scripts.models.findings.grammar import HEADINGS, PHRASES, Grammar, unmarked, with_marks
 
-from scripts import findings_grammar
-
-PHRASES = Path(findings_grammar.__file__).with_name("findings_phrases")
-FROM_DATA = """term usual_term whole_term odd_term abbreviation inverted_term word prose off_topic
-space digit number age year"""
+POOLS = "usual brief whole odd abbreviations"
 
 
 def test_marks_and_kinds_pass_down_to_their_mentions(tmp_path):
@@ -26,14 +23,20 @@ def test_marks_and_kinds_pass_down_to_their_mentions(tmp_path):
 
 
 def test_marks_become_spans():
-    assert unmarked("no [-chest pain], [+gout]") == (
-        "no chest pain, gout",
-        [(3, 13, "-"), (15, 19, "+")],
+    marked = "no [-chest pain] [#ADx] [+!gout]"
+    text, spans = unmarked(marked)
+    assert (text, spans) == (
+        "no chest pain Dx gout",
+        [(3, 13, "-"), (14, 16, "#A"), (17, 21, "+!")],
     )
+    assert with_marks(text, spans) == marked
 
 
 def test_the_phrases_expand_to_whole_notes():
-    grammar = Grammar(PHRASES, dict.fromkeys(FROM_DATA.split(), lambda: "x"), random.Random(0))
+    rng, terms = random.Random(0), SimpleNamespace(**dict.fromkeys(POOLS.split(), ["x y"] * 500))
+    from_data = grammar_of(terms, SimpleNamespace(words=["x"], other=["x"]), rng).given
+    grammar = Grammar(PHRASES, dict.fromkeys(from_data, lambda: "x"), rng)
     texts, spans = zip(*(unmarked(grammar.expand("note")) for _ in range(1000)), strict=True)
     assert [text for text in texts if re.search(r"[][{}<>|]|\d\* ", text)] == []
-    assert {span.mark for own in spans for span in own} == set("+-^~")
+    marks = {span.mark for own in spans for span in own}
+    assert marks >= {*"+-^@%~", "+!", *(f"#{letter}" for letter in HEADINGS)}

@@ -38,7 +38,7 @@ def test_the_project_reads_and_writes_the_exchange():
     assert (again[:13], server.open(again[13:], again[:13])) == (REQUEST[:13], CONTENT)
 
     reply = Reply.open(REPLY, Key(KEY), REQUEST)
-    assert reply.description.to_dict() == VECTORS["description"]
+    assert reply.description.to_dict() == VECTORS["description"] | {"code_set": None}
     for record, answer in zip(reply.records, VECTORS["answers"], strict=True):
         result = unpack(record)
         candidates = [candidate.to_dict() for candidate in result.candidates]

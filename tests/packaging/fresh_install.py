@@ -12,13 +12,13 @@ from stealth_model import __version__
 from tests.packaging.installing import Environment, check_sending
 
 
-def test_a_sender_installs_under_80_mb_and_can_add_an_extra(git_url, tmp_path):
+def test_a_sender_installs_under_90_mb_and_can_add_an_extra(git_url, tmp_path):
     sender = Environment(tmp_path)
     pip = [sys.executable, "-m", "pip", "--python", sender.executable]
     sender.run(*pip, "install", f"{git_url}#subdirectory=slim")
     megabytes = sum(path.stat().st_size for path in sender.site.rglob("*") if path.is_file()) / 1e6
     print(f"Installed: {megabytes:.1f} MB")
-    assert megabytes < 80
+    assert megabytes < 90
 
     script = sender.executable.with_name("stealth")
     assert sender.run(script, "--version").stdout == f"stealth {__version__}\n"

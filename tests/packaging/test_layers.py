@@ -3,6 +3,7 @@
 import ast
 import re
 import tomllib
+from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -26,22 +27,28 @@ FLAG = re.compile(r"(?<![\w-])--([a-z]|$)")
 ADVICE = {"attacks.catalogue", "attacks.envelopes", "training.card"}
 
 
+@cache
 def modules():
     folders = (ROOT / name for name in ("stealth_model", "stealth_kernels", "pages"))
-    for file in [ROOT / "app.py", *(file for one in folders for file in one.rglob("*.py"))]:
-        yield ".".join(file.relative_to(ROOT).with_suffix("").parts), ast.parse(file.read_bytes())
+    return [
+        (".".join(file.relative_to(ROOT).with_suffix("").parts), ast.parse(file.read_bytes()))
+        for file in [ROOT / "app.py", *(file for one in folders for file in one.rglob("*.py"))]
+    ]
 
 
+@cache
 def imports():
     """Each module with the full name of each thing that it imports."""
+    found = []
     for module, tree in modules():
         for node in ast.walk(tree):
             if isinstance(node, ast.Import):
-                yield from ((module, alias.name) for alias in node.names)
+                found += [(module, alias.name) for alias in node.names]
             elif isinstance(node, ast.ImportFrom):
                 parents = module.split(".")[: -node.level] if node.level else []
                 source = ".".join(filter(None, [*parents, node.module]))
-                yield from ((module, f"{source}.{alias.name}") for alias in node.names)
+                found += [(module, f"{source}.{alias.name}") for alias in node.names]
+    return found
 
 
 def part_of(name):
@@ -85,6 +92,13 @@ def test_a_sender_s_code_imports_no_torch():
     assert [
         (m, name) for m, name in imports() if part_of(m) in light and part_of(name) in heavy
     ] == []
+
+
+def test_the_pipeline_the_index_and_the_file_readers_know_nothing_of_icd_10():
+    """They reach a built-in corpus through `data.builtin`, and its codes through a `Coder`."""
+    users = {part_of(module) for module, name in imports() if part_of(name) == "coding"}
+    assert "findings" in users
+    assert users.isdisjoint({"pipeline", "retrieval", "data", "encoder", "answers", "crypto"})
 
 
 def test_crypto_keeps_its_private_modules():

@@ -79,6 +79,7 @@ def test_slim_and_its_assets_are_the_files_of_the_full_wheel(wheels, tmp_path):
     assert slim | assets == full
     assert not slim.keys() & assets.keys()
     assert {Path("stealth_model/py.typed"), Path("stealth_kernels/py.typed")} <= slim.keys()
+    assert Path("stealth_model/coding/synonyms.txt") in slim
 
 
 def test_the_full_distribution_requires_every_extra_but_onnx(wheels):
@@ -109,19 +110,19 @@ def test_a_sender_needs_no_extra(installed):
     assert json.loads(sender.stealth("audit master-txt.enc --json").stdout)
 
 
-def test_a_sender_needs_no_extra_to_use_a_server(installed, tiny_encoder):
-    from stealth_model import Index, Reconstructor
+def test_a_sender_needs_no_extra_to_get_codes_from_a_server(installed, coded, tiny_list):
     from tests.service.serving import KEY, serving
 
     sender = installed()
     KEY.save(sender.folder / "server.key")
-    index = Index.build(TEXTS, space=tiny_encoder.space)
-    with serving(Reconstructor(index, tiny_encoder)) as server:
-        sender.stealth(
-            f"send texts.txt --to {server.url} --server-key server.key.pub --out o.jsonl"
-        )
-    rows = map(json.loads, (sender.folder / "o.jsonl").read_text().splitlines())
-    assert [row["answer_text"] for row in rows] == TEXTS
+    (sender.folder / "notes.txt").write_text("Fever\n!injury of left lung\n")
+    with serving(coded) as server:
+        line = f"send notes.txt --to {server.url} --server-key server.key.pub --out o.jsonl"
+        sender.stealth(line, "--code-set", tiny_list)
+    fever, injury = map(json.loads, (sender.folder / "o.jsonl").read_text().splitlines())
+    assert (fever["answer_text"], injury["codes"][0]["code"]) == ("Fever", "S27.31XA")
+    code = "from stealth_model.coding.code_set import CodeSet; print(CodeSet.load().release)"
+    assert sender.python(code).stdout == "April 2026\n"
 
 
 def test_the_serve_extra_has_all_that_a_server_imports(installed):
@@ -157,7 +158,6 @@ def test_a_command_or_a_format_names_its_missing_extra(installed, tmp_path):
         ("from stealth_model import Reconstructor", "reconstruct"),
         ("import stealth_model; stealth_model.Index", "reconstruct"),
         ("from stealth_model.data import load_records; next(load_records('rte'))", "hub"),
-        ("from stealth_model.data import load_records; next(load_records('icd10'))", "reconstruct"),
         ("from stealth_model.locations import assets_dir; assets_dir()", "reconstruct"),
         ("from stealth_kernels import key_attention", "kernels"),
     ],

@@ -2,11 +2,13 @@
 
 import pytest
 
+from stealth_model.coding.corpora import Icd10
 from stealth_model.crypto import Key, encrypt
 from stealth_model.data import load_records
 from stealth_model.encoder import Space
+from stealth_model.findings.finder import Finder
 from stealth_model.pipeline import Reconstructor
-from stealth_model.retrieval import builtin, embedding
+from stealth_model.retrieval import builtin
 
 KEY = Key.generate()
 RIGHT = {
@@ -24,7 +26,10 @@ NEAR += ("Y92.2",)
 
 @pytest.fixture(scope="module")
 def icd10(tmp_path_factory):
-    """Stands in for the corpus: those categories' short terms, and every category's own row."""
+    """Stands in for the corpus: those categories' short terms, and every category's own row.
+
+    It has no findings head, so every answer is the model's own.
+    """
     rows = [
         row
         for row in load_records("icd10")
@@ -32,20 +37,22 @@ def icd10(tmp_path_factory):
         or (row.id.startswith(NEAR) and (len(row.text) < 60 or row.id[0] == "Y"))
     ]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(embedding, "load_records", lambda *_, **__: iter(rows))
+        patch.setattr(Icd10, "records", lambda _: iter(rows))
+        patch.setattr(Finder, "of", lambda _: None)
         cache = tmp_path_factory.mktemp("cache")
         patch.setattr(builtin, "cache_dir", lambda: cache)
         yield Reconstructor("icd10", device="cpu")
 
 
 def ask(reconstructor, *texts):
-    return list(reconstructor.reconstruct([encrypt(text, KEY) for text in texts], KEY))
+    envelopes = [encrypt(text, KEY) for text in texts]
+    return list(reconstructor.reconstruct(envelopes, KEY, min_confidence=0))
 
 
 def test_it_is_the_default_and_has_a_space_of_its_own(icd10, monkeypatch):
     assert (icd10.encoder.name, icd10.lookup) == ("clinical", "scan")
     assert icd10.index.space.tuning.base == Space.default().fingerprint
-    monkeypatch.setattr(embedding, "load_records", lambda *_, **__: iter([icd10.index[0]]))
+    monkeypatch.setattr(Icd10, "records", lambda _: iter([icd10.index[0]]))
     assert Reconstructor("icd10", "full").index.space.fingerprint == Space.default().fingerprint
 
 

@@ -1,49 +1,25 @@
-"""How a head's mentions become output. A scripted head stands in for the trained one."""
+"""How a head's mentions become output. A head that follows a note's marks stands in."""
 
 import csv
 import json
 from dataclasses import replace
 
 import pytest
-import torch
 
-from stealth_model.answers.records import ASSERTIONS, unpack
+from stealth_model.answers.records import unpack
 from stealth_model.crypto import BadEnvelope, Key, encrypt
 from stealth_model.data import Record
 from stealth_model.encoder.spaces.calibration import Calibration
 from stealth_model.errors import UsageError
-from stealth_model.findings.finder import Finder, Mentions
+from stealth_model.findings.finder import Finder
 from stealth_model.pipeline import Reconstructor, write_results
 from stealth_model.retrieval import Index
 from tests.cli.conftest import stealth  # noqa: F401
+from tests.findings.reading import marked_finder
 
 KEY = Key.generate()
-CORPUS = {"acute asthma": "J45", "heart failure": "I50", "kidney injury": "=N17"}
-NOTES = {  # by their number of pieces: (affirmed, mentions)
-    "a": (1, []),
-    "a a": (0.5, [("absent", "heart failure"), ("present", "acute asthma"), ("family", None)]),
-    "a a a": (1, [("present", "kidney injury")] * 9),
-    "acute asthma a a": (0, [("absent", "acute asthma")]),
-}
-
-
-class Scripted:
-    tagger = torch.nn.Identity()
-
-    def __init__(self, space):
-        self.space = space
-
-    def read(self, chunk, slots):
-        notes = [[*NOTES.values()][count - 1] for count in chunk.tokens.pieces.counts]
-        vectors, kinds = [torch.empty(0, self.space.dim)], []
-        for (_, mentions), room in zip(notes, slots or (), strict=False):
-            for assertion, text in (mentions + [(None, "a")] * room)[:room]:
-                vector = torch.tensor(self.space.embed([text or "acute asthma"]))
-                vectors.append(vector if text else -vector)
-                kinds.append(ASSERTIONS.index(assertion))
-        overflow = torch.tensor([len(mentions) > 8 for _, mentions in notes])
-        affirmed = torch.tensor([float(share) for share, _ in notes])
-        return Mentions(affirmed, torch.cat(vectors), torch.tensor(kinds).long(), overflow)
+CORPUS = {"acute asthma": "J45", "heart failure": "I50", "fever": "=R50", "-lung pain": "Z03"}
+NOTES = ["a", "-heart failure, +acute asthma, ^9", "+fever" * 9]
 
 
 @pytest.fixture
@@ -55,18 +31,21 @@ def index(tiny_space):
 
 
 @pytest.fixture
-def head(tiny_space, monkeypatch):
-    monkeypatch.setattr(Finder, "of", lambda _: Scripted(tiny_space))
+def head(monkeypatch):
+    monkeypatch.setattr(Finder, "of", marked_finder)
 
 
 @pytest.fixture(params=["scan", "table"])
 def reconstructor(request, index, tiny_encoder, head):
-    return Reconstructor(index, tiny_encoder, lookup=request.param)
+    made = Reconstructor(index, tiny_encoder, lookup=request.param)
+    with pytest.MonkeyPatch.context() as patch:  # random weights score high
+        patch.setattr(tiny_encoder, "config", replace(tiny_encoder.config, related_threshold=0.9))
+        yield made
 
 
 def envelopes():
     sealed = [encrypt(note, KEY, id=f"n{n}") for n, note in enumerate(NOTES)]
-    return [*sealed[:3], BadEnvelope("bad", "Not an envelope.")]
+    return [*sealed, BadEnvelope("bad", "Not an envelope.")]
 
 
 def test_findings_come_in_order_with_only_corpus_entries(reconstructor):
@@ -74,22 +53,34 @@ def test_findings_come_in_order_with_only_corpus_entries(reconstructor):
     assert empty.to_dict()["findings"] == [] and "more_findings" not in empty.to_dict()
     first, second, third = mixed.codes_only("code")["findings"]
     assert first.pop("confidence") > 0.5
-    assert first == {"assertion": "absent", "status": "match", "code": "I50"}
-    assert (second["assertion"], second["code"]) == ("present", "J45")
+    assert first == {"assertion": "absent", "status": "match", "code": "I50", "addressed": False}
+    assert (second["assertion"], second["code"], second["addressed"]) == ("present", "J45", True)
     assert (third["assertion"], third["status"], third["code"]) == ("family", "no_match", None)
     entry = {"id": "I50", "text": "heart failure", "score": 1.0, "code": "I50"}
     assert mixed.to_dict()["findings"][0]["entry"] == entry
     assert len(full.findings) == 8 and full.to_dict()["more_findings"] is True
     assert "findings" not in bad.to_dict() and "heart" not in repr(mixed) + repr(mixed.findings)
+    assert mixed.codes is None and "codes" not in mixed.to_dict()
 
 
-def test_without_asking_the_output_has_none_and_a_denial_is_unsure(reconstructor):
-    envelope = encrypt("acute asthma a a", KEY)
-    [denied] = reconstructor.reconstruct([envelope], KEY)
-    [exact] = reconstructor.reconstruct([envelope], KEY, threshold=0.1)
-    assert denied.findings is None and "findings" not in denied.to_dict()
-    assert (denied.status, denied.confidence) == ("related", 0.01)
-    assert exact.status == "match" and exact.confidence > 0.1
+def test_only_a_message_with_one_claim_has_an_answer(reconstructor):
+    answers = {
+        "+acute asthma": "J45",
+        "+acute asthma, +acute asthma": "J45",
+        "-heart failure, +acute asthma, ^fever": "J45",
+        "+hart stop": "I50",
+        "-lung pain": "Z03",  # the corpus's own words
+        "-acute asthma": None,
+        "%acute asthma": None,
+        "^acute asthma": None,
+        "~acute asthma": None,
+        "+acute asthma, +heart failure": None,
+    }
+    sealed = [encrypt(text, KEY) for text in answers]
+    results = list(reconstructor.reconstruct(sealed, KEY, threshold=0.1, min_confidence=0))
+    assert dict(zip(answers, (r.entry and r.entry.id for r in results), strict=True)) == answers
+    assert {(r.status, r.confidence) for r in results[5:]} == {("no_match", 0.01)}
+    assert all(r.findings is None and "findings" not in r.to_dict() for r in results)
 
 
 def test_unsure_findings_are_held_back(reconstructor):
@@ -102,21 +93,28 @@ def test_unsure_findings_are_held_back(reconstructor):
     ]
 
 
+@pytest.mark.parametrize(("odds", "status"), [(-0.04, "review"), (0, "match")])
+def test_by_default_so_is_all_that_is_under_one_half(index, tiny_encoder, head, odds, status):
+    index.settings = replace(index.settings, calibration=Calibration("code", None, (0, 0, odds)))
+    ask, sealed = Reconstructor(index, tiny_encoder).reconstruct, [encrypt("-a, +fever", KEY)]
+    [result], [all_of_it] = ask(sealed, KEY, findings=True), ask(sealed, KEY, min_confidence=0)
+    assert (result.status, result.findings[1].status, all_of_it.status) == (status, status, "match")
+    assert (result.confidence, result.candidates[0].text) == (0.5 + odds / 4, "fever")
+
+
 @pytest.mark.parametrize(("codes_only", "column"), [("code", "code"), (None, "entry_code")])
 def test_the_csv_has_a_row_for_each_and_loses_no_note(reconstructor, tmp_path, codes_only, column):
-    out = tmp_path / "out.csv"
-    tally = write_results(
-        reconstructor, envelopes(), KEY, out, findings=True, codes_only=codes_only
-    )
+    out, asked = tmp_path / "out.csv", {"findings": True, "evidence": True}
+    tally = write_results(reconstructor, envelopes(), KEY, out, codes_only=codes_only, **asked)
     rows = list(csv.DictReader(out.read_text(encoding="utf-8-sig").splitlines()))
-    names = "id", "finding", "assertion", "status", column, "more_findings", "error"
+    names = "id", "finding", "assertion", "status", column, "start", "end", "more_findings", "error"
     assert [",".join(map(row.get, names)) for row in rows] == [
-        "n0,,,no_match,,,",
-        "n1,1,absent,match,I50,,",
-        "n1,2,present,match,J45,,",
-        "n1,3,family,no_match,,,",
-        *(f"n2,{number},present,match,'=N17,true," for number in range(1, 9)),
-        "bad,,,error,,,Not an envelope.",
+        "n0,,,no_match,,,,,",
+        "n1,1,absent,match,I50,1,14,,",
+        "n1,2,present,match,J45,17,29,,",
+        "n1,3,family,no_match,,32,33,,",
+        *(f"n2,{n},present,match,'=R50,{6 * n - 5},{6 * n},true," for n in range(1, 9)),
+        "bad,,,error,,,,,Not an envelope.",
     ]
     assert (tally.total, tally.overfull) == (4, 1)
 
@@ -138,9 +136,16 @@ def test_the_command_says_when_a_note_has_more(stealth, index, head, tmp_path): 
     assert "more_findings: 1" in done.err and "not hidden" not in done.err
     assert "not hidden" in (reranked := stealth(f"{command} --rerank keywords").err)
     assert "leave out --rerank" in reranked
-    assert "a a" not in json.dumps(done.rows)
+    assert "asthma" not in json.dumps(done.rows) and "start" not in done.out
 
 
-def test_a_model_without_a_head_says_so(index, tiny_encoder):
+def test_what_cannot_be_given_is_refused(index, tiny_encoder, monkeypatch):
     with pytest.raises(UsageError, match="`model=clinical`"):
         Reconstructor(index, tiny_encoder).reconstruct([], KEY, findings=True)
+    monkeypatch.setattr(Finder, "of", marked_finder)
+    with pytest.raises(UsageError, match="`evidence` needs `findings`"):
+        Reconstructor(index, tiny_encoder).reconstruct([], KEY, evidence=True)
+    with pytest.raises(UsageError, match="gives `codes`"):
+        Reconstructor(index, tiny_encoder).records([], [], codes=True)
+    with pytest.raises(UsageError, match="has a `code_set`"):
+        Reconstructor(index, tiny_encoder, code_set="cdc.zip")

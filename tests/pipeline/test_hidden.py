@@ -50,6 +50,7 @@ def assert_both_paths_agree(index, encoder, texts, **settings):
     envelopes = [encrypt(text, KEY, id=str(n), pad=n % 2 == 0) for n, text in enumerate(texts)]
     scan, table = (Reconstructor(index, encoder, lookup=lookup) for lookup in ("scan", "table"))
     assert scan.exposure is None
+    settings["min_confidence"] = 0  # ties are unsure, and would be held back
     results, expected = (list(r.reconstruct(envelopes, KEY, **settings)) for r in (scan, table))
     assert list(map(outline, results)) == list(map(outline, expected))
     # A score may differ in its last digit, with the order in which its products are added.
@@ -104,7 +105,7 @@ def test_an_index_of_over_250_000_rows_is_hidden(tiny_space):
     assert index.kind == "flat"
     search, asked = hidden.HiddenSearch.of(index, None, False), index.vectors([0, 250_000])
     ranking = search.rank(torch.tensor(asked), 3)
-    cells = search.fetch(ranking.rows, ranking.found)
+    [cells] = search.fetch(ranking.rows, ranking.found, [2])
     for lines, hits in zip(cells.numpy(), index.search(asked, 3), strict=True):
         expected = [f'["{hit.record.id}", "a", {{}}]'.encode() for hit in hits]
         assert [line.tobytes().strip(b"\0") for line in lines] == expected
@@ -132,7 +133,8 @@ def test_what_is_not_hidden_is_named_and_still_answers(index, tiny_encoder):
     }
     for cause, reconstructor in outside.items():
         assert cause in reconstructor.exposure
-        [result] = reconstructor.reconstruct([encrypt(COPIED, KEY)], KEY)
+        least = 0 if reconstructor.calibration else None
+        [result] = reconstructor.reconstruct([encrypt(COPIED, KEY)], KEY, min_confidence=least)
         assert result.text == COPIED
         with pytest.raises(UsageError, match=cause):
             reconstructor.records([], [])

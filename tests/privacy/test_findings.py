@@ -1,101 +1,213 @@
-"""Under `scan`, the work shows neither how many findings a note has, nor where, nor which."""
+"""Under `scan`, the work shows neither how many findings a note has, nor where, nor which.
+
+That covers its layout and headings, its abbreviations and typed codes, its claim and its codes.
+"""
+
+from copy import copy
+from unittest import mock
 
 import pytest
 import torch
 
-from stealth_model.crypto import encrypt, unlock
-from stealth_model.findings import finder as finding
-from stealth_model.findings import slots
-from stealth_model.findings.slots import slots_for
+from stealth_model.answers.records import unpack
+from stealth_model.crypto import BadEnvelope, encrypt, unlock
+from stealth_model.encoder.lexicon.lookups import Steps, steps_for
+from stealth_model.encoder.lexicon.wordpiece import WordPiece
+from stealth_model.findings import coder, finder, slots, tagger, tags
+from stealth_model.findings.coder import Coder
+from stealth_model.findings.glossary import Glossary
+from stealth_model.findings.layout import NoteLayout
+from stealth_model.findings.letters import Letters
+from stealth_model.findings.slots import Queue, slots_for
+from stealth_model.pipeline.claims import Claims
+from stealth_model.retrieval.hidden import HiddenSearch
+from tests.coding.tabular import coding_reconstructor
 from tests.findings.reading import random_finder
+from tests.privacy.memcheck import memcheck, needs_valgrind, recorded_calls
+from tests.privacy.test_hidden_path import leaks
 from tests.privacy.test_no_tokenizer import TEXT, watching_calls
 from tests.privacy.tracing import traced
 
 # Equal in bytes and in pieces, or else padded to the same buckets.
-PLAIN, EXOTIC = "acute pain of a lung, fevers", "É中\u200b  각😀x, ab LUNG."
+PLAIN, EXOTIC = "acute pain of a lung, fevers", "É中\u200b\r\n각😀x,\nab LUNG."
 PAIRS = {
     "short": (PLAIN, EXOTIC, False),
     "several windows": (f"{PLAIN} " * 12, f"{EXOTIC} " * 12, False),
     "padded, unequal within a bucket": ("fever", "left lung, heart failure, asthma", True),
-    "padded, one overflows": (
-        "a" + " " * 40 + "." * 16,
-        "a b c d e f g h i j k l m n o p q r s t u v w x y z 1 2 3 4 5 6",
-        True,
-    ),
 }
+# Each has the same bucket of bytes and of pieces, and each takes another turn somewhere.
+NOTES = {
+    "Fever": "R50",
+    "-FEVER\r\n\r\n+left lung injury": "S27.31XA",
+    "+fever, !astma": "J45.9",
+    "+heart failure (HF), +HF": "I50",
+    "+S27.32XD": "S27.32XD",
+    "^asthma, ~fever": "Z82.5",
+    "%asthma": "",
+    "中 中 中 +a": "",
+}
+EVERYTHING = {"findings": True, "evidence": True, "codes": True}
 
 
 @pytest.fixture(scope="module")
-def finder(tiny_encoder):
-    return random_finder(tiny_encoder)
+def guessing(tiny_encoder, tiny_list):
+    """Its head is the real network, with random weights."""
+    return coding_reconstructor(tiny_encoder, tiny_list, random_finder)
 
 
-def read(finder, key, envelopes, lookup="scan", slotted=True):
-    messages = [unlock(envelope, key) for envelope in envelopes]
-    [chunk] = finder.encoder.encode(messages, lookup, keep_states=True)
-    sizes = [len(envelope.variants[0].ciphertext) for envelope in envelopes]
-    return finder.read(chunk, [slots_for(size) for size in sizes] if slotted else None)
+def beside_another(text, key, pad):
+    return [encrypt(text, key, pad=pad), encrypt("left lung", key, pad=False)]
 
 
-def compare(finder, key, first, second, pad=False, **options):
-    """What tells the two runs apart, and the mentions of each."""
-    traces, found = [], []
-    for text in first, first, second:  # the first run fills caches
-        envelopes = [encrypt(text, key, pad=pad), encrypt("left lung", key, pad=False)]
-        with traced(torch.nn.ModuleList([finder.encoder, finder.tagger])) as trace:
-            found.append(read(finder, key, envelopes, **options))
-        traces.append(trace)
-    _, one, other = traces
-    leaks = {f"secret index or condition in {name}" for name in one.misuses | other.misuses}
-    if one.operations != other.operations:
-        leaks.add("operations differ")
-    if [t.tolist() for t in one.exits] != [t.tolist() for t in other.exits]:
-        leaks.add("Python sees different values")
-    return leaks, *found[1:]
+def trace(reconstructor, key, text, pad=True):
+    """The way from two envelopes to their records, which alone may take a secret to Python."""
+    envelopes = beside_another(text, key, pad)
+    with traced(torch.nn.ModuleList([reconstructor.encoder, reconstructor._finder.tagger])) as own:
+        record, _ = reconstructor.records(envelopes, [key] * 2, top_k=2, **EVERYTHING)
+    return own, record
+
+
+def compare(reconstructor, key, texts, pad=True):
+    """What tells the runs apart, and the result of each."""
+    for _ in range(2):  # these fill caches, and need no slow tracing
+        reconstructor.records(beside_another(texts[0], key, pad), [key] * 2, top_k=2, **EVERYTHING)
+    traces, records = zip(*(trace(reconstructor, key, text, pad) for text in texts), strict=True)
+    assert all([out.dtype for out in one.exits].count(torch.uint8) == 2 for one in traces)
+    assert len(set(map(len, records))) == 1
+    return leaks(traces), [unpack(record, None, reconstructor._coder.coded) for record in records]
 
 
 @pytest.mark.parametrize("name", PAIRS)
-def test_notes_with_other_findings_take_the_same_work(finder, key, name):
-    leaks, one, other = compare(finder, key, *PAIRS[name])
-    assert leaks == set()
-    assert one.assertions.tolist() != other.assertions.tolist()
-    if "overflows" in name:
-        assert one.overflow[0] != other.overflow[0]
+def test_notes_with_other_layouts_and_findings_take_the_same_work(guessing, key, name):
+    *texts, pad = PAIRS[name]
+    found, (one, other) = compare(guessing, key, texts, pad)
+    assert found == set()
+    assert one.findings != other.findings and (one.findings or other.findings)
 
 
-def test_so_does_the_factor_of_a_plain_answer(finder, key):
-    leaks, one, other = compare(finder, key, PLAIN, EXOTIC, slotted=False)
-    assert leaks == set()
-    assert one.affirmed[0] != other.affirmed[0]
+def test_so_do_notes_with_other_claims_and_codes(coded, key):
+    found, results = compare(coded, key, list(NOTES))
+    assert found == set()
+    assert [" ".join(one.code for one in r.codes or ()) for r in results] == list(NOTES.values())
+    assert {result.status for result in results} >= {"match", "no_match", "error"}
 
 
-def test_picking_out_the_mentions_by_index_fails_this_check(finder, key, monkeypatch):
-    def by_index(one_hot, rows):
-        return rows[one_hot.int().argmax(1)] * one_hot.sum(1, keepdim=True)
-
-    monkeypatch.setattr(slots, "_select", by_index)
-    assert "secret index or condition in index" in compare(finder, key, PLAIN, EXOTIC)[0]
+def test_so_does_a_note_that_overflows(coded, key):
+    found, results = compare(coded, key, ["+a" * 14 + "!fever", "+a" + "," * 20])
+    assert found == set()
+    assert [(len(one.findings), one.more_findings) for one in results] == [(8, True), (1, False)]
 
 
-def test_as_many_slots_as_mentions_fails_it(finder, key, monkeypatch):
-    def just_enough(reader, inputs, inside, begins, votes, _):
-        return slots.fill_slots(reader, inputs, inside, begins, votes, sum(begins.tolist()))
-
-    monkeypatch.setattr(finding, "fill_slots", just_enough)
-    leaks, *_ = compare(finder, key, *PAIRS["padded, unequal within a bucket"])
-    assert {"operations differ", "Python sees different values"} <= leaks
-
-
-@pytest.mark.parametrize("slotted", [True, False])
-def test_the_table_lookup_fails_it(finder, key, slotted):
-    leaks, *_ = compare(finder, key, PLAIN, EXOTIC, lookup="table", slotted=slotted)
-    assert "secret index or condition in index_select" in leaks
+@pytest.mark.parametrize("asked", ["findings", "codes", "codes evidence", " ".join(EVERYTHING)])
+def test_an_error_s_record_has_the_same_size(coded, key, asked):
+    texts = ["+fever", "", "\u200b", "中 文 字"]
+    envelopes = [*(encrypt(text, key) for text in texts), BadEnvelope(None, "Not an envelope.")]
+    options = dict.fromkeys(asked.split(), True)
+    records = [coded.records([one], [key], **options)[0] for one in envelopes]
+    assert len(set(map(len, records))) == 1
+    assert [unpack(record).status == "error" for record in records] == [0, 1, 1, 1, 1]
 
 
-def test_no_tokenizer_is_called_and_no_string_is_made(finder, key):
+def openly(owner, name):
+    """The same step with the table lookup, while all else still scans."""
+    step, table = getattr(owner, name), steps_for("table")
+
+    def run(own, *arguments):
+        if isinstance(own, Coder):
+            own = copy(own)
+            own._steps = table
+        return step(own, *(table if isinstance(one, Steps) else one for one in arguments))
+
+    return owner, name, run
+
+
+def latest_by_index(self, marked, *values):
+    places = (torch.arange(len(marked)) * marked).cummax(0).values
+    return tuple(own[places] for own in values)
+
+
+def select_by_index(one_hot, rows):
+    chosen = one_hot.int().argmax(-1, keepdim=True).expand(*one_hot.shape[:-1], rows.shape[-1])
+    return rows.gather(-2, chosen) * one_hot.sum(-1, keepdim=True)
+
+
+def best_by_sorting(scores, allowed, count):
+    order = (scores + 1000 * allowed).topk(count).indices
+    return [(torch.arange(scores.shape[1]) == one[:, None]) & allowed for one in order.T]
+
+
+def spoken_by_choice(self, of_messages, of_slots, keeps_own, spoken=Claims.spoken):
+    keeps = keeps_own.view(-1, *[1] * (of_messages.ndim - 1))
+    return torch.where(keeps, of_messages, spoken(self, of_messages, of_slots, keeps_own))
+
+
+def positions_by_search(self, places):
+    return torch.searchsorted(self._blocks[0].numbering[0][0], places.contiguous())
+
+
+CONTROLS = {
+    "extents": (openly(WordPiece, "locate"), "searchsorted"),
+    "layout": ((NoteLayout, "latest", latest_by_index), "index"),
+    "headings": ((tagger, "likeliest", lambda scores: scores.argmax(-1)), "argmax"),
+    "assertions": ((tags, "likeliest", lambda scores: scores.argmax(-1)), "argmax"),
+    "queue": (openly(Queue, "__init__"), "index_add_"),
+    "a mention's pieces": ((slots, "select", select_by_index), "gather"),
+    "glossary": (openly(Glossary, "forward"), "index_select"),
+    "letters": (openly(Letters, "forward"), "index_select"),
+    "defined abbreviations": ((finder, "select", select_by_index), "gather"),
+    "typed codes": (openly(Coder, "with_typed_codes"), "index_select"),
+    "an entry's place": ((HiddenSearch, "positions", positions_by_search), "searchsorted"),
+    "an entry's code": (openly(Coder, "entries"), "searchsorted"),
+    "the coder's words": (openly(Coder, "propose"), "searchsorted"),
+    "the coder's shelf": ((coder, "select", select_by_index), "gather"),
+    "the coder's choice": ((coder, "_best", best_by_sorting), "topk"),
+    "claims": ((Claims, "spoken", spoken_by_choice), "where"),
+}
+
+
+@pytest.mark.parametrize(("change", "operation"), CONTROLS.values(), ids=CONTROLS)
+def test_any_step_done_in_the_plain_way_fails_this_check(guessing, key, change, operation):
+    guessing.records([encrypt(PLAIN, key)], [key], **EVERYTHING)  # builds the public tables
+    with mock.patch.object(*change):
+        assert operation in trace(guessing, key, PLAIN)[0].misuses
+
+
+def test_work_for_each_mention_fails_it(coded, key, monkeypatch):
+    fill = finder.Finder._fill
+
+    def just_enough(self, queue, notes, count, lookup):
+        fill(self, queue, notes, max(queue.mentions.tolist()), lookup)
+        return fill(self, queue, notes, count, lookup)
+
+    monkeypatch.setattr(finder.Finder, "_fill", just_enough)
+    found, _ = compare(coded, key, ["+fever", "+fever, +asthma"])
+    assert {"operations differ", "Python sees different values"} <= found
+
+
+def test_the_table_lookup_fails_it(guessing, key):
+    own, message = guessing._finder, unlock(encrypt(PLAIN, key), key)
+    with traced(torch.nn.ModuleList([own.encoder, own.tagger])) as seen:
+        [chunk] = own.encoder.encode([message], "scan", keep_states=True)
+        own.read(chunk, [slots_for(len(PLAIN))], "table")
+    assert "index_select" in seen.misuses
+
+
+def test_no_tokenizer_is_called_and_no_string_is_made(coded, key):
     """test_no_tokenizer.py shows that decrypt-then-embed fails this check."""
-    envelopes = [encrypt(TEXT, key, pad=False), encrypt(TEXT * 3, key, pad=True)]
+    envelopes = [encrypt(f"+{TEXT}", key, pad=False), encrypt(f"!{TEXT}, " * 3, key, pad=True)]
+    list(coded.reconstruct(envelopes, key))  # builds the public tables
     with watching_calls() as seen:
-        mentions = read(finder, key, envelopes)
+        results = list(coded.reconstruct(envelopes, key, findings=True, evidence=True))
     assert seen == set()
-    assert mentions.assertions.any()
+    assert [len(result.findings) for result in results] == [1, 3]
+
+
+@needs_valgrind
+def test_the_compiled_loops_of_a_whole_reconstruction_pass_memcheck(coded, key, tmp_path):
+    """test_machine_code.py has the controls."""
+    envelopes = [encrypt("-fever\n!left lung injury, +aki", key)]
+    coded.records(envelopes, [key], **EVERYTHING)
+    with recorded_calls() as calls:
+        coded.records(envelopes, [key], **EVERYTHING)
+    assert {"rank", "_count_before", "_mark_edges"} < {name for _, name, *_ in calls}
+    assert memcheck(calls, tmp_path) == ""

@@ -13,9 +13,9 @@ from stealth_model.encoder import Space, load_encoder
 from stealth_model.encoder.spaces.calibration import Calibration
 from stealth_model.encoder.spaces.tuning import LABELS, Tuning, pack
 from stealth_model.findings.finder import Finder
-from stealth_model.findings.tagger import Tagger, TaggerConfig
 from stealth_model.pipeline import Reconstructor
 from stealth_model.retrieval import Index
+from tests.findings.reading import random_finder
 from tests.privacy.memcheck import memcheck, needs_valgrind, recorded_calls
 from tests.privacy.tracing import traced
 
@@ -102,12 +102,11 @@ def test_so_it_does_under_two_prompts(tiny_reference, key):
 
 
 def test_so_it_does_with_findings(tiny_space, key, monkeypatch):
-    torch.manual_seed(0)
-    tagger = Tagger(TaggerConfig(tiny_space.fingerprint, 32)).eval()
-    monkeypatch.setattr(Finder, "of", lambda encoder: Finder(encoder, tagger))
+    """test_findings.py adds evidence and codes, and has the controls."""
+    monkeypatch.setattr(Finder, "of", random_finder)
     traces, results = trace_records(make(tiny_space), key, findings=True)
     assert leaks(traces) == set()
-    assert len({len(result.findings or ()) for result in results}) > 2
+    assert len({repr(result.findings) for result in results}) > 2
 
 
 def test_the_open_search_fails_this_check(tiny_space, key, monkeypatch):

@@ -36,6 +36,7 @@ DENSE = {
         "addmm",
         "bmm",
         "mm",
+        "mv",
         "_int_mm",
         "_linear_pointwise",
         "_scaled_dot_product_flash_attention_for_cpu",
@@ -47,6 +48,7 @@ INDEX_POSITION |= dict.fromkeys(["index_select", "index_add", "index_add_", "ind
 # These are pointwise, but scripts/measure/memcheck_path.py shows that a CPU branches on their
 # operands.
 CHOICES, FLOAT_CHOICES = {"where": 0, "masked_fill": 1, "masked_fill_": 1}, {"maximum", "minimum"}
+CHOICES |= {"__lshift__": 1, "__rshift__": 1}  # torch's own code tests how far it is to shift
 EXITS = {"tolist", "numpy", "__array__", "__dlpack__", "data_ptr"}  # unseen by the dispatcher
 
 

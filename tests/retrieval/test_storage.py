@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from stealth_model._io import exclusive
+from stealth_model.coding.corpora import Icd10
 from stealth_model.data import Record
 from stealth_model.encoder import Space
 from stealth_model.errors import StealthError
@@ -161,7 +162,7 @@ def test_a_builtin_index_is_built_once_and_again_if_damaged(
 ):
     tiny_space.embed(["loads the lexicon from the usual cache"])
     monkeypatch.setenv("STEALTH_CACHE", str(tmp_path))
-    monkeypatch.setattr(embedding, "load_records", lambda *_, **__: iter(RECORDS))
+    monkeypatch.setattr(Icd10, "records", lambda _: iter(RECORDS))
     embedded.clear()
     builtin_index("icd10", space=tiny_space)
     assert builtin_index("icd10", space=tiny_space).settings.group_by == "code"

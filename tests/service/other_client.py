@@ -19,6 +19,10 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
 ASSOCIATED = b"stealth-envelope/1/aes-gcm/1/1/"
+FINDINGS, EVIDENCE, CODES = 1, 2, 4
+STATUSES = ["match", "related", "no_match", "error"]
+ASSERTIONS = [None, "present", "absent", "family", "historical", "possible"]
+SIDES = [None, "left", "right", "bilateral", "typed"]
 
 
 def hkdf(key, salt, info, size):
@@ -43,8 +47,8 @@ def envelope(text, key, salt, nonce):
     return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
 
 
-def content(key, envelopes, token="", top_k=1, findings=False):
-    settings = token.encode().ljust(128, b"\0") + top_k.to_bytes(2, "big") + bytes([findings])
+def content(key, envelopes, token="", top_k=1, flags=0):
+    settings = token.encode().ljust(128, b"\0") + top_k.to_bytes(2, "big") + bytes([flags])
     return key + settings + b"".join(envelopes)
 
 
@@ -63,20 +67,49 @@ def parts(reply, key, sent):
         rest = rest[end:]
 
 
-def answer(record):
-    version, width, _, _, status, confidence, shown = struct.unpack_from("<7i", record)
-    assert version == 1
-    candidates = []
-    for start in range(424, 424 + shown * (4 + width), 4 + width):
-        [score] = struct.unpack_from("<i", record, start)
-        row_id, text, columns = json.loads(record[start + 4 : start + 4 + width].strip(b"\0"))
-        candidates.append({"id": row_id, "text": text, "score": score / 100_000, **columns})
+def entry(row):
+    row_id, text, columns = json.loads(row[4:].strip(b"\0"))
     return {
-        "status": ["match", "related", "no_match", "error"][status],
+        "id": row_id,
+        "text": text,
+        "score": struct.unpack_from("<i", row)[0] / 100_000,
+        **columns,
+    }
+
+
+def answer(record):
+    version, width, rows, slots, status, confidence, shown, _, found = struct.unpack_from(
+        "<9i", record
+    )
+    assert version == 2 or (version, slots) == (1, 0)
+    starts = range(424, 424 + shown * (4 + width), 4 + width)
+    result = {
+        "status": STATUSES[status],
         "confidence": confidence / 100 or None,
         "error": record[40:424].rstrip(b"\0").decode() or None,
-        "candidates": candidates,
+        "candidates": [entry(record[start : start + 4 + width]) for start in starts],
     }
+    return result | note(record[424 + rows * (4 + width) :], found) if slots else result
+
+
+def note(rest, found):
+    flags, entry_size, assessed = struct.unpack_from("<3i", rest)
+    size, findings = 68 + entry_size, {}
+    for slot in (rest[start : start + size] for start in range(12, 12 + found * size, size)):
+        kind, status, _, number, addressed, start, end, side, sureness = struct.unpack_from(
+            "<9i", slot
+        )
+        codes = [slot[at : at + 8].rstrip(b"\0").decode() for at in range(36, 68, 8)]
+        findings[number] = {
+            "assertion": ASSERTIONS[kind],
+            "addressed": bool(addressed),
+            "entry": entry(slot[68:]) if entry_size and STATUSES[status] != "no_match" else None,
+            "evidence": [start, end] if flags & EVIDENCE else None,
+            "codes": list(filter(None, codes)),
+            "side": SIDES[side],
+            "code_confidence": sureness / 100,
+        }
+    return {"assessed": bool(assessed), "findings": [findings[n] for n in sorted(findings)]}
 
 
 def main(url, key_file, *texts):

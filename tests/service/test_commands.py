@@ -4,19 +4,20 @@ import csv
 import io
 import json
 import stat
-import struct
 import sys
 from pathlib import Path
 
 import pytest
 
-from stealth_model.answers.records import ASSERTIONS, ERROR_BYTES, STATUSES, Shape
 from stealth_model.crypto.plaintext import decrypt
 from stealth_model.errors import StealthError
+from stealth_model.findings.finder import Finder
+from stealth_model.pipeline import Reconstructor
 from stealth_model.service import Client, ServerKey, ServerPublicKey
 from stealth_model.service.protocol import Request
 from stealth_model.service.tokens import read_token
-from tests.service.serving import KEY, TEXTS, Watched, post, proxy, serving
+from tests.findings.reading import marked_finder
+from tests.service.serving import KEY, TEXTS, post, proxy, serving
 
 NOTES = f"""ward,text,id,Status,answer_text,balance
 A-7,{TEXTS[3]},mrn-0042,"open, urgent",=cmd(),-1.50
@@ -86,32 +87,21 @@ def test_codes_only_and_top_k_and_json_lines(send):
     assert len(first["candidates"]) == 2
 
 
-def two_findings(envelopes, keys, **_):
-    """Records with a present finding and an absent one for the first note, and none for others."""
-    shape, match = Shape(width=64, rows=1, slots=2), STATUSES.index("match")
-    rows = [
-        struct.pack("<i64s", 100_000, json.dumps([code, code, [["code", code]]]).encode())
-        for code in ("R50", "R05")
-    ]
-    kinds = [struct.pack("<3i", ASSERTIONS.index(one), match, 90) for one in ("present", "absent")]
-    tail = rows[0] + kinds[0] + rows[0] + kinds[1] + rows[1]
-    counts = [2 * (decrypt(*one) == TEXTS[3]) for one in zip(envelopes, keys, strict=True)]
-    answer = struct.Struct(f"<6i{ERROR_BYTES}x")
-    return [shape.header() + answer.pack(match, 90, 1, 0, found, 0) + tail for found in counts]
-
-
-def test_findings_get_a_row_each_with_the_sender_s_columns(send, reconstructor):
-    with serving(Watched(reconstructor, has_findings=True, records=two_findings)) as server:
-        sent = send("notes.csv --findings --codes-only code --out coded.csv", server.url)
-    assert "Whole notes, not findings: 3 match" in sent.err
-    assert [
-        (row["id"], row["assertion"], row["code"], row["answer_status"]) for row in table()
-    ] == [
-        ("mrn-0042", "present", "R50", "match"),
-        ("mrn-0042", "absent", "R05", "match"),
-        ("mrn-0043", "", "", "no_match"),
-        ("mrn-0044", "", "", "error"),
-        ("mrn-0045", "", "", "no_match"),
+def test_findings_get_a_row_each_with_the_sender_s_columns(
+    send, index_folder, tiny_encoder, monkeypatch
+):
+    monkeypatch.setattr(Finder, "of", marked_finder)
+    notes = NOTES.replace(TEXTS[3], f"é +{TEXTS[3]} -{TEXTS[1].upper()}").replace(TEXTS[0], "a")
+    Path("notes.csv").write_text(notes, encoding="utf-8")
+    with serving(Reconstructor(index_folder, tiny_encoder)) as server:
+        send("notes.csv --findings --codes-only code --out coded.csv", server.url)
+    names = "id", "assertion", "code", "answer_status", "start", "words"
+    assert [tuple(map(row.get, names)) for row in table()] == [
+        ("mrn-0042", "present", "C3", "match", "4", TEXTS[3]),
+        ("mrn-0042", "absent", "C1", "match", "30", TEXTS[1].upper()),
+        ("mrn-0043", "", "", "error", "", ""),
+        ("mrn-0044", "", "", "error", "", ""),
+        ("mrn-0045", "", "", "no_match", "", ""),
     ]
 
 

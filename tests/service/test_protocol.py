@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from stealth_model._io import write_text
+from stealth_model.answers.records import Asked
 from stealth_model.crypto import BadEnvelope, Envelope, Key, encrypt, load_key
 from stealth_model.crypto.plaintext import decrypt
 from stealth_model.crypto.server_keys import ServerKey, ServerPublicKey
@@ -13,6 +14,7 @@ from stealth_model.service.protocol import Description, Limits, Reply, Request, 
 from stealth_model.service.refusals import Refusal
 
 KEY = ServerKey.generate()
+EVERYTHING = Asked.FINDINGS | Asked.EVIDENCE | Asked.CODES
 ABOUT = Description("full", "m" * 64, "i" * 64, "float32", ["code"], False, False, Limits())
 
 
@@ -21,7 +23,7 @@ def flipped(data):
 
 
 def test_a_request_opens_to_padded_envelopes_under_a_fresh_key():
-    request = Request.of(["fever", "Ménière"], top_k=3, findings=True, token="secret")
+    request = Request.of(["fever", "Ménière"], top_k=3, asked=EVERYTHING, token="secret")
     opened = Request.open(request.seal(KEY.public), [ServerKey.generate(), KEY])
     assert opened == request
     assert [decrypt(one, opened.key) for one in opened.envelopes] == ["fever", "Ménière"]
@@ -31,7 +33,7 @@ def test_a_request_opens_to_padded_envelopes_under_a_fresh_key():
 
 def test_a_request_shows_only_its_padded_size():
     one = Request.of(["a"]).seal(KEY.public)
-    other = Request.of(["z" * 64], top_k=300, findings=True, token="t" * 100).seal(KEY.public)
+    other = Request.of(["z" * 64], top_k=300, asked=EVERYTHING, token="t" * 100).seal(KEY.public)
     assert len(one) == len(other)
     assert b"tttt" not in other and b"envelope" not in other
 

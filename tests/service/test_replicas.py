@@ -135,6 +135,7 @@ def test_nothing_is_lost_when_a_replica_and_the_sender_are_killed(site, nginx, k
         running_until(lambda: replies_kept() == 18)  # all its full requests, so it is idle
         assert answered(first) and answered(second)
         first.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, first.process.pid, os.WSTOPPED)  # until then, it may still read
         feed(lines[150:300])
         running_until(lambda: unread_by_first.search(Path("/proc/net/tcp").read_text()))
         first.process.kill()
