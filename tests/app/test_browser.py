@@ -170,7 +170,7 @@ def test_an_upload_is_previewed_read_as_picked_and_freed(page, server):
     expect(page.get_by_text("Nothing to encrypt yet")).to_be_visible()
     assert not streamlit_holds_a_file(server, wait=STATS_SECONDS)
     upload(page, "again.csv", b"id,text\nzebra,cough")
-    expect(page.locator(".notice.warn")).to_be_visible()
+    expect(page.locator(".preview td")).to_have_text(["zebra", "cough"])
     reset(page)
     assert not streamlit_holds_a_file(server, wait=STATS_SECONDS)
 
