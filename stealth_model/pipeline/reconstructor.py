@@ -137,7 +137,7 @@ class Reconstructor:
     @property
     def code_set(self) -> str | None:
         """The release that results' `codes` belong to. Without one, they have none."""
-        return self._coder and self._coder.code_set.release
+        return self._coder.code_set.release if self._coder else None
 
     @property
     def exposure(self) -> str | None:
@@ -224,7 +224,8 @@ class Reconstructor:
         asked = Asked.of(findings=findings, evidence=evidence, codes=self._coder is not None)
         if asked == Asked.EVIDENCE:
             raise UsageError("This index gives no codes, so `evidence` needs `findings`.")
-        answerer, coded = self._answerer(top_k, threshold, asked), self._coder and self._coder.coded
+        answerer = self._answerer(top_k, threshold, asked)
+        coded = self._coder.coded if self._coder else None
         return (
             unpack(record, open_id(envelope, key), coded).held_back(min_confidence)
             for envelope, record in self._records(envelopes, repeat(key), answerer)

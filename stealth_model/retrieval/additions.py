@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stealth_model.data import Record
+from stealth_model.data.builtin import Builtin
 from stealth_model.data.reading import open_table
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.retrieval.embedding import Corpus, as_record, as_records
@@ -67,7 +68,8 @@ class Additions:
         """Each row, and whether its id is its own and not just its number in the corpus."""
         corpus, column, id_column = self._corpus, self._column, self._id_column
         if not isinstance(corpus, str | PathLike):
-            for number, given in enumerate(corpus, 1):
+            rows = corpus.records() if isinstance(corpus, Builtin) else corpus
+            for number, given in enumerate(rows, 1):
                 yield as_record(given, number), isinstance(given, Record)
         elif self._is_table:
             with open_table(corpus, wanted=column) as table:

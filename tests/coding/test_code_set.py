@@ -7,8 +7,10 @@ from datetime import date
 import pytest
 
 from stealth_model.coding.code_set import CodeSet, dotted, ranges_in, within
+from stealth_model.data import Record
 from stealth_model.data.builtin import builtin
 from stealth_model.errors import StealthError
+from stealth_model.retrieval import Index
 from tests.coding.tabular import RELEASE, tabular
 
 XML, NAME = tabular().encode(), "icd10cm-tabular-2031.xml"
@@ -65,6 +67,12 @@ def test_april_s_update_is_told_by_its_name_and_has_an_index_of_its_own(tmp_path
     revised = saved(tmp_path, {NAME: XML.replace(b"Fever", b"Pain")})
     assert CodeSet.load(april).release == "April 2031"
     assert len({builtin("icd10", one).edition for one in (april, revised, tiny_list, None)}) == 4
+
+
+def test_a_release_s_rows_can_be_added_to_an_index(tiny_list, tiny_space):
+    index = Index.build([Record("own", "lung", {"code": "J98"})], space=tiny_space)
+    index.add(builtin("icd10-categories", tiny_list))
+    assert [row.id for row in index][:3] == ["own", "I50", "J45"]
 
 
 WHOLE = zipped({NAME: XML})
