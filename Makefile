@@ -45,6 +45,7 @@ findings: runs/clinical-terms.jsonl | setup
 	$(BIN)/python -m scripts.models.findings.train $(DATA)/train $< runs/findings
 	cp runs/findings/findings.json runs/findings/findings.safetensors assets/models/findings
 	$(BIN)/python -m scripts.models.findings.glossary $(DATA)/train assets/models/findings
+	$(BIN)/python -m scripts.models.findings.terms $(DATA)/train assets/models/findings
 	$(BIN)/python -m scripts.models.findings.calibrate $(DATA)/train assets/models/findings
 
 runs/clinical-terms.jsonl: | setup

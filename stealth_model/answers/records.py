@@ -25,6 +25,8 @@ CODES_IN_SLOT = 4
 STATUSES: tuple[Status, ...] = get_args(Status)
 ASSERTIONS: tuple[Assertion, ...] = get_args(Assertion)
 SIDES = (None, "left", "right", "bilateral", "typed")
+CHRONIC = 8
+"""Added to the side of a finding that is called chronic."""
 
 _SHAPE = struct.Struct("<4i")  # the version, `width`, `rows` and `slots`
 _ANSWER = struct.Struct(f"<6i{ERROR_BYTES}s")
@@ -163,7 +165,7 @@ def _finding(slot: bytes, shape: Shape) -> tuple[int, NoteFinding]:
         confidence / 100 or None,
         bool(addressed),
         Evidence(start, end) if Asked.EVIDENCE in shape.asked else None,
-        Proposal(codes[0], SIDES[side], sureness / 100, tuple(codes[1:])) if codes else None,
+        Proposal(codes[0], SIDES[side % CHRONIC], sureness / 100, tuple(codes[1:]), side >= CHRONIC) if codes else None,
     )
 
 

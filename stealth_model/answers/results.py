@@ -75,6 +75,8 @@ class Proposal:
     """The one that its words name, or "typed" if they are the code itself."""
     confidence: float
     alternatives: tuple[str, ...]
+    is_chronic: bool = False
+    """Whether its words say so."""
 
 
 @dataclass(frozen=True)

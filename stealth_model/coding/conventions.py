@@ -85,8 +85,8 @@ class Draft:
 def apply_conventions(drafts: list[Draft], code_set: CodeSet) -> list[Draft]:
     """`drafts` are in the note's order, which stays unless the list puts another code first."""
 
-    def is_vaguer(one: Draft, other: Draft) -> bool:
-        return one.code == other.code or _is_vaguer(one.code, other.code, code_set)
+    def is_repeated(one: Draft, other: Draft) -> bool:
+        return one.code == other.code or is_vaguer(one.code, other.code, code_set)
 
     def is_explained(one: Draft, other: Draft) -> bool:
         return _explains(other.code, one.code, code_set)
@@ -96,7 +96,7 @@ def apply_conventions(drafts: list[Draft], code_set: CodeSet) -> list[Draft]:
         forth, back = (_refers(*pair, "excludes1", code_set) for pair in permutations((one, other)))
         return forth and not (back and one.confidence > other.confidence)
 
-    drafts = _without(_combined(_without(drafts, is_vaguer)), is_vaguer)
+    drafts = _without(_combined(_without(drafts, is_repeated)), is_repeated)
     drafts = _without(_without(drafts, is_explained), is_excluded, as_alternative=True)
     ordered: list[Draft] = []
     for draft in drafts:
@@ -153,7 +153,7 @@ def _find(drafts: list[Draft], codes: str) -> Draft | None:
     return next((draft for draft in drafts if within(draft.code, ranges_in(codes))), None)
 
 
-def _is_vaguer(code: str, other: str, code_set: CodeSet) -> bool:
+def is_vaguer(code: str, other: str, code_set: CodeSet) -> bool:
     """Whether it is an unspecified code under the same heading as a more specific `other`."""
     stem, description = code_set.stem(code), code_set.description(code) or ""
     if not (
@@ -161,7 +161,7 @@ def _is_vaguer(code: str, other: str, code_set: CodeSet) -> bool:
     ):
         return False
     heading = next((up for up in list(stem.lineage())[1:] if not up.code.endswith("9")), stem)
-    is_under = other.startswith(heading.code) and not side_of(description)
+    is_under = other != code and other.startswith(heading.code) and not side_of(description)
     return (
         is_under
         and "unspecified" not in (code_set.description(other) or "").lower().split(" with ")[0]

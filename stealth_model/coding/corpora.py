@@ -16,6 +16,8 @@ CORPORA = {
     "icd10-billable": "every billable ICD-10-CM code",
     "icd10-categories": "the three-character ICD-10-CM categories",
 }
+OWN = "#own-"
+"""In the id of a clinic's own term, before its whole code."""
 _WITH_ALIASES = ("icd10", "icd10-detailed")
 _REVISION = "r3"  # of the rows that `records` makes
 
@@ -61,7 +63,9 @@ class Icd10:
         code = dotted(label.rstrip(".-"))
         stem = self.code_set.stem(code) if code in self.code_set else None
         for held in filter(self._holds, [code, *(s.code for s in stem.lineage())] if stem else ()):
-            return Record(f"{held}#own-{digest(text_identity(text))[:8]}", text, self._fields(held))
+            return Record(
+                f"{held}{OWN}{code}-{digest(text_identity(text))[:8]}", text, self._fields(held)
+            )
         return None
 
     def _fields(self, code: str) -> dict[str, str]:

@@ -6,12 +6,15 @@ from json import dumps
 
 from stealth_model.answers.results import Candidate, Code, NoteFinding, Proposal, Result
 from stealth_model.coding.code_set import CATEGORY_LENGTH, CodeSet, Stem, dotted, ranges_in, within
-from stealth_model.coding.conventions import Draft, apply_conventions, region_of
+from stealth_model.coding.conventions import Draft, apply_conventions, is_vaguer, region_of
 from stealth_model.coding.history import family_code, past_code
-from stealth_model.coding.wording import SIDES, side_of
+from stealth_model.coding.wording import SIDES, bag_of, side_of
 
 _SYMPTOMS = ranges_in("R00-R99, M25.4-M25.6, M54.2, M54.5, M54.9, M79.6")
+_PAINS, _CHRONIC_PAIN = ranges_in("M25.5, M54.2, M54.5-M54.9, M79.6"), "G89.29"
 _EXTERNAL_CAUSES = ranges_in("V00-Y99")
+_ELSEWHERE = 0.8  # for a detail that was taken from another mention
+_UNSEEN = 0.7  # of an entry's confidence, for a code whose details no mention gave
 _LEAST_IN_PASSING = 0.3  # outside an assessment, a less sure mention is most often no diagnosis
 
 
@@ -19,8 +22,13 @@ def with_codes(result: Result, code_set: CodeSet) -> Result:
     """`result` with its `codes`, and with each entry under its code's own description."""
     findings = result.findings or ()
     drafts = [d for one in _coded(result) for d in _drafts(one, findings, code_set)]
-    if not findings and result.entry and (code := result.entry.cell("code")) in code_set.stems:
-        drafts = [Draft(billable(str(code), None, code_set), (result.confidence or 0) / 2)]
+    code = (result.entry and result.entry.cell("code")) or ""
+    is_name = all(one.assertion == "present" for one in findings) and not result.assessed
+    is_missed = code[:CATEGORY_LENGTH] not in {draft.code[:CATEGORY_LENGTH] for draft in drafts}
+    # The head may miss a bare name, or cut one of the corpus's own in two.
+    is_cut = result.status == "match" and len(findings) > 1
+    if code in code_set and is_name and is_missed and (is_cut or not drafts):
+        drafts = [Draft(billable(code, None, code_set), _UNSEEN * (result.confidence or 0))]
     drafts = apply_conventions(
         [d for d in drafts if not within(d.code, _EXTERNAL_CAUSES)], code_set
     )
@@ -69,8 +77,8 @@ def _coded(result: Result) -> list[NoteFinding]:
     sure = [one for one, own in proposed if own.confidence >= _LEAST_IN_PASSING]
     if not result.assessed:
         said = sure or [one for one, _ in proposed]
-        passing = (one for one in said if one.addressed and one.assertion != "possible")
-        return [one for one in passing if one.assertion == "present" or not _is_symptom(one)]
+        passing = [one for one in said if one.addressed and one.assertion != "possible"]
+        return [one for one in passing if one.assertion == "present" or not _is_symptom(one)] or passing
     if addressed := [one for one, _ in proposed if one.addressed and one.assertion != "possible"]:
         return addressed
     is_doubt = any(one.addressed for one, _ in proposed)
@@ -102,13 +110,24 @@ def _drafts(
         confidence = max(confidence, 0.9 * (finding.confidence or 0))
     draft = Draft(fitting[0], confidence, tuple(fitting[1:]), finding.evidence)
     yield draft
+    if proposal.is_chronic and within(draft.code, _PAINS):
+        yield replace(draft, code=_CHRONIC_PAIN, confidence=_UNSEEN * confidence, alternatives=())
     if proposal.side == "bilateral" and (twin := _on_side(draft.code, "left", code_set)):
         yield replace(draft, code=twin, alternatives=())
 
 
 def _detailed(proposal: Proposal, note: Sequence[NoteFinding], code_set: CodeSet) -> Proposal:
-    """With the side that the rest of the note gives to that part of the body, if it gives one."""
+    """With what the rest of the note adds: a more exact code, or the side of that part."""
     code = dotted(proposal.code)
+    exact = {
+        other.code: other
+        for one in note
+        if one.assertion == "present" and (other := one.proposal) and other.confidence >= _UNSEEN
+        if is_vaguer(code, dotted(other.code), code_set) and proposal.side in (None, other.side)
+    }
+    if len(exact) == 1:
+        [other] = exact.values()
+        return replace(other, confidence=_ELSEWHERE * other.confidence, alternatives=(code,))
     region = region_of(code_set.description(code) or "")
     sides = {
         other.side
@@ -123,18 +142,23 @@ def _detailed(proposal: Proposal, note: Sequence[NoteFinding], code_set: CodeSet
     sided = _on_side(code, side, code_set) or _on_side(code, "right", code_set) * (
         side == "bilateral"
     )
-    return Proposal(sided, side, 0.85 * proposal.confidence, (code,)) if sided else proposal
+    return Proposal(sided, side, _ELSEWHERE * proposal.confidence, (code,)) if sided else proposal
 
 
 def _on_side(code: str, side: str, code_set: CodeSet) -> str:
     """The code that differs from `code` in being for `side`, if there is one."""
     stem = code_set.stem(code)
-    siblings = stem.parent.children if stem and stem.parent else []
-    is_by_side = [side_of(one.description) for one in siblings].count(side) == 1
-    for sibling in siblings:
-        if is_by_side and sibling is not stem and side_of(sibling.description) == side:
+    if stem is None or stem.parent is None:
+        return ""
+    for sibling in stem.parent.children:
+        is_alike = _unsided(sibling.description) == _unsided(stem.description)
+        if is_alike and sibling is not stem and side_of(sibling.description) == side:
             return billable(sibling.code + code[len(sibling.code) :], side, code_set)
     return ""
+
+
+def _unsided(description: str) -> set[str]:
+    return set(bag_of(description)) - set(SIDES)
 
 
 def _is_over(result: Result, drafts: list[Draft]) -> bool:

@@ -1,69 +1,70 @@
-"""From a mention and its nearest entries to a billable code, by the words that they share.
+"""From a mention to a billable code: its entry gives the category, and its words the rest.
 
-The nearest entry gives the category. No address, branch or shape depends on a mention.
+No address, branch or shape here depends on a mention.
 """
 
-import json
-from dataclasses import dataclass
-from functools import cache, cached_property
-from pathlib import Path
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from functools import cached_property
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 
-from stealth_model._io import StrPath, read_versioned
-from stealth_model.answers.records import CODES_IN_SLOT
+from stealth_model._io import StrPath, digest, read_versioned
+from stealth_model.answers.records import CHRONIC, CODES_IN_SLOT
 from stealth_model.answers.results import Result
 from stealth_model.coding.code_set import CodeSet
 from stealth_model.coding.visit import with_codes
 from stealth_model.coding.wording import MOST_WORDS, SIDES
 from stealth_model.encoder.lexicon import Lookup
 from stealth_model.encoder.lexicon.lookups import steps_for
+from stealth_model.encoder.network.readers import LexiconReader
 from stealth_model.errors import StealthError
 from stealth_model.findings import code_tables as fields
 from stealth_model.findings.code_tables import SPECIAL, THREE_LETTERS, code_tables
-from stealth_model.findings.finder import Finder, Slots
+from stealth_model.findings.finder import Finder, Slots, shipped_folder
+from stealth_model.findings.index_codes import IndexCodes
 from stealth_model.findings.letters import LETTER_BITS, Letters, letters_of, spelling_of
 from stealth_model.findings.phrases import PhraseTable, compact_rows
-from stealth_model.findings.slots import select
-from stealth_model.locations import assets_dir
+from stealth_model.findings.slots import LEADING_PIECES, select
+from stealth_model.findings.terms import SETTLED, Terms, hash_pieces
 from stealth_model.retrieval import Index
-from stealth_model.retrieval.segment import Segment
-from stealth_model.retrieval.storage import row_lines
 
 ENTRIES = 5
 """A mention's nearest entries, which all have a say."""
 CALIBRATION = ("coding.json", "stealth-coding", 1)
-_FILLER, _WITHOUT, _WITH, _LEFT, _RIGHT, _BOTH = range(1, len(SPECIAL) + 1)
+_FILLER, _WITHOUT, _WITH, _LEFT, _RIGHT, _BOTH, _CHRONIC = range(1, len(SPECIAL) + 1)
 _TYPED = len(SIDES) + 1
 _MOST_MEANINGS, _SLOTS_AT_ONCE = 10, 128
-_ENTRY_WEIGHT, _SIDE_GAIN, _WRONG_SIDE = 12.0, 2.0, -30.0
-_STEPS_IN_SCORE, _LOWEST_SCORE = 64, -100
+_ENTRY_WEIGHT, _KNOWN_BONUS, _SETTLED_BONUS = 12.0, 0.9, 8.0
+_SIDE_GAIN, _SIDE_HINT, _WRONG_SIDE = 20.0, 0.5, 60.0
+_SLIGHT_COST = 0.35  # a code that asserts only this much more is worth taking for its side
+_STEPS_IN_SCORE, _LOWEST_SCORE = 64, -200
+_FOUR_LETTERS = THREE_LETTERS + LETTER_BITS
 _FAMILY_HISTORY = spelling_of("Z80"), spelling_of("Z85")
 
-_listed: WeakKeyDictionary[Segment, "_Rows"] = WeakKeyDictionary()
+
+class Names(NamedTuple):
+    """What each slot's own words say."""
+
+    meanings: Tensor
+    """`[slots, _MOST_MEANINGS]`. What a mention says is lacking has a negative number."""
+    sides: Tensor
+    """0, an index into `SIDES` from 1, or one more for a typed code, which has its own."""
+    words: Tensor
+    """How many it has, besides its side and small words."""
+    known: Tensor
+    """The spelling of the code that it types or is a known name of, or 0."""
+    is_settled: Tensor
+    """Whether only a side may change that code."""
 
 
 class Proposals(NamedTuple):
     codes: Tensor
     """`[slots, CODES_IN_SLOT]` spellings: the code, its runners-up, and the rival category's."""
     sides: Tensor
-    """`[slots]` 0, or an index into `SIDES` from 1, or one more for a typed code, which has its own."""
+    """As a record has them."""
     doubts: Tensor
     """`[slots, features]` what the confidence is made from."""
-
-
-@dataclass(frozen=True, repr=False)
-class _Rows:
-    """Of one segment of an index."""
-
-    codes: Tensor
-    """`[rows]` the first four letters of each one's code."""
-    keys: Tensor
-    vectors: Tensor
-    """The spellings of the codes that have a row of their own, in order, and those rows' vectors."""
 
 
 class Coder:
@@ -76,43 +77,88 @@ class Coder:
                 f"The index is of {index.settings.source}, and the installed release is "
                 f"{self.code_set.release}. Give CDC's files for the one you want as `code_set`."
             )
-        self._segments, self._steps = index.segments, steps_for(lookup)
+        self._index, self._steps = index.copy(), steps_for(lookup)
+        self._lexicon = cast(LexiconReader, finder.encoder.backbone.reader).lexicon
         self._tokenizer = finder.encoder.space.reference.tokenizer_file
         self._letters = Letters.of(self._tokenizer, torch.device("cpu"))
+        self._terms = Terms.load(shipped_folder())
+        name, kind, version = CALIBRATION
+        self._weights = torch.tensor(
+            read_versioned(shipped_folder() / name, kind, version)["weights"]
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        tensors = [*vars(self._terms.table).values(), self._weights]
+        return digest([self.code_set.fingerprint, *(tensor.numpy() for tensor in tensors)])
 
     def coded(self, result: Result) -> Result:
         """The last step, which needs neither the text nor torch."""
         return with_codes(result, self.code_set)
 
-    def with_typed_codes(self, slots: Slots) -> Slots:
-        """A mention that spells a code takes the vector of that code's entry."""
-        rows, search = _rows_of(self._segments[0]), self._steps.search
-        is_code = self._is_code(slots.spellings)
-        numbers = search(rows.keys, self._row_numbers, slots.spellings[None] * is_code) * is_code
-        vectors = self._steps.fetch(rows.vectors, numbers)
-        is_code = numbers > 0
-        vectors = vectors + slots.vectors * ~is_code[:, None]
-        return slots._replace(vectors=vectors, reworded=slots.reworded | is_code)
+    def read(self, slots: Slots) -> Names:
+        steps, tables, pieces = self._steps, self._tables, slots.pieces
+        continues = self._letters.continues(pieces, steps)
+        numbers, lengths = self._words(pieces.flatten(), continues.flatten(), steps)
+        starts = torch.arange(len(numbers)) % LEADING_PIECES == 0
+        reached = steps.walk(starts, lengths.clamp(min=1), LEADING_PIECES).view_as(pieces)
+        hashes = steps.fetch(tables["hashes"], numbers).unflatten(0, pieces.shape)
+        numbers, is_word = numbers.view_as(pieces), self._letters.opens_word(pieces, steps)
+
+        is_whole = (reached & is_word & (numbers == 0)).sum(1) + pieces[:, -1] == 0
+        bags = (hashes * reached[..., None]).sum(1) * is_whole[:, None]
+        is_code = (
+            steps.search(tables["code_keys"], tables["code_values"], slots.spellings[None]) > 0
+        )
+        known = slots.spellings * is_code
+        known = known + self._rows.own(hash_pieces(slots.typed), steps) * (known == 0)
+        known = known + SETTLED * (known > 0)
+        *exact, qualified = self._terms.table(bags, steps).unbind(1)
+        for code in *exact, qualified & (SETTLED - 1):
+            known = known + code * (known == 0)
+
+        withouts = (numbers == _WITHOUT).cumsum(1)
+        lacking = withouts > ((numbers == _WITH) & (withouts > 0)).cumsum(1)
+        signed = numbers * (numbers > _BOTH) * (1 - 2 * lacking.long())
+        left, right, both = ((numbers == side).sum(1) > 0 for side in (_LEFT, _RIGHT, _BOTH))
+        sides = (left.long() + 2 * right + len(SIDES) * both).clamp(max=len(SIDES))
+        is_special = (numbers > 0) & (numbers <= _BOTH)
+        return Names(
+            meanings=compact_rows(signed, _MOST_MEANINGS, steps),
+            sides=sides * ~is_code + _TYPED * is_code,
+            words=(is_word & reached & ~is_special).sum(1),
+            known=known & (SETTLED - 1),
+            is_settled=known >= SETTLED,
+        )
+
+    def with_known_codes(self, slots: Slots, names: Names) -> Slots:
+        """A mention whose code is known takes the vector of that code's entry."""
+        numbers = self._steps.search(*self._rows.numbers, names.known[None])
+        vectors = (
+            self._steps.fetch(self._rows.vectors, numbers) + slots.vectors * (numbers == 0)[:, None]
+        )
+        return slots._replace(vectors=vectors, reworded=slots.reworded | (numbers > 0))
 
     def entries(self, positions: Tensor) -> Tensor:
         """The spellings of the codes in these rows of the index, cut to four letters."""
-        found = self._steps.search(*self._entry_table, positions.flatten()[None].clamp(min=0))
+        found = self._steps.search(*self._rows.entries, positions.flatten()[None].clamp(min=0))
         return found.view(positions.shape) << THREE_LETTERS
 
     def is_family_history(self, entries: Tensor) -> Tensor:
         return (entries >= _FAMILY_HISTORY[0]) & (entries < _FAMILY_HISTORY[1])
 
     def propose(
-        self, slots: Slots, entries: Tensor, cosines: Tensor, sureness: Tensor
+        self, names: Names, entries: Tensor, cosines: Tensor, sureness: Tensor
     ) -> Proposals:
         """`entries` and `cosines` are `[slots, ENTRIES]`, and `sureness` is in hundredths."""
-        parts = (slots.pieces, slots.spellings, entries, cosines.float(), sureness / 100)
+        parts = (entries, cosines.float(), sureness / 100, *names)
         runs = zip(*(part.split(_SLOTS_AT_ONCE) for part in parts), strict=True)
-        return Proposals(*map(torch.cat, zip(*(self._propose(*run) for run in runs), strict=True)))
+        proposed = (self._propose(Names(*run[3:]), *run[:3]) for run in runs)
+        return Proposals(*map(torch.cat, zip(*proposed, strict=True)))
 
     def confidence(self, proposals: Proposals) -> Tensor:
         """`[slots]` in hundredths: the probability that the whole code is right."""
-        odds = proposals.doubts @ _calibration(assets_dir() / "models" / "findings")
+        odds = proposals.doubts @ self._weights + 9 * (proposals.sides == _TYPED)
         return (100 * torch.stack([odds, 0 * odds], 1).softmax(1)[:, 0]).round().long().clamp(1, 99)
 
     @staticmethod
@@ -121,139 +167,111 @@ class Coder:
         return letters_of(codes).flatten(-2)
 
     def _propose(
-        self, pieces: Tensor, spellings: Tensor, entries: Tensor, cosines: Tensor, sureness: Tensor
+        self, names: Names, entries: Tensor, cosines: Tensor, sureness: Tensor
     ) -> Proposals:
-        meanings, sides, words = self._read(pieces)
-        categories = entries >> THREE_LETTERS + LETTER_BITS
-        shelf, scores, shared = self._score(categories[:, 0], meanings, sides)
+        is_known, categories = names.known > 0, entries >> _FOUR_LETTERS
+        category = (names.known >> _FOUR_LETTERS) + categories[:, 0] * ~is_known
+        shelf, scores, shared, unmet, fits = self._score(category, names)
         stems = (shelf[..., fields.GROUP].long() << THREE_LETTERS) + shelf[..., fields.TAIL].long()
         stems = stems << LETTER_BITS
-        for entry, lead in zip(entries.T, (cosines - cosines[:, -1:]).clamp(0, 1).T, strict=True):
+        leads = (cosines - cosines[:, -1:]).clamp(0, 1) * ~is_known[:, None]
+        for entry, lead in zip(entries.T, leads.T, strict=True):
             is_under = stems >> THREE_LETTERS == (entry >> THREE_LETTERS)[:, None]
             scores = scores + _ENTRY_WEIGHT * lead[:, None] * is_under
-        first, *others = _best(
-            scores, shelf[..., fields.GROUP] == categories[:, :1], CODES_IN_SLOT - 1
-        )
+        is_named = _agree(stems, names.known) & is_known[:, None]
+        [named] = _best(scores, is_named, 1)
+        # A name stands for its code's own words, so the mention lacks none of them.
+        bonus = _of(named, unmet) + _KNOWN_BONUS + _SETTLED_BONUS * names.is_settled
+        scores = scores + bonus[:, None] * is_named
+        is_own = shelf[..., fields.GROUP] == category[:, None]
+        [plain] = _best(scores, is_own, 1)
+        bar = _of(plain, unmet)[:, None] * (is_named | (_of(plain, is_named) == 0)[:, None])
+        as_good = (unmet < bar + _SLIGHT_COST) & (shared >= _of(plain, shared)[:, None])
+        scores = scores + _SIDE_GAIN * fits * as_good
+        first, *others = _best(scores, is_own, CODES_IN_SLOT - 1)
 
-        def of(chosen: Tensor, values: Tensor) -> Tensor:
-            return (values * chosen).sum(1)
+        group = _of(first, shelf[..., fields.EXTENSIONS]).long()
+        endings, weights, more, *_ = self._score(group, names)
+        is_ending = (endings[..., fields.GROUP] == group[:, None]) & (group > 0)[:, None]
+        [ending] = _best(weights, is_ending, 1)
+        seventh = _of(ending, endings[..., fields.TAIL].long()) >> 2 * LETTER_BITS
+        differs = categories != category[:, None]
+        is_typed = names.sides == _TYPED
+        code = (_of(first, stems) + seventh) * ~is_typed + names.known * is_typed
+        runners_up = [_of(other, stems + seventh[:, None]) for other in others]
+        rest = torch.stack([*runners_up, _of(differs & (differs.cumsum(1) == 1), entries)], 1)
 
-        group = of(first, shelf[..., fields.EXTENSIONS]).long()
-        endings, fits, more = self._score(group, meanings, sides)
-        [ending] = _best(
-            fits, (endings[..., fields.GROUP] == group[:, None]) & (group > 0)[:, None], 1
-        )
-        seventh = of(ending, endings[..., fields.TAIL].long()) >> 2 * LETTER_BITS
-        differs = categories != categories[:, :1]
-        rival = of(differs & (differs.cumsum(1) == 1), entries)
-        is_code = self._is_code(spellings)
-        sides = sides * ~is_code + _TYPED * is_code
-        code = (of(first, stems) + seventh) * ~is_code + spellings * is_code
-        runners_up = [(of(other, stems) + seventh * (other.sum(1) > 0)) for other in others]
-        rest = torch.stack([*runners_up, rival], 1) * ~is_code[:, None]
-
-        margin = of(first, scores) - of(others[0], scores) + 9 * (others[0].sum(1) == 0)
+        margin = _of(first, scores) - _of(others[0], scores) + 9 * (others[0].sum(1) == 0)
+        is_guess = ~is_known
         doubts = [
             torch.ones_like(sureness),
-            is_code,
-            sureness,
-            0.02 / (1.01 - sureness),
-            cosines[:, 0],
+            is_known,
+            _of(first, is_named),
+            names.is_settled,
+            sureness * is_guess,
+            0.02 / (1.01 - sureness) * is_guess,
             margin.clamp(0, 2),
-            (words - of(first, shared) - of(ending, more)).clamp(0, 3),
-            of(first, shelf[..., fields.BASE]).clamp(-3, 0),
-            of(first, stems >> THREE_LETTERS == entries[:, :1] >> THREE_LETTERS),
+            (names.words - _of(first, shared) - _of(ending, more)).clamp(0, 3) * is_guess,
+            _of(first, unmet).clamp(0, 3) * (_of(first, is_named) == 0),
             group > 0,
         ]
-        return Proposals(torch.cat([code[:, None], rest], 1), sides, torch.stack(doubts, 1).float())
+        is_chronic = (names.meanings == _CHRONIC).sum(1) > 0
+        codes = torch.cat([code[:, None], rest * ~is_typed[:, None]], 1)
+        return Proposals(codes, names.sides + CHRONIC * is_chronic, torch.stack(doubts, 1).float())
 
-    def _read(self, pieces: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each mention's meanings `[slots, _MOST_MEANINGS]`, its side, and how many words it has.
+    def _score(self, groups: Tensor, names: Names) -> tuple[Tensor, ...]:
+        """The shelf of each of `groups`, and its codes' scores, shared words and unmet costs.
 
-        What it says is lacking has a negative number.
+        Last comes how well each has the mention's side.
         """
-        continues = self._letters.continues(pieces, self._steps)
-        numbers, _ = self._words(pieces.flatten(), continues.flatten(), self._steps)
-        numbers = numbers.view_as(pieces)
-        withouts = (numbers == _WITHOUT).cumsum(1)
-        lacking = withouts > ((numbers == _WITH) & (withouts > 0)).cumsum(1)
-        signed = numbers * (numbers > len(SPECIAL)) * (1 - 2 * lacking.long())
-        left, right, both = ((numbers == side).sum(1) > 0 for side in (_LEFT, _RIGHT, _BOTH))
-        sides = (left.long() + 2 * right + len(SIDES) * both).clamp(max=len(SIDES))
-        is_special = (numbers > 0) & (numbers <= len(SPECIAL))
-        words = ((pieces > 0) & ~continues & ~is_special).sum(1)
-        return compact_rows(signed, _MOST_MEANINGS, self._steps), sides, words
-
-    def _score(self, groups: Tensor, meanings: Tensor, sides: Tensor) -> tuple[Tensor, ...]:
-        """The shelf of each of `groups`, and its codes' scores and shared words `[slots, codes]`."""
         tables, shelves = self._tables, self._tables["shelves"]
         homes = self._steps.search(tables["home_keys"], tables["home_values"], groups[None])
         one_hot = homes[:, None] == torch.arange(1, len(shelves) + 1)
         shelf = select(one_hot, shelves.flatten(1)).unflatten(1, shelves.shape[1:])
-        words, weights = shelf[..., fields.WORDS :].split(MOST_WORDS, 2)
+        words, gains, costs = shelf[..., fields.WORDS :].split(MOST_WORDS, 2)
         words = words.short()
-        shared = torch.zeros_like(words, dtype=torch.bool)
-        for meaning in meanings.short().T:
-            shared = shared | (words == meaning[:, None, None])
-        shared = (shared & (words != 0)).float()
-        own, said = shelf[..., fields.SIDE], sides[:, None]
+        found = torch.zeros_like(words, dtype=torch.bool)
+        for meaning in names.meanings.short().T:
+            found = found | (words == meaning[:, None, None])
+        shared = (found & (words != 0)).float()
+        unmet = (costs * (1 - shared)).sum(2)
+        own, said = shelf[..., fields.SIDE], names.sides[:, None]
         # Where no code is for both sides, that for the right stands in, and later gets its twin.
         is_half = (own == SIDES.index("right") + 1) & (said == len(SIDES))
-        fits = _SIDE_GAIN * (own == said) + _SIDE_GAIN / 2 * is_half
-        sided = (own > 0) * (fits + _WRONG_SIDE * (fits == 0))
-        return shelf, shelf[..., fields.BASE] + (shared * weights).sum(2) + sided, shared.sum(2)
-
-    def _is_code(self, spellings: Tensor) -> Tensor:
-        tables = self._tables
-        return self._steps.search(tables["code_keys"], tables["code_values"], spellings[None]) > 0
+        fits = ((own == said) + 0.9 * is_half) * (own > 0)
+        sided = _SIDE_HINT * fits - _WRONG_SIDE * ((own > 0) & (fits == 0))
+        scores = shelf[..., fields.BONUS] + (shared * gains).sum(2) - unmet + sided
+        return shelf, scores, shared.sum(2), unmet, fits
 
     @cached_property
     def _tables(self) -> dict[str, Tensor]:
-        return code_tables(self.code_set, self._tokenizer)
+        return code_tables(self.code_set, self._terms, self._tokenizer)
 
     @cached_property
     def _words(self) -> PhraseTable:
         return PhraseTable(self._tables["word_keys"], self._tables["word_values"])
 
     @cached_property
-    def _row_numbers(self) -> Tensor:
-        return torch.arange(_rows_of(self._segments[0]).keys.shape[1])
+    def _rows(self) -> IndexCodes:
+        return IndexCodes.of(self._index, self._lexicon)
 
-    @cached_property
-    def _entry_table(self) -> tuple[Tensor, Tensor]:
-        """A key wherever the code changes, as an entry's aliases follow it."""
-        codes = torch.cat([_rows_of(segment).codes for segment in self._segments])
-        values, counts = codes.unique_consecutive(return_counts=True)
-        return (counts.cumsum(0) - counts)[None], values
+
+def _of(one_hot: Tensor, values: Tensor) -> Tensor:
+    return (values * one_hot).sum(1)
+
+
+def _agree(stems: Tensor, codes: Tensor) -> Tensor:
+    """`[slots, stems]` whether each has the letters of its slot's code, as far as both go."""
+    own, theirs = letters_of(stems), letters_of(codes)[:, None]
+    return ((own != theirs) & (own > 0) & (theirs > 0)).sum(2) == 0
 
 
 def _best(scores: Tensor, allowed: Tensor, count: int) -> list[Tensor]:
     """`count` one-hot rows for each of `scores`, best first. The earlier code wins a tie."""
     width = scores.shape[1]
-    steps = ((scores.clamp(min=_LOWEST_SCORE) - _LOWEST_SCORE) * _STEPS_IN_SCORE).long()
+    steps = ((scores - _LOWEST_SCORE) * _STEPS_IN_SCORE).long()
     live, chosen = (steps * width + torch.arange(width, 0, -1)) * allowed, []
     for _ in range(count):
         chosen.append((live == live.amax(1, keepdim=True)) & (live > 0))
         live = live * ~chosen[-1]
     return chosen
-
-
-def _rows_of(segment: Segment) -> _Rows:
-    if segment not in _listed:
-        rows = json.loads(b"[%b]" % b",".join(row_lines(segment.rows)))
-        codes = [cells.get("code", "") for _, _, cells in rows]
-        spelt = {code: spelling_of(code[:8]) if code.isascii() else 0 for code in set(codes)}
-        own = sorted((spelt[code], at) for at, code in enumerate(codes) if rows[at][0] == code)
-        vectors = torch.from_numpy(segment.vectors[[at for _, at in own]])
-        _listed[segment] = _Rows(
-            torch.tensor([spelt[code] >> THREE_LETTERS for code in codes]),
-            torch.tensor([[0, *(spelling for spelling, _ in own)]]),
-            torch.nn.functional.pad(vectors, (0, 0, 1, 0)),
-        )
-    return _listed[segment]
-
-
-@cache
-def _calibration(folder: Path) -> Tensor:
-    name, kind, version = CALIBRATION
-    return torch.tensor(read_versioned(folder / name, kind, version)["weights"])

@@ -6,6 +6,7 @@ No address, branch or shape here depends on a text, only on how many pieces it h
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple, Self, cast
 
 import torch
@@ -44,8 +45,9 @@ class Slots(NamedTuple):
     """Whether the glossary changed its words."""
     spellings: Tensor
     """As it was typed, if it is short enough to be a code."""
+    typed: Tensor
     pieces: Tensor
-    """`[slots, LEADING_PIECES]` as they were encoded."""
+    """`[slots, LEADING_PIECES]` before the glossary, and as they were encoded."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -114,7 +116,8 @@ class Finder:
         before, rows = (Rows.of(own, count, self._markers) for own in (typed, ids))
         used = rows.holds.sum(2) > 0
         assertions, addressed, starts, ends = (fact * used for fact in queue.facts(notes, count))
-        spellings, initials = self.letters(before.leading(typed, closing), steps)
+        leading = before.leading(typed, closing)
+        spellings, initials = self.letters(leading, steps)
         meant = _meanings(spellings.view_as(used) * used, initials.view_as(used), starts, ends)
         pieces = rows.leading(ids, closing).unflatten(0, used.shape)
         found = Slots(
@@ -126,6 +129,7 @@ class Finder:
             numbers=((starts[:, None] < starts[..., None]) & used[:, None]).sum(2) * used,
             reworded=(before.holds & replaced[:, None]).sum(2) > 0,
             spellings=spellings.view_as(used) * used,
+            typed=select(meant, leading.unflatten(0, used.shape).double()).long(),
             pieces=select(meant, pieces.double()).long(),
         )
         return Slots(*(values.flatten(0, 1) for values in found))
@@ -158,7 +162,11 @@ def _meanings(spellings: Tensor, initials: Tensor, starts: Tensor, ends: Tensor)
     return means | (itself & (means.sum(2, keepdim=True) == 0))
 
 
+def shipped_folder() -> Path:
+    return assets_dir() / "models" / "findings"
+
+
 @cache
 def _shipped(device: torch.device) -> tuple[Tagger, Glossary]:
-    folder = assets_dir() / "models" / "findings"
+    folder = shipped_folder()
     return Tagger.load(folder).to(device), Glossary.load(folder).to(device)

@@ -43,13 +43,18 @@ class Letters(nn.Module):
         """Whether each piece continues a word."""
         return steps.fetch(self.table, ids.flatten())[:, -1].view(ids.shape) > 0
 
+    def opens_word(self, ids: Tensor, steps: Steps) -> Tensor:
+        """Whether each piece is the first of a word, and no mark."""
+        rows = steps.fetch(self.table, ids.flatten()).unflatten(0, ids.shape)
+        return (rows[..., 0] > 0) & (rows[..., 0] != ord("?")) & (rows[..., -1] == 0)
+
     def forward(self, ids: Tensor, steps: Steps) -> tuple[Tensor, Tensor]:
         """`[mentions, pieces]` -> the spelling of each, and that of its words' initials.
 
         Either is 0 if it has too many letters.
         """
         rows = steps.fetch(self.table, ids.flatten()).long().unflatten(0, ids.shape)
-        initials = rows[..., 0] * (rows[..., -1] == 0) * (rows[..., 0] != ord("?"))
+        initials = rows[..., 0] * self.opens_word(ids, steps)
         return _spelling(rows[..., :-1].flatten(1), steps), _spelling(initials, steps)
 
 

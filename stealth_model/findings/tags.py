@@ -21,6 +21,8 @@ from stealth_model.findings.tagger import (
     likeliest,
 )
 
+_LEAST_CHANCE = 0.38  # of being in a mention; it did best on held-out case reports
+_SPLITS = 1.5  # the logit that parts two names with only a space between them, which is rare
 _VOTE = 1024  # votes are whole numbers, so that running sums of them stay exact
 
 
@@ -60,9 +62,10 @@ class Tags:
         """A word's first piece speaks for it, so no mention begins or ends inside a word."""
         chances, opens_word = logits.kinds.softmax(1), ~layout.extents.continues
         votes = chances[:, REPORTED]
-        (inside,) = layout.latest(opens_word, (real & (votes.sum(1) > 0.5)).long())
+        (inside,) = layout.latest(opens_word, (real & (votes.sum(1) > _LEAST_CHANCE)).long())
         inside = inside > 0
-        goes_on = layout.follows & shifted(inside, 1) & ((logits.begins < 0) | ~opens_word)
+        is_joined = logits.begins < _SPLITS * (1 - 2 * (layout.breaks > 0).float())
+        goes_on = layout.follows & shifted(inside, 1) & (is_joined | ~opens_word)
         begins = inside & ~goes_on
         own = (votes * _VOTE).long().T
         running = own.cumsum(1)

@@ -13,7 +13,7 @@ from torch import Tensor
 from stealth_model.answers.records import CODES_IN_SLOT, ERROR_BYTES, STATUSES, Asked, Shape
 from stealth_model.encoder.network.model import NOT_FINITE
 from stealth_model.encoder.spaces.legibility import MOST_UNKNOWN
-from stealth_model.findings.coder import ENTRIES, Coder
+from stealth_model.findings.coder import ENTRIES, Coder, Names
 from stealth_model.findings.finder import Mentions
 from stealth_model.pipeline.claims import Claims
 from stealth_model.pipeline.embedding import Stopwatch
@@ -46,8 +46,10 @@ class Answerer:
     @torch.no_grad()
     def records(self, reading: Reading) -> Iterator[bytes]:
         mentions, messages = reading.mentions, len(reading.vectors)
+        names = None
         if mentions and self.coder:
-            mentions = replace(mentions, slots=self.coder.with_typed_codes(mentions.slots))
+            names = self.coder.read(mentions.slots)
+            mentions = replace(mentions, slots=self.coder.with_known_codes(mentions.slots, names))
         ranking, fault = self._rank(reading, mentions), _faults(reading)
         with self.stopwatch.stage("search"):
             own, verdicts = self._answers(ranking, reading, mentions)
@@ -64,7 +66,7 @@ class Answerer:
                 used = (mentions.slots.assertions > 0) & sound.repeat_interleave(
                     torch.tensor(counts)
                 )
-                notes = self._notes(ranking[messages:], mentions, used)
+                notes = self._notes(ranking[messages:], mentions, names, used)
                 found = torch.stack([some.sum() for some in used.split(counts)])
                 more = mentions.lost > (0 if Asked.FINDINGS in self.asked else 1)
             head = torch.stack([verdicts.status, verdicts.confidence, shown, tied, found, more], 1)
@@ -115,19 +117,22 @@ class Answerer:
         if self.coder:
             entries = self.coder.entries(self.search.positions(own.rows[:, 0]))
             stands = stands | (claims.is_family & self.coder.is_family_history(entries))
-        return own, self.judge(own, vectors, reading.unknown, stands)
+        # Only the message's own words can be a match, so a speaker's count as unknown.
+        return own, self.judge(own, vectors, reading.unknown + 2 * claims.has_speaker(is_copy), stands)
 
-    def _notes(self, ranking: Ranking, mentions: Mentions, used: Tensor) -> Iterator[list[Tensor]]:
+    def _notes(
+        self, ranking: Ranking, mentions: Mentions, names: Names | None, used: Tensor
+    ) -> Iterator[list[Tensor]]:
         """The bytes that follow each message's rows."""
         slots, verdicts = mentions.slots, self.judge(ranking, mentions.slots.vectors)
         answered = used & (verdicts.status != _NO_MATCH)
         places = torch.stack([slots.starts, slots.ends]) * (Asked.EVIDENCE in self.asked)
         sides = sureness = 0 * verdicts.status
         codes = torch.zeros(len(used), 8 * CODES_IN_SLOT, dtype=torch.uint8)
-        if self.coder and Asked.CODES in self.asked:
+        if self.coder and names and Asked.CODES in self.asked:
             entries = self.coder.entries(self.search.positions(ranking.rows[:, :ENTRIES]))
             cosines = ranking.scores[:, :ENTRIES]
-            proposed = self.coder.propose(slots, entries, cosines, verdicts.confidence)
+            proposed = self.coder.propose(names, entries, cosines, verdicts.confidence)
             sides, sureness = proposed.sides * answered, self.coder.confidence(proposed) * answered
             codes = self.coder.octets(proposed.codes * answered[:, None])
         numbers = [slots.assertions, verdicts.status, verdicts.confidence, slots.numbers]

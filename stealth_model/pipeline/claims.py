@@ -50,6 +50,10 @@ class Claims:
             owners=owners,
         )
 
+    def has_speaker(self, keeps_own: Tensor) -> Tensor:
+        """`[messages]`"""
+        return self.spoken(torch.zeros_like(keeps_own), self.speakers, keeps_own)
+
     def spoken(self, of_messages: Tensor, of_slots: Tensor, keeps_own: Tensor) -> Tensor:
         """Each message's values, or its speaker's unless it `keeps_own`."""
         if of_messages.dtype == torch.bool:

@@ -161,7 +161,8 @@ class Reconstructor:
     def fingerprint(self) -> str:
         """A hash of all the model's weights, and of the precision in which they run."""
         own = self.encoder.weights_digest()
-        return digest([own, self._finder.fingerprint]) if self._finder else own
+        more = [part.fingerprint for part in (self._finder, self._coder) if part]
+        return digest([own, *more]) if more else own
 
     def calibrate(
         self,

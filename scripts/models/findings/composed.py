@@ -1,4 +1,4 @@
-"""Notes composed from the grammar in `phrases/`, which teach the kinds that real notes seldom have."""
+"""Notes composed from the grammar in `phrases/`. They teach what real notes seldom have."""
 
 import random
 import re
@@ -24,9 +24,9 @@ APOSTROPHES = ["'", "'", "\N{RIGHT SINGLE QUOTATION MARK}", ""]
 
 _CASE = re.compile(r"An? \d+-\w+-old .*\b(physician|office|emergency|hospital|clinic)\b")
 _BEFORE_NOUN = re.compile(r"\b(WITH|OF|FOR|FROM|AND|HAD|HAS|HAVE|MY|AFTER|ABOUT|BY) $")
-_CAPITALS = """ct mri cxr ekg ecg egd eeg pet icu er pcp prn bid tid po iv bp hr rr wbc bun inr ldl tsh ef
-hpi pmh psh ros cc fh sh heent ent gi gu cv msk nkda nad wnl rrr hiv hpv rsv mrsa pcr rlq ruq llq acl
-mcl pcl lcl cabg jvd icd mdm l r n y i"""
+_CAPITALS = """ct mri cxr ekg ecg egd eeg pet icu er pcp prn bid tid po iv bp hr rr wbc bun inr ldl
+tsh ef hpi pmh psh ros cc fh sh heent ent gi gu cv msk nkda nad wnl rrr hiv hpv rsv mrsa pcr rlq ruq
+llq acl mcl pcl lcl cabg jvd icd mdm pcn ssi rtc l r n y i"""
 
 
 class Prose:
@@ -99,6 +99,7 @@ def grammar_of(terms: Terms, prose: Prose, rng: random.Random) -> Grammar:
         "odd_term": partial(rng.choice, terms.odd),
         "abbreviation": lambda: rng.choice(terms.abbreviations).upper(),
         "short_name": partial(rng.choice, list(short)),
+        "jargon": partial(rng.choice, [word for word in terms.jargon if word.lower() not in short]),
         "spelt_out": spelt_out,
         "code": lambda: rng.choice(terms.codes)[: rng.choice([3, 5, 5, 6, 8, 8])].rstrip("."),
         "inverted_term": lambda: " - ".join(rng.choice(terms.paths)),

@@ -6,6 +6,7 @@ name = a | 3* b     A rule. `b` is chosen three times as often. Indented lines c
 [+cough]            A mention: + present, - absent, ^ family, @ historical, % possible, ~ aside,
                     & any of those, and ? not labelled at all.
 [+!cough] [+.cough] The visit addresses it, or may do.
+⟦x⟧                 Square brackets of the text itself.
 [#Aimpression]      A heading, with the letter of its kind in `HEADINGS`.
 {-name}  [cough]    The first sets the mark that any of the second kind inside it takes.
 {name:other}  {.}   The first sets the rule that the second stands for inside it.
@@ -77,12 +78,12 @@ def unmarked(marked: str) -> tuple[str, list[Span]]:
     for mark, mention, after in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
         spans.append(Span(len(text), len(text) + len(mention), mark))
         text += mention + after
-    return text, spans
+    return text.translate(str.maketrans("⟦⟧", "[]")), spans
 
 
 def with_marks(text: str, spans: list[Span]) -> str:
-    """The reverse of `unmarked`. The text's own square brackets become round ones."""
-    text, parts, done = text.translate({91: "(", 93: ")"}), [], 0
+    """The reverse of `unmarked`."""
+    text, parts, done = text.translate(str.maketrans("[]", "⟦⟧")), [], 0
     for start, end, mark in sorted(spans):
         if start >= done:
             parts += [text[done:start], f"[{mark}{text[start:end]}]"]

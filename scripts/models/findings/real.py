@@ -14,9 +14,9 @@ from scripts.models.findings.grammar import MARKED, Grammar, Span, with_marks
 from scripts.models.findings.rules import WORD, Words, overlapping
 from scripts.models.findings.vocabulary import DENYING, SMALL_WORDS, Terms
 
-HELD_OUT = {"case_reports": 6, "coded_cases": 3}
-"""Every so many rows of these are kept for making choices."""
-LONGEST_NOTE = 3500
+HELD_OUT = {"coded_cases": 3}
+"""Every so many rows are kept for making choices."""
+LONGEST_NOTE, SWAPPED = 3500, 0.6
 
 Row = dict[str, Any]
 
@@ -29,11 +29,12 @@ _NO_NAMES = """diagnosis prognosis anastomosis prosthesis synthesis hypothesis p
 hemostasis paracentesis thoracentesis amniocentesis arthrodesis pleurodesis apoptosis mitosis
 plasmapheresis electrophoresis aponeurosis lordosis pericardiocentesis symptoms symptom anesthesia
 pathology nerve nerves breath breaths nsaid nsaids caffeine recovered inversion fixation prothrombin
-alert oriented soft rhythm sounds afebrile anicteric knee knees finger fingers hands aspect state states
-reflexes images estimated controlled flexion alive uterus teeth hair"""
+alert oriented soft rhythm sounds afebrile anicteric knee knees finger fingers hands aspect state
+states reflexes images estimated controlled flexion alive uterus teeth hair"""
 _NO_NAMES_AT_ALL = "cranial nerves|general anesthesia|old age|body temperature|aortic arch"
-_SELDOM_NAMES = """complications complication wound loss failure enlarged weak shunt drainage death delay
-frequency involvement disease disorder syndrome abnormalities cocaine tetanus pertussis strain fall"""
+_SELDOM_NAMES = """complications complication wound loss failure enlarged weak shunt drainage death
+delay frequency involvement disease disorder syndrome abnormalities cocaine tetanus pertussis strain
+fall"""
 _TWO_MEANINGS = "pe ms ra ed mr mm om cp hi add cap af ha pad cf loc"
 _NORMAL = re.compile(
     r"(?i)uneventful|asymptomatic|unremarkable|normal|afebrile|well|stable|healthy"
@@ -97,12 +98,14 @@ def known_words(train: Path, terms: Terms, grammar: Grammar) -> Words:
     modifiers = {word for word, count in (in_terms + described).items() if count > 2} | sites
     modifiers = {word for word in modifiers if not (DENYING.fullmatch(word) or word.isdigit())}
     unfit = SMALL_WORDS | rules.VERBS
+    plain = {w for w in seen | everyday if not marked[w] and (seen[w] > 1 or everyday[w] > 5)}
     return Words(
         names,
         short - set(_TWO_MEANINGS.split()),
         doubtful - unfit,
         modifiers - unfit,
         sites - unfit,
+        plain | unfit,
     )
 
 
@@ -132,6 +135,19 @@ def case_reports(train: Path, words: Words) -> Iterator[str]:
         yield from _parts(with_marks(text, spans))
 
 
+def reshuffled(reports: list[str], rng: random.Random) -> Iterator[str]:
+    """With other reports' mentions in the place of their own, so that neither is learnt by heart."""
+    mentions = [
+        text for note in reports for mark, text in MARKED.findall(note) if mark[0] in "+-@%"
+    ]
+
+    def swapped(found: re.Match[str]) -> str:
+        is_swapped = found[1][0] in "+-@%" and rng.random() < SWAPPED
+        return f"[{found[1]}{rng.choice(mentions)}]" if is_swapped else found[0]
+
+    return (MARKED.sub(swapped, note) for note in reports)
+
+
 def clinic_notes(train: Path, words: Words, grammar: Grammar, rng: random.Random) -> Iterator[str]:
     """Most sample notes are of operations, whose long accounts are left out."""
     texts = [row["text"] for row in rows_of(train, "visit_notes")] * 3
@@ -155,6 +171,13 @@ def other_text(train: Path, words: Words) -> Iterator[str]:
     """Spanish case reports in English, abstracts on diseases, and patients' own words."""
     for row in rows_of(train, "coded_cases"):
         spans = [_may_be_addressed(span) for span in rules.mark(row["text"], words)]
+        # Case reports have many rare findings that the rules lack, so rare words get no label.
+        rare = (
+            w
+            for w in WORD.finditer(row["text"])
+            if w[0].isalpha() and w[0].lower() not in words.plain
+        )
+        spans += [span for w in rare if not overlapping(span := Span(*w.span(), "?"), spans)]
         yield from _parts(with_marks(row["text"], spans))
     for row in rows_of(train, "ncbi_disease")[::5] + rows_of(train, "patient_reviews")[::3]:
         text = row["text"]

@@ -25,51 +25,59 @@ _HEADING = re.compile(
 _HEADINGS = {
     "X": "differential.*",
     "F": "family.*history.*|fhx?",
-    "H": "(past|prior|previous).*(history|illnesses|surgeries)|pmhx?|psh|(medical|surgical) history",
+    "H": """(past|prior|previous).*(history|illnesses|surgeries)|pmhx?|psh
+    |(medical|surgical) history""",
     "M": ".*(medications?|meds|allergies|immunizations).*",
     "A": ".*(assessment|impression|diagnos[ie]s|conclusions?)( ?(and|/|&) ?(plan|recomm).*)?",
     "P": "(treatment )?plans?|recommendations?",
-    "S": """heent|eyes|ears|nose|throat|ent|neck|lungs|chest|heart|cardi.*|resp.*|pulmonary|abdomen|gi
-    |gu|gastro.*|genit.*|extremities|skin|neuro.*|psych\\w*|musculo.*|msk|back|general|cv|endocrine
-    |constitutional|vital signs|motor|sensory|rectal|breasts?|axis .*|cn|ms|bp|hr|rr|hemat.*|lymph.*""",
+    "S": """heent|eyes|ears|nose|throat|ent|neck|lungs|chest|heart|cardi.*|resp.*|pulmonary|abdomen
+    |gi|gu|gastro.*|genit.*|extremities|skin|neuro.*|psych\\w*|musculo.*|msk|back|general|cv
+    |endocrine|constitutional|vital signs|motor|sensory|rectal|breasts?|axis .*|cn|ms|bp|hr|rr
+    |hemat.*|lymph.*""",
 }
 _SECTION_MARKS = {"H": "@", "F": "^", "M": "&", "X": "%"}
 _SENTENCE_END = re.compile(r"(?<!\bDr)(?<!\bM[rs])(?<!\bMrs)(?<!\bvs)(?<!\b\w)[.?!]+(?=\s|$)|\n")
-_RELATIVE = """mother|father|sisters?|brothers?|parents?|siblings?|aunts?|uncles?|grand\\w+|sons?|mom|dad
-|daughters?|cousins?"""
+_RELATIVE = """mother|father|sisters?|brothers?|parents?|siblings?|aunts?|uncles?|grand\\w+|sons?
+|mom|dad|daughters?|cousins?"""
 # The first that matches at a place wins. `=` ends the reach of the cue before it.
 _CUES = {
-    "?": f"""not only|no (significant |interval )?(change|increase|improvement|relief)|not (sure|been able)
-    |without (any )?(relief|improvement|contrast|difficulty|complications?)|whether|gram.negative""",
-    "~": """(no|negative|(denies|not have)( any| a)?)( known| significant)? family history|if|should (he|she|there)
-    |risks?|as needed for|p\\.?r\\.?n\\.?|prevent\\w*|prophylaxis|screening for|(watch|monitor) for
-    |in case of|worried about|side effects|(return|call) for|vaccin\\w+ (for|against)""",
-    "^": f"family history|({_RELATIVE})(,? who)? (also )?(had|has|have|died|passed|with|was diagnosed)",
+    "?": """not only|no (significant |interval )?(change|increase|improvement|relief)|whether
+    |without (any )?(relief|improvement|contrast|difficulty|complications?)|not (sure|been able)
+    |gram.negative""",
+    "~": """(no|negative|(denies|not have)( any| a)?)( known| significant)? family history|if|risks?
+    |should (he|she|there)|as needed for|p\\.?r\\.?n\\.?|prevent\\w*|prophylaxis|screening for
+    |(watch|monitor) for|in case of|worried about|side effects|(return|call) for
+    |vaccin\\w+ (for|against)""",
+    "^": f"""family history
+    |({_RELATIVE})(,? who)? (also )?(had|has|have|died|passed|with|was diagnosed)""",
     "%": """rule out|r/o|(cannot|not) (exclude|rule out)|possibl[ey]|probabl[ey]|likely|suspect(ed)?
     |suspicio(us|n)|concern(ing|ed)? for|suggest(s|ed|ing|ive)?|questionable|question of|presum\\w+
     |(may|might|could) (be|have|represent)|differential|versus|vs|evaluate for""",
-    "-": """no|denie[sd]|denying|without|negative for|never|neither|nor|free of|absence of|ruled out for
-    |resolution of|(not|n't)( \\w+)? (have|had|having|show|reveal|demonstrate|report\\w*|experienc\\w+
-    |notic\\w+|complain\\w*|develop\\w*|see|appreciate|associated|accompanied)""",
-    "=": """(day|week|month|hour|year)s?'? history|but|however|although|though|except|aside from|other than
-    |apart from|positive for|present(s|ed|ing)|admitted|complain(s|ed|ing) of|comes? in|came|referred
-    |here (today|for)|now|today|currently|endorses|admits|(and|,) (he|she|i|we|the patient|there)
-    |does (have|report)|seen for|returns""",
-    "@": """(past )?(medical |surgical )?history (of|is|was|significant|includ\\w+|notable|remarkable)|h/o
-    |hx|status.post|s/p|previous|prior(?! to)|remote|old(?<!.old)""",
-    "&": "not|because|due to|secondary to|which|who|since|after|as|given|for|known|when|and (has|had|is)",
+    "-": """no|denie[sd]|denying|without|negative for|never|neither|nor|free of|absence of
+    |ruled out for|resolution of|(not|n't)( \\w+)? (have|had|having|show|reveal|demonstrate|see
+    |report\\w*|experienc\\w+|notic\\w+|complain\\w*|develop\\w*|appreciate|associated
+    |accompanied)""",
+    "=": """(day|week|month|hour|year)s?'? history|but|however|although|though|except|aside from
+    |other than|apart from|positive for|present(s|ed|ing)|admitted|complain(s|ed|ing) of|comes? in
+    |came|referred|here (today|for)|now|today|currently|endorses|admits|does (have|report)|seen for
+    |(and|,) (he|she|i|we|the patient|there)|returns""",
+    "@": """(past )?(medical |surgical )?history (of|is|was|significant|includ\\w+|notable
+    |remarkable)|h/o|hx|status.post|s/p|previous|prior(?! to)|remote|old(?<!.old)""",
+    "&": """not|because|due to|secondary to|which|who|since|after|as|given|for|known|when
+    |and (has|had|is)""",
 }
 _CUE = re.compile(
     "|".join(f"({_any(re.sub(r'[(](?![?])', '(?:', w))})" for w in _CUES.values()), re.I
 )
 _LINK = r"[ :]*(?:(?:is|was|were|are|has|have|had|been|be|now|completely|also|all) )*"
 _AFTER = {
-    "%": rf"{_LINK}(?:(?:cannot|not) (?:be |been )?(?:excluded|ruled out)|suspected|possible|considered)",
+    "%": rf"{_LINK}(?:(?:cannot|not) (?:be |been )?(?:excluded|ruled out)|suspected|possible"
+    r"|considered)",
     "-": rf"{_LINK}(?:ruled out|excluded|negative(?! for)|absent|resolved|none|denied|disappeared"
     r"|not (?:seen|present|noted|identified|observed|found|detected)|no[.\n])",
-    "~": r" (?:vaccin|shot|booster|prophyla|precaution|clinic\b|screen|risk|panel|center|prevention)",
-    "@": r",? (?:(?:diagnosed |back )?in (?:\w+ )?(?:19|20)\d\d|(?:\w+ ){1,3}years (?:ago|earlier|before)"
-    r"|in the past(?! \w+ (?:day|week|month))|as a child|\(?(?:19|20)\d\d\))",
+    "~": r" (?:vaccin|shot|booster|prophyla|precaution|clinic\b|screen|risk|panel|center|prevent)",
+    "@": r",? (?:(?:diagnosed |back )?in (?:\w+ )?(?:19|20)\d\d|as a child|\(?(?:19|20)\d\d\)"
+    r"|(?:\w+ ){1,3}years (?:ago|earlier|before)|in the past(?! \w+ (?:day|week|month)))",
 }
 _TIMED = re.compile(r"\b(19|20)\d\d\b|years (ago|earlier|before)|previously|in the past", re.I)
 _DETAIL = re.compile(
@@ -81,6 +89,14 @@ _NUMBERED = re.compile(r"\d+[.)] +")
 _CLAUSE = re.compile(
     _any("he|she|i|we|patient|is|was|has|will|continue|start|you|his|her|to"), re.I
 )
+_VERBS = """show showed showing reveal revealed revealing demonstrate demonstrated developed develop
+reported report noted note experienced experiencing having confirmed indicated indicating found
+including causing caused significant associated involving denied presenting evidence history patient
+possible probable suspected known previous prior old new recent positive negative normal examination
+exam time day days week weeks month months year years treatment current specific general follow-up
+cm mm status post diagnosed following observed obvious apparent underlying past medical"""
+VERBS = set(_VERBS.split())
+"""And other words that stand before a name without being part of it."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +111,8 @@ class Words:
     """They may be a finding, or part of one."""
     modifiers: set[str]
     sites: set[str]
+    plain: set[str]
+    """Common ones that are never a finding."""
 
 
 def mark(text: str, words: Words) -> list[Span]:
@@ -262,13 +280,3 @@ def _whole_line(sentence: str, own: list[Span]) -> Span | None:
 
 def _may_modify(word: str) -> bool:
     return word not in SMALL_WORDS and not (word.endswith("s") or _CUE.match(word) or word in VERBS)
-
-
-VERBS = set(
-    """show showed showing reveal revealed revealing demonstrate demonstrated developed develop
-    reported report noted note experienced experiencing having confirmed indicated indicating
-    found including causing caused significant associated involving denied presenting evidence
-    history patient possible probable suspected known previous prior old new recent positive
-    negative normal examination exam time day days week weeks month months year years treatment
-    current specific general follow-up cm mm status post diagnosed following observed obvious apparent underlying past medical""".split()
-)

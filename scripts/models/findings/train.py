@@ -28,17 +28,17 @@ from stealth_model.findings.layout import NoteLayout
 from stealth_model.findings.tagger import Kind, Tagger, TaggerConfig
 from stealth_model.training.muon import muon
 
-STEPS, PIECES_IN_BATCH = 8000, 1800
+STEPS, PIECES_IN_BATCH = 9500, 1800
 MIX = {
-    "case reports": 0.08,
-    "clinic notes": 0.22,
-    "other text": 0.07,
-    "composed": 0.18,
-    "fresh": 0.45,
+    "case reports": 0.11,
+    "clinic notes": 0.2,
+    "other text": 0.05,
+    "composed": 0.17,
+    "fresh": 0.47,
 }
 """Each source's share of the pieces. Reading a note with the encoder costs more than learning from
 it, so `fresh` notes are composed anew for each step, and each piece takes its average state."""
-COMPOSED_NOTES = 20_000
+COMPOSED_NOTES = 16_000
 LEARNING_RATE, WEIGHT_DECAY, WARM_UP = 3e-3, 0.1, 0.02
 # Notes from elsewhere have other words and headings, so the head must lean on no one input.
 HIDDEN_INPUTS, HIDDEN_STATES, MISSED_HEADINGS = 0.08, 0.12, 0.06
@@ -56,8 +56,9 @@ class Course:
         grammar = grammar_of(terms, prose, self.rng)
         words = real.known_words(train, terms, grammar)
         self.fresh = compose(grammar, prose.words, self.rng)
+        reports = list(real.case_reports(train, words))
         notes = {
-            "case reports": list(real.case_reports(train, words)),
+            "case reports": [*reports, *real.reshuffled(reports * 2, self.rng)],
             "clinic notes": list(real.clinic_notes(train, words, grammar, self.rng)),
             "other text": list(real.other_text(train, words)),
             "composed": list(islice(self.fresh, COMPOSED_NOTES)),
@@ -108,7 +109,7 @@ class Course:
 
     def _states(self, example: Example) -> Tensor:
         if example.states is not None and self.rng.random() > HIDDEN_STATES:
-            return example.states.float()
+            return example.states * (torch.rand(example.states.shape[1]) > HIDDEN_STATES).float()
         shown = torch.rand(len(example.labels), 1) > HIDDEN_INPUTS
         return self.average_states[example.labels[:, 0].long()] * shown
 

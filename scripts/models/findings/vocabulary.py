@@ -19,6 +19,10 @@ SMALL_WORDS = ENGLISH_STOP_WORDS - {"back", "side"} | {"patients", "people", "in
 # A term with one of these is one diagnosis when it stands alone, and unclear inside a list.
 _JOINED = re.compile(r"[,;:(]|\b(and|or|with|due|by|other|specified|type|following|as|for)\b")
 _NO_CONDITION = re.compile(r"\b(history|hx|screening|encounter|examination|suspected|ruled)\b")
+_ILLNESS = re.compile(
+    r"(itis|osis|emia|oma|pathy|disease|disorder|syndrome|failure|injury|infection)\b"
+)
+_UNFINISHED = {"to", "of", "with", "in", "by", "due", "and", "or", "for", "from", "following"}
 
 
 class Terms:
@@ -32,7 +36,25 @@ class Terms:
         ill = {plain(row["source"]) for row in coded if row["label"][0] not in "VWXYZ"}
         self.whole = [term for term in uses if term and not _NO_CONDITION.search(term)]
         self.odd = [term for term in self.whole if DENYING.search(term) or KIN.search(term)]
+        # Many of the Index's terms are only the start of one, such as "anemia due to".
+        self.whole = [term for term in self.whole if term.split()[-1] not in _UNFINISHED]
         short = [term for term in self.whole if term in ill and len(term.split()) <= 5]
+        senses = list(load_records(train / "abbreviation_senses.jsonl"))
+        ends = {term.split()[-1] for term in short if uses[term] >= USUAL_ROWS and " " not in term}
+        named = {
+            row.text
+            for row in senses
+            if _ILLNESS.search(m := row.fields["meaning"].lower()) or m in ill or m in ends
+        }
+        self.jargon = sorted(
+            {
+                row.text.upper()
+                for row in senses
+                if row.text.isalnum()
+                and 1 < len(row.text) < 6
+                and row.text not in named | ENGLISH_STOP_WORDS
+            }
+        )
         self.abbreviations = sorted({r["source"].lower() for r in coded if r["source"].isupper()})
         self.simple = [
             term

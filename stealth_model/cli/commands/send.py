@@ -70,7 +70,7 @@ def send(
     tables = reading.Tables(file_format, text_encoding, sheet, header_row, separator, quoting)
     out = None if str(out) == "-" else out
     if out:
-        messages.refuse_to_overwrite(out, file, server_key, *filter(None, [token_file]))
+        messages.refuse_to_overwrite(out, file, server_key, *filter(None, [token_file, code_set]))
     token = read_token(token_file) if token_file else os.environ.get("STEALTH_TOKEN") or None
     client = Client(
         to,
