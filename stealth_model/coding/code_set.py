@@ -3,6 +3,7 @@
 import hashlib
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date
@@ -26,7 +27,7 @@ _WITHDRAWN = {
         *(f"M86.8X{site}" for site in range(1, 9)),
     )
 }
-_TABULAR = re.compile(r"(?i)(^|.*/)[^./][^/]*tabular[^/]*\.xml")
+_TABULAR = re.compile(r"(?i)(^|.*/)(?!\.)[^/]*tabular[^/]*\.xml")
 _RANGE = re.compile(r"([A-Z]\d\w(?:\.\w+)?)(?:\.?-? ?- ?([A-Z]\d\w(?:\.\w+)?))?")
 
 Range = tuple[str, str]
@@ -76,7 +77,7 @@ class CodeSet:
 
     def __init__(self, name: str, content: bytes, *, installed: bool = False) -> None:
         year = re.search(rb"<ICD10CM\.tabular\b.*?<version>\s*(\d{4})", content[:2000], re.S)
-        if not year:
+        if not year or b"<diag" not in content:
             raise _not_a_list(name)
         self._name, self._content = name, content
         self.last_day = date(int(year[1]), 9, 30)
@@ -95,13 +96,13 @@ class CodeSet:
             found = list(_tabular_lists(path))
         except OSError:
             raise unreadable(path) from None
-        except zipfile.BadZipFile:
+        except (zipfile.BadZipFile, zlib.error, EOFError):
             raise StealthError(f"{path.name} is damaged. Download it again.") from None
         if len({content for _, content in found}) > 1:
             raise StealthError(f"{path.name} holds several releases. Give the file of one.")
         if not found:
             raise _not_a_list(path.name)
-        return CodeSet(*found[0])
+        return _given(*found[0])
 
     @cached_property
     def fingerprint(self) -> str:
@@ -132,7 +133,9 @@ class CodeSet:
 
     def description(self, code: str) -> str | None:
         stem = self.stem(code)
-        return stem and (stem.description if stem.code == code else stem.extended().get(code))
+        if stem is None:
+            return None
+        return stem.description if stem.code == code else stem.extended().get(code)
 
     def is_billable(self, code: str) -> bool:
         stem = self.stem(code)
@@ -155,6 +158,11 @@ def within(code: str, ranges: tuple[Range, ...]) -> bool:
 def ranges_in(text: str) -> tuple[Range, ...]:
     """From the list's own notation, such as `I20-I25, I50.-`."""
     return tuple((first, last or first) for first, last in _RANGE.findall(text))
+
+
+@cache
+def _given(name: str, content: bytes) -> CodeSet:
+    return CodeSet(name, content)
 
 
 @cache
@@ -192,7 +200,7 @@ def _read(node: Element, parent: Stem | None) -> Iterator[Stem]:
             notes.setdefault(part.tag, []).extend(note.text for note in part if note.text)
     # Codes with words among them, such as "E08-E13 with .22", are more than a plain range.
     excludes1, code_first = (
-        ranges_in(" ".join(re.findall(r"\(([^()a-z]*)\)$", "\n".join(notes.get(tag, ())), re.M)))
+        ranges_in(",".join(re.findall(r"\(([^()a-z]*)\)$", "\n".join(notes.get(tag, ())), re.M)))
         for tag in ("excludes1", "codeFirst")
     )
     terms, includes = (tuple(notes.get(tag, ())) for tag in ("inclusionTerm", "includes"))

@@ -5,13 +5,14 @@ from dataclasses import replace
 from json import dumps
 
 from stealth_model.answers.results import Candidate, Code, NoteFinding, Proposal, Result
-from stealth_model.coding.code_set import CATEGORY_LENGTH, CodeSet, Stem, dotted, ranges_in, within
+from stealth_model.coding.code_set import CATEGORY_LENGTH, CodeSet, Range, Stem, dotted, ranges_in, within
 from stealth_model.coding.conventions import Draft, apply_conventions, is_vaguer, region_of
 from stealth_model.coding.history import family_code, past_code
-from stealth_model.coding.wording import SIDES, bag_of, side_of
+from stealth_model.coding.wording import SIDES, asserted_words, bag_of, side_of
 
 _SYMPTOMS = ranges_in("R00-R99, M25.4-M25.6, M54.2, M54.5, M54.9, M79.6")
 _PAINS, _CHRONIC_PAIN = ranges_in("M25.5, M54.2, M54.5-M54.9, M79.6"), "G89.29"
+_TUMORS, _SITED_TUMORS = ranges_in("C80.1, D49.9"), ranges_in("C00-C75, C81-C96, D00-D35")
 _EXTERNAL_CAUSES = ranges_in("V00-Y99")
 _ELSEWHERE = 0.8  # for a detail that was taken from another mention
 _UNSEEN = 0.7  # of an entry's confidence, for a code whose details no mention gave
@@ -20,7 +21,8 @@ _LEAST_IN_PASSING = 0.3  # outside an assessment, a less sure mention is most of
 
 def with_codes(result: Result, code_set: CodeSet) -> Result:
     """`result` with its `codes`, and with each entry under its code's own description."""
-    findings = result.findings or ()
+    findings = _resolved(result.findings or ())
+    result = replace(result, findings=findings)
     drafts = [d for one in _coded(result) for d in _drafts(one, findings, code_set)]
     code = (result.entry and result.entry.cell("code")) or ""
     is_name = all(one.assertion == "present" for one in findings) and not result.assessed
@@ -61,14 +63,32 @@ def billable(code: str, side: str | None, code_set: CodeSet) -> str:
     if stem is None or (code in code_set and code != stem.code):
         return code
 
-    def assertions(leaf: Stem) -> tuple[bool, bool, int, int]:
+    def assertions(leaf: Stem) -> tuple[int, ...]:
         own, text = side_of(leaf.description), leaf.description.lower()
         vague = text.count("unspecified") + text.count("without") + text.count("uncomplicated")
-        return own not in (side, None), own != side, text.count("other") - vague, len(text)
+        added = len(asserted_words(text) - asserted_words(stem.description))
+        wording = added, text.count("other") - vague, -leaf.code.count("9"), len(text)
+        return own not in (side, None), own != side, *wording
 
     leaf = min(stem.leaves(), key=assertions)
     extended = {one[-1]: one for one in leaf.extended()}
     return next(filter(None, map(extended.get, [code[7:] or "A", "A", "0", "9"])), leaf.code)
+
+
+def _resolved(findings: Sequence[NoteFinding]) -> tuple[NoteFinding, ...]:
+    """A bare "tumor" or "carcinoma" is the one whose site the note gives, if it gives only one."""
+
+    def is_in(finding: NoteFinding, codes: tuple[Range, ...]) -> bool:
+        is_own = finding.assertion == "present" and finding.proposal is not None
+        return is_own and within(dotted(finding.proposal.code if finding.proposal else ""), codes)
+
+    sited = [one for one in findings if is_in(one, _SITED_TUMORS)]
+    if len({one.proposal.code[:CATEGORY_LENGTH] for one in sited if one.proposal}) != 1:
+        return tuple(findings)
+    return tuple(
+        replace(sited[0], addressed=one.addressed, evidence=one.evidence) if is_in(one, _TUMORS) else one
+        for one in findings
+    )
 
 
 def _coded(result: Result) -> list[NoteFinding]:
@@ -112,7 +132,8 @@ def _drafts(
     yield draft
     if proposal.is_chronic and within(draft.code, _PAINS):
         yield replace(draft, code=_CHRONIC_PAIN, confidence=_UNSEEN * confidence, alternatives=())
-    if proposal.side == "bilateral" and (twin := _on_side(draft.code, "left", code_set)):
+    is_half = proposal.side == "bilateral" and sides[draft.code] == "right"
+    if is_half and (twin := _on_side(draft.code, "left", code_set)):
         yield replace(draft, code=twin, alternatives=())
 
 

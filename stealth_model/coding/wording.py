@@ -114,6 +114,11 @@ def side_of(description: str) -> Side | None:
     return sides[0] if len(sides) == 1 else None
 
 
+def asserted_words(description: str) -> set[str]:
+    """Those that a note would have to give."""
+    return {word for word in _words(_plain(description)) if word[0] != _NEGATED} - _DEFAULTS
+
+
 def _of_leaf(leaf: Stem, words: list[str], shares: dict[str, float], extensions: str) -> Wording:
     """The search has already weighed the words of the entry above it, so those cost less."""
     lineage = list(leaf.lineage())

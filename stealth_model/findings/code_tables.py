@@ -88,7 +88,7 @@ def _build(code_set: CodeSet, terms: Terms, lexicon: Lexicon) -> dict[str, Tenso
 
 
 def _fields(group: str, own: Wording, numbers: dict[str, int]) -> Iterator[float]:
-    tail = own.code.removeprefix(group).lstrip(".")
+    tail = own.code.removeprefix(group).lstrip(".").ljust(3 * bool(own.extensions), "X")
     yield from (_three(group), _three(tail), SIDES.index(own.side) + 1 if own.side else 0)
     yield from (_three(own.extensions), own.bonus)
     spare = [0] * (MOST_WORDS - len(own.words))

@@ -55,7 +55,7 @@ class Names(NamedTuple):
     known: Tensor
     """The spelling of the code that it types or is a known name of, or 0."""
     is_settled: Tensor
-    """Whether only a side may change that code."""
+    """Whether only a side may change that code. With no code, the name is too vague for any."""
 
 
 class Proposals(NamedTuple):
@@ -114,7 +114,7 @@ class Coder:
         known = known + self._rows.own(hash_pieces(slots.typed), steps) * (known == 0)
         known = known + SETTLED * (known > 0)
         *exact, qualified = self._terms.table(bags, steps).unbind(1)
-        for code in *exact, qualified & (SETTLED - 1):
+        for code in *exact, qualified - SETTLED * (qualified > SETTLED):
             known = known + code * (known == 0)
 
         withouts = (numbers == _WITHOUT).cumsum(1)
@@ -135,7 +135,7 @@ class Coder:
         """A mention whose code is known takes the vector of that code's entry."""
         numbers = self._steps.search(*self._rows.numbers, names.known[None])
         vectors = (
-            self._steps.fetch(self._rows.vectors, numbers) + slots.vectors * (numbers == 0)[:, None]
+            self._steps.fetch(self._rows.vectors, numbers) + slots.vectors * (~names.is_settled & (numbers == 0))[:, None]
         )
         return slots._replace(vectors=vectors, reworded=slots.reworded | (numbers > 0))
 
@@ -270,7 +270,7 @@ def _best(scores: Tensor, allowed: Tensor, count: int) -> list[Tensor]:
     """`count` one-hot rows for each of `scores`, best first. The earlier code wins a tie."""
     width = scores.shape[1]
     steps = ((scores - _LOWEST_SCORE) * _STEPS_IN_SCORE).long()
-    live, chosen = (steps * width + torch.arange(width, 0, -1)) * allowed, []
+    live, chosen = (steps * width + torch.arange(width, 0, -1)).double() * allowed, []
     for _ in range(count):
         chosen.append((live == live.amax(1, keepdim=True)) & (live > 0))
         live = live * ~chosen[-1]

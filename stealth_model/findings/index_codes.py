@@ -12,7 +12,7 @@ from torch import Tensor
 from stealth_model.coding.corpora import OWN
 from stealth_model.encoder.lexicon import Lexicon
 from stealth_model.findings.code_tables import THREE_LETTERS
-from stealth_model.findings.letters import spelling_of
+from stealth_model.findings.letters import LETTER_BITS, spelling_of
 from stealth_model.findings.slots import LEADING_PIECES
 from stealth_model.findings.terms import CodeTable, hash_pieces
 from stealth_model.retrieval import Index
@@ -44,7 +44,12 @@ class IndexCodes:
         kept = [(at, rows[at]) for at in index.positions()]
         named = sorted((spelt[code], at) for at, (name, _, code) in kept if name == code)
         vectors = torch.from_numpy(index.vectors([at for _, at in named]))
-        keys = torch.tensor([[0, *(spelling for spelling, _ in named)]])
+        numbers = {0: 0} | {spelling: number for number, (spelling, _) in enumerate(named, start=1)}
+        # Where the index lacks a heading, the first code under it stands in.
+        for number, (spelling, _) in enumerate(named, start=1):
+            for cut in range(LETTER_BITS, THREE_LETTERS + LETTER_BITS + 1, LETTER_BITS):
+                numbers.setdefault(spelling >> cut << cut, number)
+        keys = sorted(numbers)
 
         own = [
             (text, name.partition(OWN)[2], code) for _, (name, text, code) in kept if OWN in name
@@ -62,7 +67,7 @@ class IndexCodes:
         names = hash_pieces(torch.tensor(typed, dtype=torch.int64).view(-1, LEADING_PIECES))
         return cls(
             ((counts.cumsum(0) - counts)[None], values),
-            (keys, torch.arange(keys.shape[1])),
+            (torch.tensor([keys]), torch.tensor([numbers[key] for key in keys])),
             F.pad(vectors, (0, 0, 1, 0)),
             CodeTable.of(names, torch.tensor(whole, dtype=torch.int64)),
         )

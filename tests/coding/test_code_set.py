@@ -44,6 +44,7 @@ FORMS = {
     "renamed": {"codes.xml": XML},
     "saved on Windows": {NAME: b"\xef\xbb\xbf" + XML.replace(b"\n", b"\r\n")},
     "zip": {"download.ZIP": zipped(DOWNLOAD)},
+    "an older zip": {"download.zip": zipped({"Tabular.xml": XML})},
     "unpacked": {f"cdc/{name}": data for name, data in DOWNLOAD.items()},
     "a zip beside its files": {"cdc/a.zip": zipped(DOWNLOAD), f"cdc/{NAME}": XML},
 }
@@ -81,9 +82,11 @@ FAULTY = {
     "empty": ({NAME: b""}, "no tabular list"),
     "the list of codes": ({"icd10cm-codes-2031.txt": b"A000 Cholera\n"}, "no tabular list"),
     "another zip": ({"a.zip": zipped({"icd10cm-order-2031.txt": b""})}, "no tabular list"),
+    "no codes": ({NAME: tabular(categories=[]).encode()}, "no tabular list"),
     "cut xml": ({NAME: XML[:-40]}, "damaged"),
     "entities": ({NAME: BOMB}, "damaged"),
     "cut zip": ({"a.zip": WHOLE[:-40]}, "damaged"),
+    "garbled zip": ({"a.zip": WHOLE[:54] + b"\xff" * 9 + WHOLE[63:]}, "damaged"),
     "two years": ({f"cdc/{NAME}": XML, "cdc/a-tabular.xml": tabular(2030).encode()}, "several"),
 }
 

@@ -76,5 +76,6 @@ def test_a_record_holds_only_what_was_asked_for(coded):
     assert record(here, findings=True, codes=True) == record(there, findings=True, codes=True)
     assert record(here, codes=True, evidence=True) != record(there, codes=True, evidence=True)
     assert b"J459" in record(here, codes=True) and b"J459" not in record(here, findings=True)
+    assert b"S2731XA" in record("+injury of left lung", codes=True)
     assert record(here, codes=True).count(b'"code"') == record(here).count(b'"code"')
     assert [one.evidence for one in unpack(record(here, findings=True)).findings] == [None] * 2

@@ -36,13 +36,16 @@ CASES = {
     "a past infarction": ("@I21.9", "I25.2"),
     "a chronic illness in the past": ("@I10", "I10"),
     "a relative's": ("^C18.9 ^E11.9", "Z80.0 Z83.3"),
+    "a relative's causes nothing": ("I10 ^N18.9", "I10 Z84.19"),
     "a side": ("M17.12/left", "M17.12"),
     "never the opposite side": ("M17.11/left", ""),
     "both sides are two codes": ("M25.561/bilateral", "M25.561 M25.562"),
+    "unless one says so": ("H66.93/bilateral", "H66.93"),
     "a side from elsewhere in the note": ("M25.562/left !M25.569", "M25.562"),
     "but not from a denial": ("-M25.562/left !M25.569", "M25.569"),
     "nor where both are named": ("M25.562/left M25.561/right !M25.569", "M25.569"),
     "a typed code": ("M17.11/typed", "M17.11"),
+    "a typed category": ("E11/typed G43/typed", "E11.9 G43.909"),
     "a typed injury": ("S52.501/typed", "S52.501A"),
     "with heart failure": ("I10 I50.22", "I11.0 I50.22"),
     "with kidney disease": ("I10 N18.4", "I12.9 N18.4"),
@@ -52,6 +55,7 @@ CASES = {
     "diabetes with neuropathy": ("E10.9 G62.9", "E10.40"),
     "a combination's companion": ("I11.0", "I11.0 I50.9"),
     "Excludes1": ("J02.9 J02.0 R73.03 E11.9", "J02.0 E11.9"),
+    "code first": ("F02.80 G30.9", "G30.9 F02.80"),
     "symptoms give way": ("R05.9 R50.9 J18.9", "J18.9"),
     "only to what explains them": ("R51.9 J18.9", "R51.9 J18.9"),
     "and only in the same limb": ("M25.562/left M17.11/right", "M25.562 M17.11"),
@@ -65,6 +69,11 @@ def test_a_visit_gets_these_codes(note, wanted):
     assert " ".join(one.code for one in result.codes) == wanted
     assert all(one.billable and one.description and one.evidence for one in result.codes)
     assert result.code_set == "April 2026"
+
+
+def test_what_excludes1_removes_stays_as_an_alternative():
+    [code] = visit("E10.9 E11.9").codes
+    assert {code.code, *dict(code.alternatives)} == {"E10.9", "E11.9"}
 
 
 def test_a_withdrawn_code_is_given_only_for_review():

@@ -19,7 +19,7 @@ from stealth_model.coding.wording import bag_of, words_of
 from stealth_model.findings.letters import spelling_of
 from stealth_model.findings.terms import SETTLED, Terms
 
-LONGEST_NAME = 6
+LONGEST_NAME, VAGUE = 6, "."
 _NOT_A_NAME = re.compile(r"(?i)\b(other|specified|NEC|elsewhere|see|or|note)\b")
 _IN_CONTEXT = re.compile(r"(?i)\b(classified elsewhere|in other diseases)\b")
 
@@ -52,14 +52,14 @@ def main(train: Path, out: Path) -> None:
     for source, flag in sources:  # the later wins
         found = defaultdict(set)
         for name, code in source:
-            bag, is_known = bag_of(name), code_set.stem(code) is not None
+            bag, is_known = bag_of(name), code == VAGUE or code_set.stem(code) is not None
             if is_known and 0 < len(bag) <= LONGEST_NAME and not _NOT_A_NAME.search(name):
                 found[bag].add(code.replace(".", ""))
                 words.update(words_of(name))
         for bag, own in found.items():
             longest = max(own, key=len)
             shared = longest if all(map(longest.startswith, own)) else commonprefix([*own])
-            if len(shared) >= CATEGORY_LENGTH and shared[0] not in "VWXY":
+            if own == {""} or (len(shared) >= CATEGORY_LENGTH and shared[0] not in "VWXY"):
                 codes[bag] = spelling_of(shared) + flag
             if flag and len(own) > 1:
                 raise ValueError(f"The name {bag} has the codes {own}.")
