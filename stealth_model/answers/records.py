@@ -165,7 +165,9 @@ def _finding(slot: bytes, shape: Shape) -> tuple[int, NoteFinding]:
         confidence / 100 or None,
         bool(addressed),
         Evidence(start, end) if Asked.EVIDENCE in shape.asked else None,
-        Proposal(codes[0], SIDES[side % CHRONIC], sureness / 100, tuple(codes[1:]), side >= CHRONIC) if codes else None,
+        Proposal(codes[0], SIDES[side % CHRONIC], sureness / 100, tuple(codes[1:]), side >= CHRONIC)
+        if codes
+        else None,
     )
 
 

@@ -7,7 +7,6 @@ part of that list, so its pairs and the symptoms of each illness stand here, mod
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import permutations
 
 from stealth_model.answers.results import Evidence
 from stealth_model.coding.code_set import CATEGORY_LENGTH, CodeSet, ranges_in, within
@@ -93,8 +92,8 @@ def apply_conventions(drafts: list[Draft], code_set: CodeSet) -> list[Draft]:
 
     def is_excluded(one: Draft, other: Draft) -> bool:
         """A note points from the wrong code to the right one. If both have one, the surer stays."""
-        forth, back = (_refers(*pair, "excludes1", code_set) for pair in permutations((one, other)))
-        return forth and not (back and one.confidence > other.confidence)
+        stays = one.confidence > other.confidence and _refers(other, one, "excludes1", code_set)
+        return not stays and _refers(one, other, "excludes1", code_set)
 
     drafts = _without(_combined(_without(drafts, is_repeated)), is_repeated)
     drafts = _without(_without(drafts, is_explained), is_excluded, as_alternative=True)
@@ -156,16 +155,13 @@ def _find(drafts: list[Draft], codes: str) -> Draft | None:
 def is_vaguer(code: str, other: str, code_set: CodeSet) -> bool:
     """Whether it is an unspecified code under the same heading as a more specific `other`."""
     stem, description = code_set.stem(code), code_set.description(code) or ""
-    if not (
-        stem and stem.parent and re.search("(?i)unspecified|without complications", description)
-    ):
+    is_vague = re.search("(?i)unspecified|without complications", description)
+    if not (stem and stem.parent and is_vague):
         return False
     heading = next((up for up in list(stem.lineage())[1:] if not up.code.endswith("9")), stem)
     is_under = other != code and other.startswith(heading.code) and not side_of(description)
-    return (
-        is_under
-        and "unspecified" not in (code_set.description(other) or "").lower().split(" with ")[0]
-    )
+    illness = (code_set.description(other) or "").lower().partition(" with ")[0]
+    return is_under and "unspecified" not in illness
 
 
 def _explains(diagnosis: str, symptom: str, code_set: CodeSet) -> bool:

@@ -4,24 +4,29 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from json import dumps
 
-from stealth_model.answers.results import Candidate, Code, NoteFinding, Proposal, Result
-from stealth_model.coding.code_set import CATEGORY_LENGTH, CodeSet, Range, Stem, dotted, ranges_in, within
-from stealth_model.coding.conventions import Draft, apply_conventions, is_vaguer, region_of
+from stealth_model.answers.results import Candidate, Code, NoteFinding, Result
+from stealth_model.coding.code_set import (
+    CATEGORY_LENGTH,
+    CodeSet,
+    dotted,
+    ranges_in,
+    within,
+)
+from stealth_model.coding.conventions import Draft, apply_conventions
+from stealth_model.coding.details import billable, detailed, on_side, with_tumors_sited
 from stealth_model.coding.history import family_code, past_code
-from stealth_model.coding.wording import SIDES, asserted_words, bag_of, side_of
+from stealth_model.coding.wording import side_of
 
 _SYMPTOMS = ranges_in("R00-R99, M25.4-M25.6, M54.2, M54.5, M54.9, M79.6")
 _PAINS, _CHRONIC_PAIN = ranges_in("M25.5, M54.2, M54.5-M54.9, M79.6"), "G89.29"
-_TUMORS, _SITED_TUMORS = ranges_in("C80.1, D49.9"), ranges_in("C00-C75, C81-C96, D00-D35")
 _EXTERNAL_CAUSES = ranges_in("V00-Y99")
-_ELSEWHERE = 0.8  # for a detail that was taken from another mention
 _UNSEEN = 0.7  # of an entry's confidence, for a code whose details no mention gave
 _LEAST_IN_PASSING = 0.3  # outside an assessment, a less sure mention is most often no diagnosis
 
 
 def with_codes(result: Result, code_set: CodeSet) -> Result:
     """`result` with its `codes`, and with each entry under its code's own description."""
-    findings = _resolved(result.findings or ())
+    findings = with_tumors_sited(result.findings or ())
     result = replace(result, findings=findings)
     drafts = [d for one in _coded(result) for d in _drafts(one, findings, code_set)]
     code = (result.entry and result.entry.cell("code")) or ""
@@ -31,9 +36,8 @@ def with_codes(result: Result, code_set: CodeSet) -> Result:
     is_cut = result.status == "match" and len(findings) > 1
     if code in code_set and is_name and is_missed and (is_cut or not drafts):
         drafts = [Draft(billable(code, None, code_set), _UNSEEN * (result.confidence or 0))]
-    drafts = apply_conventions(
-        [d for d in drafts if not within(d.code, _EXTERNAL_CAUSES)], code_set
-    )
+    drafts = [draft for draft in drafts if not within(draft.code, _EXTERNAL_CAUSES)]
+    drafts = apply_conventions(drafts, code_set)
 
     def described(entry: Candidate, is_match: bool = False) -> Candidate:
         """An alias may be of another side or site than the message's, unless it is the message."""
@@ -57,40 +61,6 @@ def with_codes(result: Result, code_set: CodeSet) -> Result:
     )
 
 
-def billable(code: str, side: str | None, code_set: CodeSet) -> str:
-    """`code` if it is whole, and else the one under it that asserts least besides `side`."""
-    stem = code_set.stem(code)
-    if stem is None or (code in code_set and code != stem.code):
-        return code
-
-    def assertions(leaf: Stem) -> tuple[int, ...]:
-        own, text = side_of(leaf.description), leaf.description.lower()
-        vague = text.count("unspecified") + text.count("without") + text.count("uncomplicated")
-        added = len(asserted_words(text) - asserted_words(stem.description))
-        wording = added, text.count("other") - vague, -leaf.code.count("9"), len(text)
-        return own not in (side, None), own != side, *wording
-
-    leaf = min(stem.leaves(), key=assertions)
-    extended = {one[-1]: one for one in leaf.extended()}
-    return next(filter(None, map(extended.get, [code[7:] or "A", "A", "0", "9"])), leaf.code)
-
-
-def _resolved(findings: Sequence[NoteFinding]) -> tuple[NoteFinding, ...]:
-    """A bare "tumor" or "carcinoma" is the one whose site the note gives, if it gives only one."""
-
-    def is_in(finding: NoteFinding, codes: tuple[Range, ...]) -> bool:
-        is_own = finding.assertion == "present" and finding.proposal is not None
-        return is_own and within(dotted(finding.proposal.code if finding.proposal else ""), codes)
-
-    sited = [one for one in findings if is_in(one, _SITED_TUMORS)]
-    if len({one.proposal.code[:CATEGORY_LENGTH] for one in sited if one.proposal}) != 1:
-        return tuple(findings)
-    return tuple(
-        replace(sited[0], addressed=one.addressed, evidence=one.evidence) if is_in(one, _TUMORS) else one
-        for one in findings
-    )
-
-
 def _coded(result: Result) -> list[NoteFinding]:
     """Where the assessment is only a doubt, the symptoms that raised it are coded instead."""
     proposed = [(one, one.proposal) for one in result.findings or () if one.proposal]
@@ -98,7 +68,8 @@ def _coded(result: Result) -> list[NoteFinding]:
     if not result.assessed:
         said = sure or [one for one, _ in proposed]
         passing = [one for one in said if one.addressed and one.assertion != "possible"]
-        return [one for one in passing if one.assertion == "present" or not _is_symptom(one)] or passing
+        current = [one for one in passing if one.assertion == "present" or not _is_symptom(one)]
+        return current or passing
     if addressed := [one for one, _ in proposed if one.addressed and one.assertion != "possible"]:
         return addressed
     is_doubt = any(one.addressed for one, _ in proposed)
@@ -113,7 +84,7 @@ def _drafts(
     finding: NoteFinding, note: Sequence[NoteFinding], code_set: CodeSet
 ) -> Iterator[Draft]:
     assert finding.proposal
-    proposal = _detailed(finding.proposal, note, code_set)
+    proposal = detailed(finding.proposal, note, code_set)
     change = {"historical": past_code, "family": family_code}.get(finding.assertion, str)
     own, *others = (
         billable(change(dotted(code)), proposal.side, code_set)
@@ -133,53 +104,8 @@ def _drafts(
     if proposal.is_chronic and within(draft.code, _PAINS):
         yield replace(draft, code=_CHRONIC_PAIN, confidence=_UNSEEN * confidence, alternatives=())
     is_half = proposal.side == "bilateral" and sides[draft.code] == "right"
-    if is_half and (twin := _on_side(draft.code, "left", code_set)):
+    if is_half and (twin := on_side(draft.code, "left", code_set)):
         yield replace(draft, code=twin, alternatives=())
-
-
-def _detailed(proposal: Proposal, note: Sequence[NoteFinding], code_set: CodeSet) -> Proposal:
-    """With what the rest of the note adds: a more exact code, or the side of that part."""
-    code = dotted(proposal.code)
-    exact = {
-        other.code: other
-        for one in note
-        if one.assertion == "present" and (other := one.proposal) and other.confidence >= _UNSEEN
-        if is_vaguer(code, dotted(other.code), code_set) and proposal.side in (None, other.side)
-    }
-    if len(exact) == 1:
-        [other] = exact.values()
-        return replace(other, confidence=_ELSEWHERE * other.confidence, alternatives=(code,))
-    region = region_of(code_set.description(code) or "")
-    sides = {
-        other.side
-        for one in note
-        if one.assertion == "present" and (other := one.proposal) and other.side in SIDES
-        if other.code[:CATEGORY_LENGTH] == code[:CATEGORY_LENGTH]
-        or (region and region == region_of(code_set.description(dotted(other.code)) or ""))
-    }
-    if proposal.side or len(sides) != 1:
-        return proposal
-    [side] = sides
-    sided = _on_side(code, side, code_set) or _on_side(code, "right", code_set) * (
-        side == "bilateral"
-    )
-    return Proposal(sided, side, _ELSEWHERE * proposal.confidence, (code,)) if sided else proposal
-
-
-def _on_side(code: str, side: str, code_set: CodeSet) -> str:
-    """The code that differs from `code` in being for `side`, if there is one."""
-    stem = code_set.stem(code)
-    if stem is None or stem.parent is None:
-        return ""
-    for sibling in stem.parent.children:
-        is_alike = _unsided(sibling.description) == _unsided(stem.description)
-        if is_alike and sibling is not stem and side_of(sibling.description) == side:
-            return billable(sibling.code + code[len(sibling.code) :], side, code_set)
-    return ""
-
-
-def _unsided(description: str) -> set[str]:
-    return set(bag_of(description)) - set(SIDES)
 
 
 def _is_over(result: Result, drafts: list[Draft]) -> bool:

@@ -30,7 +30,7 @@ _FILLERS = frozenset(
 QUALIFIERS = frozenset(
     re.findall(
         r"\w+",
-        """a mild moderate severe slight minimal marked significant large small worsening increased
+        """mild moderate severe slight minimal marked significant large small worsening increased
         intermittent occasional constant persistent recurrent progressive ongoing new onset stable
         acute chronic active symptomatic known residual long standing longstanding""",
     )
@@ -44,7 +44,7 @@ _DEFAULTS = frozenset(
         essential complication routine applicable adult joint affecting dominant nondominant""",
     )
 )
-_GAIN, _TERM_GAIN = 1.0, 0.7
+_GAIN, _TERM_GAIN, _QUALIFIER_GAIN = 1.0, 0.7, 2.5
 _COST, _ENTRY_COST, _WITHOUT_COST, _OTHER_COST = 1.6, 0.9, 0.1, 0.8
 _SITE_COST = 0.3
 _DEFAULT_BONUS = 0.25
@@ -150,7 +150,7 @@ def _wording(
     sides = [word for word in words if word in SIDES]
     side = next((one for one in SIDES if sides == [one]), None)
     asserted = [word for word in words if word != side]
-    weights = {word: (_GAIN, cost(word)) for word in asserted}
+    weights = {w: (_QUALIFIER_GAIN if w in QUALIFIERS else _GAIN, cost(w)) for w in asserted}
     weights |= {word: (_TERM_GAIN, 0) for word in hints or () if word not in weights}
     # A mention that has what the code says is lacking speaks against it.
     denied = [word[1:] for word in asserted if word.startswith(_NEGATED)]

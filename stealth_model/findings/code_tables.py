@@ -98,7 +98,7 @@ def _fields(group: str, own: Wording, numbers: dict[str, int]) -> Iterator[float
 
 
 def _hashes(meaning: str) -> list[int]:
-    """What it adds to a name as it stands, to that name with no side, and with no qualifier either."""
+    """What it adds to a name as it stands, with no side, and with no qualifier either."""
     own = 0 if meaning in (FILLER, WITH) else hash_of(meaning)
     unsided = own * (meaning not in SIDES)
     return [own, unsided, unsided * (meaning not in map(wording.meaning_of, QUALIFIERS))]

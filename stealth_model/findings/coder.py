@@ -135,7 +135,8 @@ class Coder:
         """A mention whose code is known takes the vector of that code's entry."""
         numbers = self._steps.search(*self._rows.numbers, names.known[None])
         vectors = (
-            self._steps.fetch(self._rows.vectors, numbers) + slots.vectors * (~names.is_settled & (numbers == 0))[:, None]
+            self._steps.fetch(self._rows.vectors, numbers)
+            + slots.vectors * (~names.is_settled & (numbers == 0))[:, None]
         )
         return slots._replace(vectors=vectors, reworded=slots.reworded | (numbers > 0))
 

@@ -37,7 +37,7 @@ class Kind(IntEnum):
     HISTORICAL = 4
     POSSIBLE = 5
     ASIDE = 6
-    """A normal finding, or an illness that is only warned of or is a stranger's. It gets no slot."""
+    """A normal finding, or an illness that is warned of or is a stranger's. It gets no slot."""
 
 
 REPORTED = slice(Kind.PRESENT, Kind.POSSIBLE + 1)

@@ -118,7 +118,9 @@ class Answerer:
             entries = self.coder.entries(self.search.positions(own.rows[:, 0]))
             stands = stands | (claims.is_family & self.coder.is_family_history(entries))
         # Only the message's own words can be a match, so a speaker's count as unknown.
-        return own, self.judge(own, vectors, reading.unknown + 2 * claims.has_speaker(is_copy), stands)
+        return own, self.judge(
+            own, vectors, reading.unknown + 2 * claims.has_speaker(is_copy), stands
+        )
 
     def _notes(
         self, ranking: Ranking, mentions: Mentions, names: Names | None, used: Tensor

@@ -5,7 +5,8 @@ import pytest
 from stealth_model.answers.results import Candidate, Evidence, NoteFinding, Proposal, Result
 from stealth_model.coding import conventions, history
 from stealth_model.coding.code_set import CodeSet
-from stealth_model.coding.visit import billable, with_codes
+from stealth_model.coding.details import billable
+from stealth_model.coding.visit import with_codes
 
 ASSERTIONS = {"+": "present", "-": "absent", "^": "family", "@": "historical", "%": "possible"}
 

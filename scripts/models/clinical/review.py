@@ -1,4 +1,4 @@
-"""Write the terms of `clinical`'s second stage: python -m scripts.models.clinical.review MODEL TERMS OUT
+"""Write the second stage's terms: python -m scripts.models.clinical.review MODEL TERMS OUT
 
 A corpus row that MODEL takes for another label sits among that label's messages, and steals them.
 So those rows are taught again, beside a sample of TERMS that keeps the rest from being forgotten.

@@ -1,4 +1,4 @@
-"""Write the terms that `clinical` learns from: python -m scripts.models.clinical.terms $DATA/train OUT
+"""Write what `clinical` learns from: python -m scripts.models.clinical.terms $DATA/train OUT
 
 Each row has a `text`, a `label` and the `source` term that it was made from. The label is an
 ICD-10-CM code of up to four characters, or `none` for a text that is no diagnosis. A text with

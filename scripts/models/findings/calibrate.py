@@ -60,9 +60,7 @@ def main(train: Path, out: Path) -> None:
     write_versioned(out / file, kind, version, {"weights": curve.coef_[0].round(4).tolist()})
     sure = curve.predict_proba(np.array(features))[:, 1] >= 0.9
     print(f"{np.mean(right):.3f} of {len(right)} problems were coded rightly.")
-    print(
-        f"{sure.mean():.3f} have a confidence of 0.9, and {np.mean(right, where=sure):.3f} of those."
-    )
+    print(f"{sure.mean():.3f} have 0.9 or more, and {np.mean(right, where=sure):.3f} of those.")
 
 
 if __name__ == "__main__":

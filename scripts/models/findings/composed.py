@@ -136,7 +136,8 @@ def _as_typed(note: str, words: Sequence[str], rng: random.Random) -> str:
         if rng.random() > TYPO:
             return word[0]
         place = rng.randrange(1, len(word[0]) - 1)
-        head, (one, other), tail = word[0][:place], word[0][place : place + 2], word[0][place + 2 :]
+        one, other = word[0][place], word[0][place + 1]
+        head, tail = word[0][:place], word[0][place + 2 :]
         return head + rng.choice([other, other + one, rng.choice("aeiou") + other]) + tail
 
     def interrupt(found: re.Match[str]) -> str:
@@ -151,10 +152,11 @@ def _as_typed(note: str, words: Sequence[str], rng: random.Random) -> str:
 
 def _with_capitals(note: str, capitals: set[str], rng: random.Random) -> str:
     """The grammar is in lower case, and people are not."""
-    heading, titled = rng.choice([str.upper, str.upper, str.title, str]), rng.random() < 0.1
+    styles: list[Callable[[str], str]] = [str.upper, str.upper, str.title, str]
+    heading, titled = rng.choice(styles), rng.random() < 0.1
 
     def span(found: re.Match[str]) -> str:
-        style = heading if found[1][0] == "#" else str.title if titled else str
+        style = heading if found[1][0] == "#" else styles[2] if titled else styles[3]
         return f"[{found[1]}{style(found[2])}]"
 
     starts = r"^|\n|[.?] " + rng.choice(["", "|: "]) + rng.choice(["", r"|\n[-•*#] ?|\d\) "])

@@ -76,7 +76,7 @@ def build(train: Path, space: Space) -> Glossary:
                 (opening, *meaning, closing),
             )
         if (
-            not 0 < len(phrase) - 2 * text.startswith('"')
+            not len(phrase) - 2 * text.startswith('"') > 0
             or len(phrase) > LONGEST_PHRASE
             or len(meaning) > LONGEST_MEANING
         ):

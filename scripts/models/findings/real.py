@@ -136,7 +136,7 @@ def case_reports(train: Path, words: Words) -> Iterator[str]:
 
 
 def reshuffled(reports: list[str], rng: random.Random) -> Iterator[str]:
-    """With other reports' mentions in the place of their own, so that neither is learnt by heart."""
+    """With other reports' mentions in place of their own, so that neither is learnt by heart."""
     mentions = [
         text for note in reports for mark, text in MARKED.findall(note) if mark[0] in "+-@%"
     ]

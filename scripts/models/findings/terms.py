@@ -9,8 +9,7 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import product
-from os.path import commonprefix
+from itertools import product, takewhile
 from pathlib import Path
 
 from scripts.models.findings.glossary import entries
@@ -33,7 +32,7 @@ def listed(code_set: CodeSet) -> Iterator[tuple[str, str]]:
 
 
 def indexed(train: Path) -> Iterator[tuple[str, str]]:
-    """Commas part a step's spellings, which begin alike, from qualifiers that belong to the name."""
+    """Commas part a step's spellings, which begin alike, and qualifiers of the name."""
     for row in map(json.loads, (train / "icd10cm_index.jsonl").read_text().splitlines()):
         path = [step.removesuffix(", traumatic").split(", ") for step in row["path"]]
         steps = []
@@ -43,6 +42,12 @@ def indexed(train: Path) -> Iterator[tuple[str, str]]:
             steps.append([f"{spelling} {rest}" for spelling in (first, *alike)])
         if len(path) <= LONGEST_NAME and "|" not in row["label"]:
             yield from ((" ".join(parts), row["label"].rstrip(".-")) for parts in product(*steps))
+
+
+def _heading(codes: set[str]) -> str:
+    """The letters that they all begin with."""
+    alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*codes, strict=False))
+    return "".join(letters[0] for letters in alike)
 
 
 def main(train: Path, out: Path) -> None:
@@ -58,7 +63,7 @@ def main(train: Path, out: Path) -> None:
                 words.update(words_of(name))
         for bag, own in found.items():
             longest = max(own, key=len)
-            shared = longest if all(map(longest.startswith, own)) else commonprefix([*own])
+            shared = longest if all(map(longest.startswith, own)) else _heading(own)
             if own == {""} or (len(shared) >= CATEGORY_LENGTH and shared[0] not in "VWXY"):
                 codes[bag] = spelling_of(shared) + flag
             if flag and len(own) > 1:
