@@ -157,7 +157,7 @@ class Answerer:
     def _rows(
         self, rows: Tensor, scores: Tensor, wanted: Tensor, counts: list[int]
     ) -> Iterator[Tensor]:
-        """`[queries, depth]` -> `[count, depth, bytes]` for each message: scores and corpus rows."""
+        """`[queries, depth]` -> `[count, depth, bytes]` for each message: its scores and rows."""
         lines = self.search.fetch(rows, wanted, counts)
         numbers = _octets((scores * wanted)[..., None]).split(counts)
         return (torch.cat(pair, 2) for pair in zip(numbers, lines, strict=True))

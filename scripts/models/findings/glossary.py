@@ -70,16 +70,10 @@ def build(train: Path, space: Space) -> Glossary:
         listed, phrases_of([t.strip('"') for t in listed], lexicon), strict=True
     ):
         meaning = tuple(own[listed[text]].tolist())
-        if text.startswith('"'):
-            phrase, meaning = (
-                ((opening, False), *phrase, (closing, False)),
-                (opening, *meaning, closing),
-            )
-        if (
-            not len(phrase) - 2 * text.startswith('"') > 0
-            or len(phrase) > LONGEST_PHRASE
-            or len(meaning) > LONGEST_MEANING
-        ):
+        if phrase and text.startswith('"'):  # only as a whole name
+            phrase = ((opening, False), *phrase, (closing, False))
+            meaning = (opening, *meaning, closing)
+        if not 0 < len(phrase) <= LONGEST_PHRASE or len(meaning) > LONGEST_MEANING:
             print(f"Too long: {text} = {listed[text]}", file=sys.stderr)
             continue
         numbers[phrase] = rows.setdefault(meaning, len(rows))
