@@ -134,7 +134,9 @@ class HiddenSearch:
         if as_rows is not None:
             scores = scores - _COPY_BONUS * (scores > 1.5)
         rival = rival - 2 * (ahead >= RIVAL_DEPTH)
-        return Ranking(scores.clamp(-1, 1), scores > -1.5, rival.clamp(-1, 1), places.long())
+        # As in the open search, nothing is near a vector of zeros, which a vague name has.
+        found = (scores > -1.5) & (vectors.abs().sum(1, keepdim=True) > 0)
+        return Ranking(scores.clamp(-1, 1), found, rival.clamp(-1, 1), places.long())
 
     def positions(self, places: Tensor) -> Tensor:
         """Where the rows that `rank` found stand in the index."""
