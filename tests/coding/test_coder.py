@@ -6,6 +6,7 @@ from stealth_model.answers.records import unpack
 from stealth_model.crypto import Key, encrypt
 from tests.coding.tabular import RELEASE, coding_reconstructor
 from tests.findings.reading import random_finder
+from tests.service import other_client
 
 KEY = Key.generate()
 NOTES = {
@@ -66,6 +67,14 @@ def test_the_hidden_and_the_open_search_give_the_same(tiny_encoder, tiny_list, h
     hidden = list(outline("scan"))
     assert hidden == list(outline("table"))
     assert sum(len(proposals) for _, proposals in hidden) > 10
+
+
+def test_a_record_says_beside_a_finding_s_side_whether_it_is_chronic(coded):
+    note = encrypt("+chronic injury of right lung, +chronic asthma, +left lung injury", KEY)
+    [record] = coded.records([note], [KEY], findings=True, codes=True)
+    wanted = [("right", True), (None, True), ("left", False)]
+    assert [(f.proposal.side, f.proposal.is_chronic) for f in unpack(record).findings] == wanted
+    assert [(f["side"], f["chronic"]) for f in other_client.answer(record)["findings"]] == wanted
 
 
 def test_a_record_holds_only_what_was_asked_for(coded):

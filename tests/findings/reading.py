@@ -61,7 +61,7 @@ def random_finder(encoder):
 
 def logits_of(kinds, begins, addressed):
     scores = 20.0 * (kinds[:, None] == torch.arange(len(Kind)))
-    return Logits(scores, begins - 0.5, addressed - 0.5, torch.zeros(len(kinds), len(Heading)))
+    return Logits(scores, 20 * begins - 10, addressed - 0.5, torch.zeros(len(kinds), len(Heading)))
 
 
 def scripted_finder(encoder, script):

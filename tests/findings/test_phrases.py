@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from scripts.models.findings.composed import grammar_of
 from scripts.models.findings.grammar import HEADINGS, PHRASES, Grammar, unmarked, with_marks
 
-POOLS = "usual brief whole odd abbreviations"
+POOLS = "usual brief whole odd abbreviations jargon"
 
 
 def test_marks_and_kinds_pass_down_to_their_mentions(tmp_path):
@@ -35,8 +35,9 @@ def test_marks_become_spans():
 def test_the_phrases_expand_to_whole_notes():
     rng, terms = random.Random(0), SimpleNamespace(**dict.fromkeys(POOLS.split(), ["x y"] * 500))
     from_data = grammar_of(terms, SimpleNamespace(words=["x"], other=["x"]), rng).given
-    grammar = Grammar(PHRASES, dict.fromkeys(from_data, lambda: "x"), rng)
+    grammar = Grammar(PHRASES, dict.fromkeys(from_data, lambda: "w"), rng)
     texts, spans = zip(*(unmarked(grammar.expand("note")) for _ in range(1000)), strict=True)
-    assert [text for text in texts if re.search(r"[][{}<>|]|\d\* ", text)] == []
+    unboxed = (re.sub(r"\[[x ]\]", "", text) for text in texts)  # a form's check boxes
+    assert [text for text in unboxed if re.search(r"[][{}<>|]|\d\* ", text)] == []
     marks = {span.mark for own in spans for span in own}
     assert marks >= {*"+-^@%~", "+!", *(f"#{letter}" for letter in HEADINGS)}

@@ -7,13 +7,16 @@ from pathlib import Path
 import pytest
 import torch
 
+from stealth_model._io import read_versioned
 from stealth_model.encoder.lexicon.extents import Extents
 from stealth_model.encoder.lexicon.lookups import steps_for
 from stealth_model.errors import StealthError
-from stealth_model.findings.coder import _calibration
+from stealth_model.findings.coder import CALIBRATION
 from stealth_model.findings.glossary import Glossary
 from stealth_model.findings.layout import NoteLayout
+from stealth_model.findings.letters import spelling_of
 from stealth_model.findings.tagger import Kind, Tagger
+from stealth_model.findings.terms import SETTLED, Terms, hash_of
 
 V1, V2 = (Path(__file__).parent / f"findings-v{version}" for version in (1, 2))
 
@@ -51,7 +54,17 @@ def test_its_glossary_and_its_calibration_of_codes_open():
     ids = torch.tensor([[5, 6, 5, 7, 9, 0, 0, 0]])
     rewritten, _ = Glossary.load(V2)(ids, ids == 6, steps_for("table"))
     assert rewritten.tolist() == [[20, 21, 22, 5, 23, 9, 0, 0]]
-    assert _calibration(V2).tolist() == pytest.approx([-3, 4, 2.5, 0.5, 1, 0.6, -0.3, 0.4, 0.4, 0])
+    name, *kind = CALIBRATION
+    weights = read_versioned(V2 / name, *kind)["weights"]
+    assert weights == [-3, 4, 2.5, 0.5, 1, 0.6, -0.3, 0.4, 0.4, 0]
+
+
+def test_its_known_names_keep_their_codes():
+    terms, names = Terms.load(V2), ["heart failure", "sjögren", "mass", "heart"]
+    hashes = torch.tensor([sum(map(hash_of, name.split())) for name in names])
+    codes = terms.table(hashes, steps_for("table")).tolist()
+    assert codes == [spelling_of("I50.9") + SETTLED, spelling_of("M35.0"), SETTLED, 0]
+    assert terms.words == ("failure", "heart", "mass", "sjögren")
 
 
 @pytest.mark.parametrize(

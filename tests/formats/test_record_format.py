@@ -41,6 +41,7 @@ def test_version_2_opens_here_and_in_the_other_client():
         place, own = [one.evidence.start, one.evidence.end], one.proposal
         proposal = [own.code, *own.alternatives], own.side, own.confidence
         assert (one.assertion, one.addressed, one.entry.id, place, *proposal) == values
+        assert (own.is_chronic, theirs.pop("chronic")) == (False, False)
         assert tuple((theirs | {"entry": theirs["entry"]["id"]}).values()) == values
 
 

@@ -93,12 +93,14 @@ def test_unsure_findings_are_held_back(reconstructor):
     ]
 
 
-@pytest.mark.parametrize(("odds", "status"), [(-0.04, "review"), (0, "match")])
-def test_by_default_so_is_all_that_is_under_one_half(index, tiny_encoder, head, odds, status):
+@pytest.mark.parametrize(("odds", "statuses"), [(-0.04, "review review"), (0, "related match")])
+def test_by_default_so_is_all_that_is_under_one_half(index, tiny_encoder, head, odds, statuses):
+    """An answer that comes from only a part of the message is never a match."""
     index.settings = replace(index.settings, calibration=Calibration("code", None, (0, 0, odds)))
     ask, sealed = Reconstructor(index, tiny_encoder).reconstruct, [encrypt("-a, +fever", KEY)]
     [result], [all_of_it] = ask(sealed, KEY, findings=True), ask(sealed, KEY, min_confidence=0)
-    assert (result.status, result.findings[1].status, all_of_it.status) == (status, status, "match")
+    assert [result.status, result.findings[1].status] == statuses.split()
+    assert all_of_it.status == "related"
     assert (result.confidence, result.candidates[0].text) == (0.5 + odds / 4, "fever")
 
 

@@ -1,9 +1,11 @@
 """Under `scan`, the work shows neither how many findings a note has, nor where, nor which.
 
-That covers its layout and headings, its abbreviations and typed codes, its claim and its codes.
+That covers its layout and headings, its abbreviations, typed codes and known names, its claim
+and its codes.
 """
 
 from copy import copy
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -21,7 +23,7 @@ from stealth_model.findings.letters import Letters
 from stealth_model.findings.slots import Queue, slots_for
 from stealth_model.pipeline.claims import Claims
 from stealth_model.retrieval.hidden import HiddenSearch
-from tests.coding.tabular import coding_reconstructor
+from tests.coding.tabular import coding_reconstructor, knowing_reconstructor
 from tests.findings.reading import random_finder
 from tests.privacy.memcheck import memcheck, needs_valgrind, recorded_calls
 from tests.privacy.test_hidden_path import leaks
@@ -53,6 +55,11 @@ EVERYTHING = {"findings": True, "evidence": True, "codes": True}
 def guessing(tiny_encoder, tiny_list):
     """Its head is the real network, with random weights."""
     return coding_reconstructor(tiny_encoder, tiny_list, random_finder)
+
+
+@pytest.fixture(scope="module")
+def knowing(tiny_encoder, tiny_list, tmp_path_factory):
+    return knowing_reconstructor(tiny_encoder, tiny_list, tmp_path_factory.mktemp("terms"))
 
 
 def beside_another(text, key, pad):
@@ -90,6 +97,13 @@ def test_so_do_notes_with_other_claims_and_codes(coded, key):
     assert found == set()
     assert [" ".join(one.code for one in r.codes or ()) for r in results] == list(NOTES.values())
     assert {result.status for result in results} >= {"match", "no_match", "error"}
+
+
+def test_so_do_known_vague_and_unknown_names_and_a_clinic_s_own(knowing, key):
+    notes = {"+liver fever": "J45.21", "+disorder": "", "+fever": "R50", "+lung pain": "S27.39XA"}
+    found, results = compare(knowing, key, list(notes))
+    assert found == set()
+    assert [" ".join(one.code for one in r.codes) for r in results] == list(notes.values())
 
 
 def test_so_does_a_note_that_overflows(coded, key):
@@ -155,10 +169,11 @@ CONTROLS = {
     "glossary": (openly(Glossary, "forward"), "index_select"),
     "letters": (openly(Letters, "forward"), "index_select"),
     "defined abbreviations": ((finder, "select", select_by_index), "gather"),
-    "typed codes": (openly(Coder, "with_typed_codes"), "index_select"),
+    "a known code's vector": (openly(Coder, "with_known_codes"), "index_select"),
     "an entry's place": ((HiddenSearch, "positions", positions_by_search), "searchsorted"),
     "an entry's code": (openly(Coder, "entries"), "searchsorted"),
-    "the coder's words": (openly(Coder, "propose"), "searchsorted"),
+    "the coder's words": (openly(Coder, "read"), "searchsorted"),
+    "a category's home": (openly(Coder, "propose"), "searchsorted"),
     "the coder's shelf": ((coder, "select", select_by_index), "gather"),
     "the coder's choice": ((coder, "_best", best_by_sorting), "topk"),
     "claims": ((Claims, "spoken", spoken_by_choice), "where"),
@@ -170,6 +185,18 @@ def test_any_step_done_in_the_plain_way_fails_this_check(guessing, key, change, 
     guessing.records([encrypt(PLAIN, key)], [key], **EVERYTHING)  # builds the public tables
     with mock.patch.object(*change):
         assert operation in trace(guessing, key, PLAIN)[0].misuses
+
+
+def test_a_plain_lookup_of_known_names_fails_it(knowing, key, monkeypatch):
+    knowing.records([encrypt(PLAIN, key)], [key], **EVERYTHING)
+    terms = knowing._coder._terms
+    plain = replace(terms, table=lambda names, _: terms.table(names, steps_for("table")))
+    monkeypatch.setattr(knowing._coder, "_terms", plain)
+    assert trace(knowing, key, "+liver fever")[0].misuses == {
+        "searchsorted",
+        "index",
+        "index_select",
+    }
 
 
 def test_work_for_each_mention_fails_it(coded, key, monkeypatch):

@@ -23,6 +23,7 @@ FINDINGS, EVIDENCE, CODES = 1, 2, 4
 STATUSES = ["match", "related", "no_match", "error"]
 ASSERTIONS = [None, "present", "absent", "family", "historical", "possible"]
 SIDES = [None, "left", "right", "bilateral", "typed"]
+CHRONIC = 8
 
 
 def hkdf(key, salt, info, size):
@@ -106,7 +107,8 @@ def note(rest, found):
             "entry": entry(slot[68:]) if entry_size and STATUSES[status] != "no_match" else None,
             "evidence": [start, end] if flags & EVIDENCE else None,
             "codes": list(filter(None, codes)),
-            "side": SIDES[side],
+            "side": SIDES[side % CHRONIC],
+            "chronic": side >= CHRONIC,
             "code_confidence": sureness / 100,
         }
     return {"assessed": bool(assessed), "findings": [findings[n] for n in sorted(findings)]}
