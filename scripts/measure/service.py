@@ -1,14 +1,13 @@
 """Measure `stealth serve` beside the library, and record it in assets/results/service.json.
 
-python -m scripts.measure.service                    # 50,000 messages, in 3 to 15 minutes
-python -m scripts.measure.service --messages 2000    # a trial, which records nothing
+python -m scripts.measure.service                    # 2,000 messages, in some minutes
+python -m scripts.measure.service --messages 50000   # long enough to show a leak of memory
 
 The server is a process of its own, with tokens. Senders are threads of this process, each with a
 `Client`, so they share the machine with it. The library runs here too, at the server's precision.
 """
 
 import argparse
-import json
 import random
 import re
 import subprocess
@@ -33,8 +32,8 @@ from stealth_model.pipeline import Reconstructor
 from stealth_model.service import Client, ServerKey
 from stealth_model.service.tokens import TokenFolder, read_token
 
-MESSAGES, SENDERS, ROUNDS = 50_000, 16, 10
-TEXTS = 1000
+MESSAGES, SENDERS, ROUNDS = 2000, 16, 10
+TEXTS = 200
 """Every round sends the same ones, and the library takes them in one call."""
 SINGLES = 100
 IDLE_SECONDS = 0.03  # long enough for torch's threads, in either process, to stop spinning
@@ -108,7 +107,7 @@ def measure(messages: int, index: str, dtype: str) -> dict[str, Any]:
 
         # The two take turns, so that a machine whose speed drifts favours neither.
         repeats = messages // ROUNDS // len(texts)
-        groups = [envelopes[start : start + SENDERS] for start in range(0, 10 * SENDERS, SENDERS)]
+        groups = [envelopes[start : start + SENDERS] for start in range(0, 4 * SENDERS, SENDERS)]
         in_one_call, in_groups, from_senders, memory = [], [], [], []
         for _ in range(ROUNDS):
             in_one_call.append(len(texts) / seconds(partial(reconstruct, library, envelopes)))
@@ -162,10 +161,7 @@ def main() -> None:
     parser.add_argument("--dtype", default="auto")
     arguments = parser.parse_args()
     figures = measure(arguments.messages, arguments.index, arguments.dtype)
-    if arguments.messages >= MESSAGES:
-        record("service", f"{arguments.index}, {arguments.dtype}", figures)
-    else:
-        print(json.dumps(figures, indent=2))
+    record("service", f"{arguments.index}, {arguments.dtype}", figures)
 
 
 if __name__ == "__main__":

@@ -39,7 +39,11 @@ _WITH = (
     ("R11.0", "R11.1", "R11.2", False),
 )
 # What a combination code asks to have beside it, where the note gave no more of it.
-_COMPANIONS = {"I11.0, I13.0, I13.2": "I50.9", "I12-I13, E10.22, E11.22": "N18.9"}
+_COMPANIONS = {
+    "I11.0, I13.0, I13.2": "I50.9",
+    "I12-I13, E10.22, E11.22": "N18.9",
+    "E10.621, E11.621": "L97.509",
+}
 _INFECTIONS = "A00-B99, H66, J00-J22, K35, K57, K81, L02-L03, N10-N12, N39.0, U07"
 _OF_A_LIMB = "M25.4-M25.6, M79.6, M79.89, R22.3-R22.4, R52"
 _EXPLAINED_BY = {
@@ -60,6 +64,7 @@ _EXPLAINED_BY = {
     "R20": "G54-G63, M54.1",
     "R41": "F01-F05, G30",
     "H92.0": "H60-H70",
+    "T14.8-T14.9": "S00-S99",
     "M54.2, M54.5, M54.6, M54.9": "M43-M51, M54.1, M54.3, M54.4, S13, S16, S22, S23, S32-S39",
     _OF_A_LIMB: "G56-G57, I82, L03, M00-M24, M65-M77, S40-S99",
 }

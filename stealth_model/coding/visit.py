@@ -21,6 +21,10 @@ _SYMPTOMS = ranges_in("R00-R99, M25.4-M25.6, M54.2, M54.5, M54.9, M79.6")
 _PAINS, _CHRONIC_PAIN = ranges_in("M25.5, M54.2, M54.5-M54.9, M79.6"), "G89.29"
 _EXTERNAL_CAUSES = ranges_in("V00-Y99")
 _UNSEEN = 0.7  # of an entry's confidence, for a code whose details no mention gave
+# A whole note may give these codes' site, kind or encounter far from their names. The shares of
+# confidence that are left, then and where it has no assessment, were chosen on role-played visits.
+_SCATTERED = ranges_in("C00-D49, M00-M99, R00-R99, S00-T88")
+_FINDINGS_OF_A_NOTE, _IF_SCATTERED, _IF_UNASSESSED = 6, 0.85, 0.7
 _LEAST_IN_PASSING = 0.3  # outside an assessment, a less sure mention is most often no diagnosis
 
 
@@ -38,6 +42,8 @@ def with_codes(result: Result, code_set: CodeSet) -> Result:
         drafts = [Draft(billable(code, None, code_set), _UNSEEN * (result.confidence or 0))]
     drafts = [draft for draft in drafts if not within(draft.code, _EXTERNAL_CAUSES)]
     drafts = apply_conventions(drafts, code_set)
+    if len(findings) >= _FINDINGS_OF_A_NOTE:
+        drafts = [_in_a_note(draft, bool(result.assessed)) for draft in drafts]
 
     def described(entry: Candidate, is_match: bool = False) -> Candidate:
         """An alias may be of another side or site than the message's, unless it is the message."""
@@ -106,6 +112,11 @@ def _drafts(
     is_half = proposal.side == "bilateral" and sides[draft.code] == "right"
     if is_half and (twin := on_side(draft.code, "left", code_set)):
         yield replace(draft, code=twin, alternatives=())
+
+
+def _in_a_note(draft: Draft, is_assessed: bool) -> Draft:
+    share = _IF_SCATTERED if within(draft.code, _SCATTERED) else 1.0
+    return replace(draft, confidence=draft.confidence * (share if is_assessed else _IF_UNASSESSED))
 
 
 def _is_over(result: Result, drafts: list[Draft]) -> bool:

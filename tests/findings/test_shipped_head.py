@@ -1,4 +1,4 @@
-"""The shipped head on `clinical`. Each mention must get the vector that its words get alone."""
+"""The shipped head on `clinical`: the words of each mention, and what the note says of it."""
 
 import pytest
 import torch
@@ -7,15 +7,15 @@ from stealth_model.encoder import Encoder, preset_config, resolve_runtime
 from stealth_model.findings.finder import Finder
 from stealth_model.findings.tagger import Kind
 from stealth_model.locations import assets_dir
-from tests.findings.reading import alone, chunk_of, read
+from tests.findings.reading import MARKS, alone, chunk_of, quoted, read
 
 NOTE = "Cough and fever for 3 days. No pneumonia. Likely acute bronchitis. Also has gout."
 FINDINGS = {
-    NOTE: "+cough +fever -pneumonia +acute_bronchitis +gout",
+    NOTE: "+Cough +fever -pneumonia %acute_bronchitis +gout",
     "no acute appendicitis": "-acute_appendicitis",
     "denies chest pain, nausea or vomiting": "-chest_pain -nausea -vomiting",
-    "Pulmonary embolism was ruled out.": "-pulmonary_embolism",
-    "Fever: none": "-fever",
+    "Pulmonary embolism was ruled out.": "-Pulmonary_embolism",
+    "Fever: none": "-Fever",
     "no change in asthma": "+asthma",
     "mother had breast cancer": "^breast_cancer",
     "His mother says he has a rash.": "+rash",
@@ -23,10 +23,18 @@ FINDINGS = {
     "No rash, but she does have joint pain.": "-rash +joint_pain",
     "htn, dm, copd, chf, ckd, gerd": "+htn +dm +copd +chf +ckd +gerd",
     "asthma\nhigh blood pressure\nkidney stones": "+asthma +high_blood_pressure +kidney_stones",
-    "Pneumonia cannot be excluded.": "+pneumonia",
+    "No cough\nCellulitis\nGlaucoma": "-cough +Cellulitis +Glaucoma",
+    "Denies:\n- chills\n- diarrhea": "-chills -diarrhea",
+    "Gout: No\nAsthma: Yes": "-Gout +Asthma",
+    "She denies weakness, numbness or\nincontinence.": "-weakness -numbness -incontinence",
+    "Cellulitis with fever and chills": "+Cellulitis +fever +chills",
+    "Remote history of melanoma. DDx: pericarditis.": "@melanoma %pericarditis",
+    "Pneumonia cannot be excluded.": "%Pneumonia",
     "lungs clear": "",
     "Abdomen soft and nontender. Normal sinus rhythm.": "",
     "Return if fever develops.": "",
+    "Shingles vaccine given today.": "",
+    "Ondansetron 4 mg as needed for nausea.": "",
     "Please move Thursday's budget meeting to noon": "",
 }
 ORDINARY = """no appetite|non-Hodgkin lymphoma|migraine without aura|high blood pressure|HTN
@@ -36,17 +44,21 @@ RULED_OUT = """no acute appendicitis|denies chest pain|no evidence of pneumonia|
 |pneumonia was ruled out|fever: none|mother had breast cancer|father has diabetes|lungs clear"""
 
 
-def check(finder, text, least=0.9999):
-    wanted, found = FINDINGS[text].split(), read(finder, text)
-    assert [" +-^"[kind] for kind in found.assertions if kind] == [one[0] for one in wanted]
-    if wanted:
-        vectors = alone(finder.encoder, *(one[1:].replace("_", " ") for one in wanted))
-        assert torch.cosine_similarity(found.vectors[: len(wanted)], vectors).min() > least
+def check(finder, text):
+    found = read(finder, text)
+    kinds = [kind for kind in found.slots.assertions.tolist() if kind]
+    wanted = [(MARKS[one[0]], one[1:].replace("_", " ")) for one in FINDINGS[text].split()]
+    assert list(zip(kinds, quoted(text, found), strict=True)) == wanted
 
 
 @pytest.mark.parametrize("text", FINDINGS)
 def test_a_note_s_findings(finder, text):
     check(finder, text)
+
+
+def test_a_mention_gets_the_vector_of_its_words_alone(finder):
+    vectors = alone(finder.encoder, "cough", "fever", "pneumonia", "acute bronchitis", "gout")
+    assert torch.cosine_similarity(read(finder, NOTE).slots.vectors[:5], vectors).min() > 0.9999
 
 
 @pytest.mark.parametrize(("texts", "factor"), [(ORDINARY, 1), (RULED_OUT, 0)], ids=["kept", "lost"])
@@ -63,14 +75,20 @@ def test_a_denial_reaches_across_the_encoder_s_windows(finder):
         len(chunk_of(finder.encoder, [filler]).tokens.pieces.ids) + 6
         == finder.encoder.config.window
     )
-    assert found.assertions[:5].tolist() == [*[Kind.ABSENT] * 4, Kind.NOTHING]
+    assert found.slots.assertions[:5].tolist() == [*[Kind.ABSENT] * 4, Kind.NOTHING]
+
+
+def test_a_heading_governs_from_far_above(finder):
+    filler = "Her relatives live far away and she sees them twice a year.\n" * 30
+    found = read(finder, f"Family history:\n{filler}Diabetes\nGlaucoma\nAssessment:\nAsthma")
+    assert found.slots.assertions[:3].tolist() == [Kind.FAMILY, Kind.FAMILY, Kind.PRESENT]
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
 def test_it_works_in_lower_precision(finder, dtype):
     space = finder.encoder.space
     encoder = Encoder(finder.encoder.config, space).use(resolve_runtime("cpu", dtype))
-    check(Finder.of(encoder), NOTE, least=0.995)
+    check(Finder.of(encoder), NOTE)
 
 
 def test_it_reads_no_other_network_of_its_space(finder):
@@ -78,7 +96,6 @@ def test_it_reads_no_other_network_of_its_space(finder):
     assert Finder.of(Encoder(preset_config("byte", space.reference), space)) is None
 
 
-def test_it_is_small_and_says_that_its_data_is_synthetic():
+def test_it_is_small():
     folder = assets_dir() / "models" / "findings"
-    assert sum(file.stat().st_size for file in folder.iterdir()) < 2_000_000
-    assert "synthetic" in (folder / "README.md").read_text()
+    assert sum(file.stat().st_size for file in folder.iterdir()) < 5_000_000

@@ -57,7 +57,9 @@ def main(train: Path, out: Path) -> None:
             right.append(dotted(letters) == code)
     curve = LogisticRegression(C=1, fit_intercept=False).fit(np.array(features), right)
     file, kind, version = CALIBRATION
-    write_versioned(out / file, kind, version, {"weights": curve.coef_[0].round(4).tolist()})
+    write_versioned(
+        out / file, kind, version, {"weights": [round(w, 4) for w in curve.coef_[0].tolist()]}
+    )
     sure = curve.predict_proba(np.array(features))[:, 1] >= 0.9
     print(f"{np.mean(right):.3f} of {len(right)} problems were coded rightly.")
     print(f"{sure.mean():.3f} have 0.9 or more, and {np.mean(right, where=sure):.3f} of those.")

@@ -116,11 +116,13 @@ def grammar_of(terms: Terms, prose: Prose, rng: random.Random) -> Grammar:
     return Grammar(PHRASES, given, rng)
 
 
-def compose(grammar: Grammar, words: Sequence[str], rng: random.Random) -> Iterator[str]:
+def compose(
+    grammar: Grammar, words: Sequence[str], rng: random.Random, rule: str = "note"
+) -> Iterator[str]:
     """Marked notes without end. `words` are no finding."""
     capitals = {*_CAPITALS.split(), *abbreviations()}
     while True:
-        yield _with_capitals(_as_typed(grammar.expand("note"), words, rng), capitals, rng)
+        yield _with_capitals(_as_typed(grammar.expand(rule), words, rng), capitals, rng)
 
 
 def _as_typed(note: str, words: Sequence[str], rng: random.Random) -> str:

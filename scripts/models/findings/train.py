@@ -39,6 +39,9 @@ MIX = {
 """Each source's share of the pieces. Reading a note with the encoder costs more than learning from
 it, so `fresh` notes are composed anew for each step, and each piece takes its average state."""
 COMPOSED_NOTES = 16_000
+LAST_STEPS, LAST_RATE, JOINED_NOTES, JOINED_SHARE = 400, 4e-4, 3000, 0.15
+"""The Index has so many names like "pneumonia with influenza" that the head learns to read across
+"with". A short last stage adds notes that show where it parts two findings."""
 LEARNING_RATE, WEIGHT_DECAY, WARM_UP = 3e-3, 0.1, 0.02
 # Notes from elsewhere have other words and headings, so the head must lean on no one input.
 HIDDEN_INPUTS, HIDDEN_STATES, MISSED_HEADINGS = 0.08, 0.12, 0.06
@@ -63,14 +66,16 @@ class Course:
             "other text": list(real.other_text(train, words)),
             "composed": list(islice(self.fresh, COMPOSED_NOTES)),
         }
+        joined = compose(grammar, prose.words, self.rng, "joined")
+        notes["joined"] = list(islice(joined, JOINED_NOTES))
         self.fingerprint = digest([STEPS, MIX, notes])[:16]
         self.sources, self.weights = {}, {}
         sums = F.layer_norm(self.table, self.table.shape[1:]) * 1e-3
         for name, own in notes.items():
             self.sources[name] = examples = with_states(labelled(own, self.lexicon), space, work)
             pieces = sum(len(example.labels) for example in examples)
-            self.weights[name] = MIX[name] * len(examples) / pieces
-            for example in examples:
+            self.weights[name] = MIX.get(name, JOINED_SHARE) * len(examples) / pieces
+            for example in examples if name in MIX else ():
                 sums.index_add_(
                     0, example.labels[:, 0].long(), cast(Tensor, example.states).float()
                 )
@@ -81,8 +86,9 @@ class Course:
     def examples(self, step: int) -> list[Example]:
         self.rng.seed(step)
         chosen: list[Example] = []
+        weights = {name: w for name, w in self.weights.items() if name in MIX or step > STEPS}
         while sum(len(example.labels) for example in chosen) < PIECES_IN_BATCH:
-            names = self.rng.choices([*self.weights], [*self.weights.values()], k=DRAWN_AT_ONCE)
+            names = self.rng.choices([*weights], [*weights.values()], k=DRAWN_AT_ONCE)
             chosen += [self.rng.choice(self.sources[name]) for name in names if name != "fresh"]
             if fresh := list(islice(self.fresh, names.count("fresh"))):
                 chosen += labelled(fresh, self.lexicon)
@@ -126,27 +132,29 @@ def train(course: Course, space: Space, checkpoint: Path) -> Tagger:
         done, *states = torch.load(checkpoint)
         for part, state in zip(parts, states, strict=True):
             part.load_state_dict(state)
-    for step in range(done + 1, STEPS + 1):
+    for step in range(done + 1, STEPS + LAST_STEPS + 1):
         torch.manual_seed(step)
         loss = course.loss(tagger, course.examples(step))
         tagger.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(tagger.parameters(), 1.0)
         for optimizer in optimizers:
-            share = step / STEPS
-            rate = LEARNING_RATE * min(share / WARM_UP, math.cos(share * math.pi / 2) ** 2)
-            optimizer.param_groups[0]["lr"] = rate
+            optimizer.param_groups[0]["lr"] = _rate(step)
             optimizer.step()
         total += loss.item()
         if step % SAVE_EVERY == 0:
             with atomic_write(checkpoint) as file:
                 torch.save([step, *(part.state_dict() for part in parts)], file)
-            print(
-                f"step {step:,} of {STEPS:,}, loss {total / SAVE_EVERY:.4f}, {_seconds()}",
-                flush=True,
-            )
+            print(f"step {step:,}, loss {total / SAVE_EVERY:.4f}, {_seconds()}", flush=True)
             total = 0.0
     return tagger
+
+
+def _rate(step: int) -> float:
+    peak, share = LEARNING_RATE, step / STEPS
+    if step > STEPS:
+        peak, share = LAST_RATE, (step - STEPS) / LAST_STEPS
+    return peak * min(share / WARM_UP, math.cos(share * math.pi / 2) ** 2)
 
 
 def _flag_loss(logits: Tensor, truths: Tensor) -> Tensor:

@@ -1,0 +1,68 @@
+"""The shipped model, head and code list together, from an envelope to a visit's codes."""
+
+import json
+
+import pytest
+
+from stealth_model.coding.corpora import Icd10
+from stealth_model.crypto import Key, encrypt
+from stealth_model.data import load_records
+from stealth_model.pipeline import Reconstructor
+from stealth_model.retrieval import builtin
+
+KEY = Key.generate()
+CODES = {
+    "migraines": "G43.909",
+    "DM2": "E11.9",
+    "low blood pressure": "I95.9",
+    "pnuemonia": "J18.9",
+    "Dx: S93.402A, i10": "S93.402A I10",
+    "sprained left ankle": "S93.402A",
+    "right knee pain": "M25.561",
+    "COPD exacerbation": "J44.1",
+    "family history of colon cancer": "Z80.0",
+    "history of breast cancer": "Z85.3",
+    "history of asthma": "J45.909",
+    "HIV negative": "",
+    "denies chest pain": "",
+    "Pneumonia with cough and fever": "J18.9",
+    "Assessment: hypertension, CKD stage 4": "I12.9 N18.4",
+    "Has gout. No fever.\nAssessment:\n1. Hypothyroidism.\n2. GERD.": "E03.9 K21.9",
+    "Two days of wheezing. Impression: possible asthma.": "R06.2",
+}
+
+
+@pytest.fixture(scope="module")
+def ask(tmp_path_factory):
+    """Each category's own row, and the short rows of those in question, stand in for the corpus."""
+    near = (*{code[:3] for codes in CODES.values() for code in codes.split()}, "C50", "C18")
+    rows = [
+        row
+        for row in load_records("icd10")
+        if len(row.id) == 3 or (row.id.startswith(near) and len(row.text) < 45)
+    ]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Icd10, "records", lambda _: iter(rows))
+        cache = tmp_path_factory.mktemp("cache")
+        patch.setattr(builtin, "cache_dir", lambda: cache)
+        reconstructor = Reconstructor("icd10", device="cpu")
+        yield lambda texts, **options: list(
+            reconstructor.reconstruct([encrypt(text, KEY) for text in texts], KEY, **options)
+        )
+
+
+def test_a_note_gets_a_coder_s_codes_with_no_option(ask):
+    results = dict(zip(CODES, ask(CODES), strict=True))
+    assert {t: " ".join(one.code for one in r.codes) for t, r in results.items()} == CODES
+    assert all(one.billable for result in results.values() for one in result.codes)
+
+
+def test_a_denial_has_no_answer(ask):
+    assert [result.entry for result in ask(["HIV negative", "denies chest pain"])] == [None, None]
+
+
+def test_no_word_of_a_note_comes_back(ask):
+    [result] = ask(["Record zq4471, seen at ward xylograph.\nAssessment: gout."], findings=True)
+    written = json.dumps(result.to_dict()).lower()
+    assert result.codes
+    assert not any(word in written for word in ("zq4471", "xylograph"))
