@@ -30,6 +30,12 @@ CODES = {
     "Has gout. No fever.\nAssessment:\n1. Hypothyroidism.\n2. GERD.": "E03.9 K21.9",
     "Two days of wheezing. Impression: possible asthma.": "R06.2",
 }
+ORDINARY = """no appetite|non-Hodgkin lymphoma|migraine without aura|high blood pressure|HTN
+|familial hypercholesterolemia|absence seizures|type 2 diabetes mellitus without complications
+|can't sleep|normal pressure hydrocephalus|I have had asthma for years|no change in asthma"""
+RULED_OUT = """HIV negative
+|no acute appendicitis|denies chest pain|no evidence of pneumonia|negative for covid
+|pneumonia was ruled out|fever: none|mother had breast cancer|father has diabetes|lungs clear"""
 
 
 @pytest.fixture(scope="module")
@@ -57,8 +63,15 @@ def test_a_note_gets_a_coder_s_codes_with_no_option(ask):
     assert all(one.billable for result in results.values() for one in result.codes)
 
 
-def test_a_denial_has_no_answer(ask):
-    assert [result.entry for result in ask(["HIV negative", "denies chest pain"])] == [None, None]
+@pytest.mark.parametrize(
+    ("texts", "lost"), [(ORDINARY, False), (RULED_OUT, True)], ids=["kept", "lost"]
+)
+def test_only_what_is_not_the_patient_s_loses_its_answer(ask, texts, lost):
+    texts = texts.replace("\n", "").split("|")
+    results = dict(zip(texts, ask(texts, findings=True), strict=True))
+    is_own = {t: {one.assertion for one in r.findings} == {"present"} for t, r in results.items()}
+    assert is_own == dict.fromkeys(texts, not lost)
+    assert all(result.entry is None for result in results.values()) == lost
 
 
 def test_no_word_of_a_note_comes_back(ask):

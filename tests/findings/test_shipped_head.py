@@ -37,18 +37,19 @@ FINDINGS = {
     "Ondansetron 4 mg as needed for nausea.": "",
     "Please move Thursday's budget meeting to noon": "",
 }
-ORDINARY = """no appetite|non-Hodgkin lymphoma|migraine without aura|high blood pressure|HTN
-|familial hypercholesterolemia|absence seizures|type 2 diabetes mellitus without complications
-|can't sleep|normal pressure hydrocephalus|I have had asthma for years|no change in asthma"""
-RULED_OUT = """no acute appendicitis|denies chest pain|no evidence of pneumonia|negative for covid
-|pneumonia was ruled out|fever: none|mother had breast cancer|father has diabetes|lungs clear"""
+
+
+def in_order(found):
+    """The used slots, as their mentions stand in the note."""
+    used = found.slots.assertions.nonzero()[:, 0]
+    return used[found.slots.numbers[used].argsort()].tolist()
 
 
 def check(finder, text):
     found = read(finder, text)
-    kinds = [kind for kind in found.slots.assertions.tolist() if kind]
+    words = quoted(text, found)
     wanted = [(MARKS[one[0]], one[1:].replace("_", " ")) for one in FINDINGS[text].split()]
-    assert list(zip(kinds, quoted(text, found), strict=True)) == wanted
+    assert [(found.slots.assertions[at], words[at]) for at in in_order(found)] == wanted
 
 
 @pytest.mark.parametrize("text", FINDINGS)
@@ -58,14 +59,8 @@ def test_a_note_s_findings(finder, text):
 
 def test_a_mention_gets_the_vector_of_its_words_alone(finder):
     vectors = alone(finder.encoder, "cough", "fever", "pneumonia", "acute bronchitis", "gout")
-    assert torch.cosine_similarity(read(finder, NOTE).slots.vectors[:5], vectors).min() > 0.9999
-
-
-@pytest.mark.parametrize(("texts", "factor"), [(ORDINARY, 1), (RULED_OUT, 0)], ids=["kept", "lost"])
-def test_only_what_is_not_the_patient_s_loses_its_confidence(finder, texts, factor):
-    texts = texts.replace("\n", "").split("|")
-    factors = finder.read(chunk_of(finder.encoder, texts)).affirmed.tolist()
-    assert dict(zip(texts, factors, strict=True)) == dict.fromkeys(texts, factor)
+    found = read(finder, NOTE)
+    assert torch.cosine_similarity(found.slots.vectors[in_order(found)], vectors).min() > 0.9999
 
 
 def test_a_denial_reaches_across_the_encoder_s_windows(finder):
@@ -81,7 +76,11 @@ def test_a_denial_reaches_across_the_encoder_s_windows(finder):
 def test_a_heading_governs_from_far_above(finder):
     filler = "Her relatives live far away and she sees them twice a year.\n" * 30
     found = read(finder, f"Family history:\n{filler}Diabetes\nGlaucoma\nAssessment:\nAsthma")
-    assert found.slots.assertions[:3].tolist() == [Kind.FAMILY, Kind.FAMILY, Kind.PRESENT]
+    assert found.slots.assertions[in_order(found)].tolist() == [
+        Kind.FAMILY,
+        Kind.FAMILY,
+        Kind.PRESENT,
+    ]
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "int8"])

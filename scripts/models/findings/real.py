@@ -164,7 +164,8 @@ def clinic_notes(train: Path, words: Words, grammar: Grammar, rng: random.Random
             texts.append(f"{_SECTIONS.get(row['label'], row['label'])}: {row['text']}")
     for text in texts:
         note = with_marks(text, rules.mark(text, words))
-        yield from _parts(_restyled(note, grammar, rng) if rng.random() < 0.5 else note)
+        parts = _parts(_restyled(note, grammar, rng) if rng.random() < 0.5 else note)
+        yield from map(rules.with_unknown_problems, parts)
 
 
 def other_text(train: Path, words: Words) -> Iterator[str]:

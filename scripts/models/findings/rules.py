@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from scripts.models.findings.grammar import Span
+from scripts.models.findings.grammar import MARKED, Span
 from scripts.models.findings.vocabulary import SMALL_WORDS
 
 WORD = re.compile(r"[^\W_]+(?:['\u2019-][^\W_]+)*")
@@ -86,6 +86,8 @@ _DETAIL = re.compile(
     re.I,
 )
 _NUMBERED = re.compile(r"\d+[.)] +")
+_ASSESSMENT = re.compile(r"(\[#A[^\]]*\]:?\s*)(.*?)(?=\[#[NHFMAP]|\Z)", re.S)
+_BARE_LINE = re.compile(r"(?m)^((?:[•-] *|\d+\. +)?)([A-Za-z\[][^\n.:]*[\w\]])(?=\.? *$)")
 _CLAUSE = re.compile(
     _any("he|she|i|we|patient|is|was|has|will|continue|start|you|his|her|to"), re.I
 )
@@ -276,6 +278,23 @@ def _whole_line(sentence: str, own: list[Span]) -> Span | None:
         if len(names) <= 7 and not small and "new" not in names[0]
         else None
     )
+
+
+def with_unknown_problems(marked: str) -> str:
+    """An assessment's first or numbered lines name problems, even where no word is known.
+
+    Its other bare lines may, so they get no label.
+    """
+
+    def line(found: re.Match[str]) -> str:
+        lead, text = found[1], MARKED.sub(lambda own: own[2] if own[1] == "?" else own[0], found[2])
+        words = text.lower().split()
+        if not _whole_line(text, []) or "[" in text or VERBS.intersection(words) or len(text) < 4:
+            return found[0]
+        is_sure = (found.start() == 0 or re.search(r"\d", lead)) and not _CLAUSE.search(text)
+        return f"{lead}[{'+!' if is_sure else '?'}{text}]"
+
+    return _ASSESSMENT.sub(lambda found: found[1] + _BARE_LINE.sub(line, found[2]), marked)
 
 
 def _may_modify(word: str) -> bool:

@@ -39,9 +39,10 @@ MIX = {
 """Each source's share of the pieces. Reading a note with the encoder costs more than learning from
 it, so `fresh` notes are composed anew for each step, and each piece takes its average state."""
 COMPOSED_NOTES = 16_000
-LAST_STEPS, LAST_RATE, JOINED_NOTES, JOINED_SHARE = 400, 4e-4, 3000, 0.15
-"""The Index has so many names like "pneumonia with influenza" that the head learns to read across
-"with". A short last stage adds notes that show where it parts two findings."""
+LAST_STEPS, LAST_RATE, JOINED_NOTES = 700, 6e-4, 3000
+LAST_MIX = {"joined": 0.15, "assessments": 0.7}
+"""A short last stage adds notes that show where "with" parts two findings, which the Index's long
+names teach the head to read across, and dwells on the clinic notes that have an assessment."""
 LEARNING_RATE, WEIGHT_DECAY, WARM_UP = 3e-3, 0.1, 0.02
 # Notes from elsewhere have other words and headings, so the head must lean on no one input.
 HIDDEN_INPUTS, HIDDEN_STATES, MISSED_HEADINGS = 0.08, 0.12, 0.06
@@ -73,14 +74,17 @@ class Course:
         sums = F.layer_norm(self.table, self.table.shape[1:]) * 1e-3
         for name, own in notes.items():
             self.sources[name] = examples = with_states(labelled(own, self.lexicon), space, work)
-            pieces = sum(len(example.labels) for example in examples)
-            self.weights[name] = MIX.get(name, JOINED_SHARE) * len(examples) / pieces
             for example in examples if name in MIX else ():
                 sums.index_add_(
                     0, example.labels[:, 0].long(), cast(Tensor, example.states).float()
                 )
-            print(f"{name}: {len(own):,} notes, {pieces:,} pieces, {_seconds()}", flush=True)
+            print(f"{name}: {len(own):,} notes, {_seconds()}", flush=True)
         self.average_states = sums
+        clinic = self.sources["clinic notes"]
+        self.sources["assessments"] = [one for one in clinic if (one.labels[:, 3] == 1).any()]
+        for name, examples in self.sources.items():
+            pieces = sum(len(example.labels) for example in examples)
+            self.weights[name] = (MIX | LAST_MIX)[name] * len(examples) / pieces
         self.weights["fresh"] = self.weights["composed"] * MIX["fresh"] / MIX["composed"]
 
     def examples(self, step: int) -> list[Example]:
