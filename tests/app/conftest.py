@@ -1,6 +1,7 @@
 import base64
 import html
 import re
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -120,4 +121,6 @@ def _plain(markup):
 @pytest.fixture
 def visit(small_index, monkeypatch):
     monkeypatch.setenv("STEALTH_APP_INDEX", str(small_index))
+    # Streamlit leaves the page as `__main__`, which any process spawned later would run again.
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     return Visitor
