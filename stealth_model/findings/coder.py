@@ -111,7 +111,8 @@ class Coder:
             steps.search(tables["code_keys"], tables["code_values"], slots.spellings[None]) > 0
         )
         known = slots.spellings * is_code
-        known = known + self._rows.own(hash_pieces(slots.typed), steps) * (known == 0)
+        known = known + self._rows.own(hash_pieces(slots.typed), steps) * ~is_code
+        is_code = known > 0  # a clinic's term stands for its whole code, side and all
         known = known + SETTLED * (known > 0)
         *exact, qualified = self._terms.table(bags, steps).unbind(1)
         for code in *exact, qualified - SETTLED * (qualified > SETTLED):

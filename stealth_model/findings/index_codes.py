@@ -65,11 +65,15 @@ class IndexCodes:
             for _, rest, code in own
         ]
         names = hash_pieces(torch.tensor(typed, dtype=torch.int64).view(-1, LEADING_PIECES))
+        # Two terms can have the same pieces. If their codes differ, the search decides.
+        codes: dict[int, int] = {}
+        for key, spelling in zip(names.tolist(), whole, strict=True):
+            codes[key] = spelling * (codes.get(key, spelling) == spelling)
         return cls(
             ((counts.cumsum(0) - counts)[None], values),
             (torch.tensor([keys]), torch.tensor([numbers[key] for key in keys])),
             F.pad(vectors, (0, 0, 1, 0)),
-            CodeTable.of(names, torch.tensor(whole, dtype=torch.int64)),
+            CodeTable.of(*torch.tensor([[*codes], [*codes.values()]], dtype=torch.int64)),
         )
 
 

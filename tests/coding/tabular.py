@@ -27,7 +27,14 @@ KNOWN_NAMES = {
     "heart disease": spelling_of("R50") + SETTLED,
     "disorder": SETTLED,
 }
-OWN_TERMS = "text,code\nHeart disease,J45.21\nastma,K76\nlung pain,S27.39XA\n"
+OWN_TERMS = """text,code
+Heart disease,J45.21
+astma,K76
+lung pain,S27.32XD
+liver pain,S27.31
+acute pain,J45.21
+acute páin,J45.21
+"""
 
 
 def diag(code, description, *inside):

@@ -26,7 +26,9 @@ OWN = {
     "+disease of the heart": "R50",
     "+astma": "K76",
     "+asthma": "J45.9",
-    "+LUNG PAIN": "S27.39XA",
+    "+LUNG PAIN": "S27.32XD",
+    "+liver pain": "S27.31XA",
+    "+acute pain": "J45.21",
 }
 
 

@@ -100,7 +100,7 @@ def test_so_do_notes_with_other_claims_and_codes(coded, key):
 
 
 def test_so_do_known_vague_and_unknown_names_and_a_clinic_s_own(knowing, key):
-    notes = {"+liver fever": "J45.21", "+disorder": "", "+fever": "R50", "+lung pain": "S27.39XA"}
+    notes = {"+liver fever": "J45.21", "+disorder": "", "+fever": "R50", "+lung pain": "S27.32XD"}
     found, results = compare(knowing, key, list(notes))
     assert found == set()
     assert [" ".join(one.code for one in r.codes) for r in results] == list(notes.values())
