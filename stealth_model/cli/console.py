@@ -44,3 +44,7 @@ def progress_bar(description: str) -> Iterator[Progress]:
             bar.update(done - bar.n)
 
         yield update
+
+
+def many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from stealth_model._io import StrPath
+from stealth_model.cli.console import many
 from stealth_model.data.options import (
     FileFormat,
     Quoting,
@@ -115,7 +116,7 @@ def _described(reading: ReadState) -> str:
         reading.sheet and f"sheet {reading.sheet!r}",
         reading.file_format != "text" and f"text in {reading.text_column!r}",
         f"ids in {reading.id_column!r}" if reading.id_column else "ids by row number",
-        f"{reading.rows:,} row{'s' * (reading.rows != 1)}",
-        f"{reading.skipped:,} line{'s' * (reading.skipped != 1)} skipped",
+        many(reading.rows, "row"),
+        f"{many(reading.skipped, 'line')} skipped",
     ]
     return ", ".join(part for part in parts if part)

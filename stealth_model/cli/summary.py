@@ -1,14 +1,14 @@
 """The last lines of a command that gives answers."""
 
 from stealth_model.answers.results import Tally
-from stealth_model.cli.console import note
+from stealth_model.cli.console import many, note
 
 
 def summarise(tally: Tally, wrote: str | None) -> None:
     counts = ", ".join(f"{count:,} {status}" for status, count in tally.counts.items())
     resumed = f" ({tally.resumed:,} from an earlier run)" if tally.resumed else ""
     if tally.codes is not None:
-        counts = f"{_many(tally.total, 'message')}: {_many(tally.codes, 'code')}"
+        counts = f"{many(tally.total, 'message')}: {many(tally.codes, 'code')}"
         counts += f", {tally.to_review:,} to review"
         counts += f", {failed:,} error" if (failed := tally.counts["error"]) else ""
     note(f"{counts}{resumed}." + (f" Wrote {wrote}." if wrote else ""))
@@ -17,7 +17,3 @@ def summarise(tally: Tally, wrote: str | None) -> None:
             f"Notes with too many findings, marked more_findings: {tally.overfull:,}. "
             "Split them into shorter messages."
         )
-
-
-def _many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
