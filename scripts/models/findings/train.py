@@ -69,7 +69,7 @@ class Course:
         }
         joined = compose(grammar, prose.words, self.rng, "joined")
         notes["joined"] = list(islice(joined, JOINED_NOTES))
-        self.fingerprint = digest([STEPS, MIX, notes])[:16]
+        self.fingerprint = digest([STEPS, MIX, LAST_STEPS, LAST_MIX, notes])[:16]
         self.sources, self.weights = {}, {}
         sums = F.layer_norm(self.table, self.table.shape[1:]) * 1e-3
         for name, own in notes.items():
