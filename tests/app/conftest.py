@@ -106,12 +106,12 @@ class Visitor:
         return _rows(self.html)
 
     def table(self, classes):
-        return _rows("".join(re.findall(rf'class="rows {classes}">.*?</table>', self.html, re.S)))
+        return _rows("".join(re.findall(rf'class="rows {classes}".*?</table>', self.html, re.S)))
 
 
 def _rows(markup):
-    rows = re.findall(r"<tr>(<td>.*?)</tr>", markup, re.S)
-    return [[_plain(cell) for cell in re.findall(r"<td>(.*?)</td>", r, re.S)] for r in rows]
+    rows = re.findall(r"<tr>(<td.*?)</tr>", markup, re.S)
+    return [[_plain(cell) for cell in re.findall(r"<td.*?>(.*?)</td>", r, re.S)] for r in rows]
 
 
 def _plain(markup):
