@@ -90,13 +90,16 @@ def empty_state(title: str, hint: str) -> None:
 
 
 def table(columns: Sequence[object], rows: Iterable[Sequence[object]], classes: str = "") -> None:
+    """Where the columns would not fit, as on a phone, each cell stands under its own heading."""
     head = join(Markup('<th class="label">{}</th>').format(name) for name in columns)
-    body = join(Markup("<tr>{}</tr>").format(join(map(_cell, row))) for row in rows)
-    whole = Markup("<table><thead><tr>{}</tr></thead><tbody>{}</tbody></table>")
-    show(f"rows {classes}".strip(), whole.format(head, body))
+    names = [Markup.escape(name).striptags() for name in columns]
+    body = join(Markup("<tr>{}</tr>").format(join(map(_cell, names, row))) for row in rows)
+    whole = Markup("<table><thead><tr>{}</tr></thead><tbody>{}</tbody></table>").format(head, body)
+    frame = Markup('<div class="{}" style="--columns:{}">{}</div>')
+    st.html(frame.format(f"rows {classes}".strip(), len(columns), whole))
 
 
-def _cell(value: object) -> Markup:
+def _cell(name: str, value: object) -> Markup:
     if not isinstance(value, Markup):
         value = "" if value is None else shorten(str(value))
-    return Markup("<td>{}</td>").format(value)
+    return Markup('<td data-label="{}">{}</td>').format(name, value)
