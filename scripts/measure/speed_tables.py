@@ -1,8 +1,13 @@
-"""Rewrite the tables of docs/design/speed.md from assets/results/speed.json.
+"""Rewrite the tables of docs/design/speed.md for one part of the speed study.
 
-python -m scripts.measure.speed_tables
+python -m scripts.measure.speed_tables default    # from assets/results/speed-default.json
+python -m scripts.measure.speed_tables runtimes   # from assets/results/speed.json
+
+Each part has its own file, as each names the processor that it was measured on.
 """
 
+import argparse
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +17,12 @@ import pandas as pd
 from stealth_model.evaluation.figures import Figures
 
 PAGE = Path(__file__).parents[2] / "docs" / "design" / "speed.md"
-START, END = "<!-- scripts/measure/speed_tables.py writes from here -->", "<!-- to here -->"
+END = "<!-- to here -->"
+JOBS = {
+    "notes": "Visit notes, with their findings",
+    "batch": "Short diagnoses, in a batch",
+    "one": "One short diagnosis",
+}
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -26,10 +36,41 @@ def name(row: Any) -> str:
     return f"`{row.model}`, `{row.lookup}`, {row.dtype}"
 
 
-def sections(figures: Figures) -> Iterator[str]:
-    rows, hardware = figures.rows, figures.hardware
+def processor(figures: Figures) -> str:
+    hardware = figures.hardware
     threads = "one thread" if hardware["threads"] == 1 else f"{hardware['threads']} threads"
-    yield f"Processor: {hardware['processor']}, on {threads}."
+    vnni = {True: " with VNNI", False: " without VNNI", None: ""}[hardware.get("vnni")]
+    return f"Processor: {hardware['processor']}{vnni}, on {threads}."
+
+
+def default_job(figures: Figures) -> Iterator[str]:
+    rows = figures.rows[figures.rows.part == "default job"]
+    ours, peers = rows[rows.lookup.notna()], rows[rows.lookup.isna()]
+    first = ours.iloc[0]
+    yield (
+        f"{processor(figures)} STEALTH ran in {first['dtype']}, against {first.index_rows:,.0f} "
+        f"rows. A time is for one text, and is the median of {figures.settings['repeats']} rounds, "
+        f"which differed by up to {rows.spread.max():.0%}."
+    )
+
+    def times(row: Any) -> str:
+        return f"{row.ms:,.1f} ms ({row.encode_ms:,.1f}, {row.search_ms:,.1f})"
+
+    yield table(
+        ["", "Texts", "STEALTH (encoding, search)", "The peer", "Speed against the peer"],
+        (
+            [
+                *(JOBS[own.job], f"{own.texts:,.0f} of {own.bytes:,.0f} bytes"),
+                *(times(own), times(peer), f"{own.vs_peer:.2f}x"),
+            ]
+            for own, peer in zip(ours.itertuples(), peers.itertuples(), strict=True)
+        ),
+    )
+
+
+def runtimes(figures: Figures) -> Iterator[str]:
+    rows = figures.rows
+    yield processor(figures)
     for data, own in rows[rows.part == "texts"].groupby("data", sort=False):
         first = own.iloc[0]
         yield (
@@ -85,8 +126,21 @@ def sections(figures: Figures) -> Iterator[str]:
     )
 
 
+PARTS = {"default": ("speed-default", default_job), "runtimes": ("speed", runtimes)}
+
+
+def rewrite(page: Path, part: str, figures: Figures) -> str:
+    start = f"<!-- speed_tables {part} -->"
+    before, found, rest = page.read_text().partition(start)
+    if not found or END not in rest:
+        sys.exit(f"{page.name} has no place for the tables. Add the lines {start} and {END}.")
+    written = "\n\n".join([start, *PARTS[part][1](figures), END])
+    page.write_text(before + written + rest.partition(END)[2])
+    return written
+
+
 if __name__ == "__main__":
-    before, _, rest = PAGE.read_text().partition(START)
-    written = "\n\n".join([START, *sections(Figures.shipped("speed")), END])
-    PAGE.write_text(before + written + rest.partition(END)[2])
-    print(written)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("part", choices=PARTS)
+    part = parser.parse_args().part
+    print(rewrite(PAGE, part, Figures.shipped(PARTS[part][0])))

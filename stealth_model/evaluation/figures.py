@@ -131,8 +131,10 @@ def _versions() -> dict[str, str]:
 def hardware() -> dict[str, Any]:
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    features = torch.cpu.get_capabilities()
     return {
         "processor": named[1] if named else platform.processor() or platform.machine(),
+        "vnni": any(features.get(name) for name in ("avx512_vnni", "avx_vnni")),
         "cores": os.cpu_count(),
         "threads": torch.get_num_threads(),
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,

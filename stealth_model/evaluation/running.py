@@ -110,7 +110,7 @@ def _settings(name: str, options: dict[str, Any]) -> dict[str, Any]:
 
 def _without_folders(settings: dict[str, Any]) -> dict[str, Any]:
     """Figures are shared, so they name files and models without their paths."""
-    files = [key for key in ("index", "train", "known", "coding") if settings.get(key)]
+    files = [key for key in ("index", "train", "known", "coding", "notes") if settings.get(key)]
     named = settings | {key: Path(settings[key]).name for key in files}
     if "models" in settings:
         named["models"] = [Path(model).name for model in settings["models"]]

@@ -9,12 +9,11 @@ from importlib.util import find_spec
 from types import SimpleNamespace
 
 import pytest
-import torch
 
 from stealth_model.encoder import load_encoder
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.evaluation.baseline import DecryptThenEmbed
-from stealth_model.evaluation.studies import speed, speed_coding
+from stealth_model.evaluation.studies import speed, speed_coding, speed_runtimes
+from stealth_model.evaluation.studies.speed_peers import tune_batch_size
 from stealth_model.retrieval import Index
 
 TEXTS = ["acute asthma", "heart failure with fever", "\u200b", "left lung injury, " * 30, "cut off"]
@@ -37,7 +36,7 @@ def table(tiny_encoder, coding):
     pytest.importorskip("sentence_transformers")
     steps = []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(speed, "_LONG_BYTES", 600)
+        patch.setattr(speed_runtimes, "_LONG_BYTES", 600)
         table = speed.measure_speed(
             {"notes": TEXTS},
             models=[
@@ -50,8 +49,17 @@ def table(tiny_encoder, coding):
             progress=lambda *s: steps.append(s),
             **coding,
         )
-    assert steps[-1] == (len(steps), len(steps))
+    shares = [done / total for done, total in steps]
+    assert shares == sorted(set(shares)) and shares[-1] == 1
     return table
+
+
+def test_the_default_job_comes_first_even_without_its_peer(table):
+    assert [*zip(table.part[:2], table.job[:2], table.lookup[:2], strict=True)] == [
+        ("default job", "batch", "scan"),
+        ("default job", "one", "scan"),
+    ]
+    assert table.vs_peer.isna().all()
 
 
 def test_every_contender_gives_the_same_answers(table):
@@ -70,7 +78,7 @@ def test_ratios_are_against_the_fastest_of_each_kind(table):
     rows = table[table.part == "texts"]
     peers = rows[rows.lookup.isna()]
     for ratio, figure, best in [
-        ("vs_torch", "texts_per_second", peers.texts_per_second[0]),
+        ("vs_torch", "texts_per_second", peers.texts_per_second.iloc[0]),
         ("vs_fastest", "texts_per_second", peers.texts_per_second.max()),
         ("vs_float32", "texts_per_second", peers[peers.dtype == "float32"].texts_per_second.max()),
         ("latency_vs_fastest", "latency_ms", peers.latency_ms.min()),
@@ -117,19 +125,22 @@ def test_signals_still_arrive_once_the_runtimes_are_freed(table):
 
 @pytest.mark.parametrize("best", [8, 64, 256])
 def test_the_baseline_gets_its_best_batch_size(best):
-    workload = SimpleNamespace(
-        texts=range(1000),
-        pieces=[12],
-        device=torch.device("cpu"),
-        seconds=lambda baseline, *_: abs(baseline.batch_size - best),
-    )
-    baseline = DecryptThenEmbed(None, frozenset(), batch_size=1)
-    assert speed._at_best_batch_size(baseline, workload).batch_size == best
+    baseline = SimpleNamespace(batch_size=1)
+    tune_batch_size(baseline, lambda: abs(baseline.batch_size - best), 5, 1000)
+    assert baseline.batch_size == best
 
 
-def test_nothing_to_time_is_refused(tiny_encoder):
+def test_nothing_to_time_is_refused(tiny_encoder, coding):
     pytest.importorskip("sentence_transformers")
     with pytest.raises(UsageError, match="nothing to time"):
         speed.measure_speed({"notes": TEXTS}, repeats=0)
+    with pytest.raises(UsageError, match="default or runtimes"):
+        speed.measure_speed({"notes": TEXTS}, only=["notes"])
+    with pytest.raises(UsageError, match="`notes` belongs to the part default"):
+        speed.measure_speed({"notes": TEXTS}, notes="notes.txt", only=["runtimes"])
     with pytest.raises(StealthError, match="blank has no text"):
-        speed.measure_speed({"blank": [" "]}, models=[tiny_encoder])
+        speed.measure_speed({"blank": [" "]}, models=[tiny_encoder], index=coding["index"])
+    with pytest.raises(StealthError, match="blank has no text"):
+        speed.measure_speed({"blank": [" "]}, models=[tiny_encoder], only=["runtimes"])
+    with pytest.raises(StealthError, match="The peer is"):
+        speed.measure_speed({"notes": TEXTS}, index=coding["index"], only=["default"])

@@ -17,7 +17,7 @@ _STUDIES = (
     "alignment, keys, losses, architecture or speed."
 )
 _REPEATABLE = ("model", "scheme", "metric", "coverage", "threshold", "lookup")
-_TABLES = ("train", "known", "coding")
+_TABLES = ("train", "known", "coding", "notes")
 _NOT_FOR_A_STUDY = ("study", "data", "more_data", "as_json", *ReadOptions.__annotations__)
 
 
@@ -99,8 +99,10 @@ def evaluate(
     ] = None,
     steps: Annotated[int | None, _for("keys, losses and architecture", "Updates a trial.")] = None,
     only: Annotated[
-        list[str] | None, _for("keys, losses and architecture", "A trial's name.")
+        list[str] | None,
+        _for("keys, losses, architecture and speed", "A trial's name, or default or runtimes."),
     ] = None,
+    notes: Annotated[Path | None, _for("speed", "Visit notes, to time with findings.")] = None,
     lookup: Annotated[list[str] | None, _for("speed", "scan or table.")] = None,
     repeats: Annotated[int | None, _for("speed", "Timed rounds.")] = None,
     coding: Annotated[

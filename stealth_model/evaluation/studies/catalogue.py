@@ -128,9 +128,9 @@ STUDIES = {
     "speed": Study(
         speed.measure_speed,
         {"models": ("full", "fast"), "lookups": ("scan", "table"), "repeats": 3}
-        | {"coding": None, "index": "icd10"},
-        "part data model lookup dtype texts_per_second vs_fastest vs_float32 latency_ms "
-        "latency_vs_fastest latency_vs_torch search_vs_fastest mean_cosine accuracy_loss "
-        "matches_lost",
+        | {"notes": None, "only": (), "coding": None, "index": "icd10"},
+        "part job data model lookup dtype ms texts_per_second vs_peer vs_fastest vs_float32 "
+        "latency_ms latency_vs_fastest latency_vs_torch search_vs_fastest mean_cosine "
+        "accuracy_loss matches_lost",
     ),
 }
