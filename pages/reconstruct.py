@@ -17,6 +17,7 @@ from pages.common import (
     layout,
     markup,
     messages,
+    note,
     state,
     uploads,
 )
@@ -87,12 +88,14 @@ def run(
     return results, reconstructor.seconds
 
 
-def answer(result: Result, column: str, has_findings: bool) -> bool:
-    """The codes, and then the findings or one entry. It returns whether that was the findings."""
+def answer(result: Result, text: str | None, column: str, has_findings: bool) -> bool:
+    """The codes and the note, then the findings or one entry. It returns True for the findings."""
     if result.more_findings:
         markup.notice(codes.CROWDED, "warn")
     if result.codes is not None:
-        codes.show(result)
+        codes.show(result, text)
+    elif text and result.findings:
+        note.show(text, result.findings, ())
     views = ["Every finding", "One entry"]
     findings = has_findings and (
         state.choose("Show", views, "answer_with", label_visibility="collapsed") == views[0]
@@ -140,6 +143,7 @@ def stages(seconds: dict[str, float], count: int, rows: int) -> None:
 
 
 def reconstruct() -> None:
+    note.prepare()
     entry, outcome, choices = layout.workspace()
     below = st.container()
     with entry:
@@ -173,13 +177,14 @@ def reconstruct() -> None:
                 results = codes.withheld(results)
             else:
                 files.offer(reconstructor, results, bool(texts))
+        messages.announce_refused([result.error for result in results])
         place = messages.pick(len(results))
-        result = results[place]
-        findings = answer(result, column, reconstructor.has_findings)
+        result, text = results[place], texts[place] if texts else None
+        findings = answer(result, text, column, reconstructor.has_findings)
         if corpus.is_own() and "multilingual" in (result.error or ""):
             markup.notice("To do that here, set Reference encoder to Multilingual.")
-        can_add = texts and not findings and isinstance(envelopes[place], Envelope)
-        additions(texts[place] if can_add else None, result.text)
+        can_add = not findings and isinstance(envelopes[place], Envelope)
+        additions(text if can_add else None, result.text)
         if result.candidates and not findings:
             candidates(result, len(index), column)
         if result.status != "error":

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import streamlit as st
 from markupsafe import Markup
 
-from pages.common import codes, markup
+from pages.common import codes, markup, note
 from pages.common.markup import Tone, div, tag
 from pages.common.terms import in_app_terms
-from stealth_model.answers.results import Assertion, Candidate, NoteFinding, Result, Status
+from stealth_model.answers.results import Candidate, NoteFinding, Result, Status
+from stealth_model.data.tables import fold
 
 GRADES: dict[Status, tuple[str, Tone, str]] = {
     "match": ("Match", "good", "The corpus holds this message, or one that reads the same."),
@@ -17,13 +18,7 @@ GRADES: dict[Status, tuple[str, Tone, str]] = {
     "no_match": ("No match", "plain", "Nothing in the corpus is close, so no entry is given."),
     "error": ("Refused", "bad", "Nothing was searched for."),
 }
-ASSERTIONS: dict[Assertion, tuple[str, Tone]] = {
-    "present": ("Present", "accent"),
-    "absent": ("Absent", "plain"),
-    "family": ("In the family", "warn"),
-    "historical": ("In the past", "plain"),
-    "possible": ("Possible", "warn"),
-}
+_ANSWER_NAMES = ("answer", "answers", "a", "response", "reply")
 
 
 def grade(result: Result) -> Markup:
@@ -89,11 +84,26 @@ def code(entry: Candidate | None, column: str) -> Markup:
 
 
 def headings(column: str) -> list[str]:
-    return ["Grade", "Answer", column, "Cosine"]
+    return ["Grade", "Answer", column, "Confidence", "Cosine"]
 
 
 def cells(result: Result, column: str) -> list[object]:
-    return [grade(result), _text(result), code(result.entry, column), markup.meter(result.score)]
+    sure = markup.meter(result.confidence, ".0%") if result.candidates else ""
+    about = _about(result.entry, column) if result.entry else _text(result)
+    return [grade(result), about, code(result.entry, column), sure, markup.meter(result.score)]
+
+
+def _about(entry: Candidate, column: str) -> Markup:
+    """A FAQ's answer above its question, or else the entry above the rest of its row."""
+    rest = {
+        name: cell
+        for name, cell in entry.fields.items()
+        if cell and cell != entry.text and name not in (column, "billable")
+    }
+    if name := next((name for name in rest if fold(name) in _ANSWER_NAMES), None):
+        return markup.join([markup.shorten(rest[name]), div("note", markup.shorten(entry.text))])
+    notes = (div("note", markup.shorten(f"{name}: {cell}")) for name, cell in rest.items())
+    return markup.join([markup.shorten(entry.text), *notes])
 
 
 def finding_headings(column: str) -> list[str]:
@@ -117,8 +127,8 @@ def _finding(finding: NoteFinding, column: str) -> list[object]:
         name, sure = "Something that the corpus has no entry for", Markup("")
     addressed = div("note addressed", "Addressed") if finding.addressed else ""
     return [
-        markup.join([markup.shorten(name), codes.evidence(finding.evidence)]),
+        note.pointer("", finding.evidence, markup.shorten(name), codes.evidence(finding.evidence)),
         code(entry, column),
-        markup.join([tag(*ASSERTIONS[finding.assertion]), addressed]),
+        markup.join([tag(note.ASSERTIONS[finding.assertion], finding.assertion), addressed]),
         sure,
     ]

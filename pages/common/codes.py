@@ -6,7 +6,7 @@ from datetime import date
 import streamlit as st
 from markupsafe import Markup
 
-from pages.common import engine, markup, state
+from pages.common import engine, markup, note, state
 from pages.common.markup import div, tag
 from stealth_model.answers.results import Code, Evidence, Result
 
@@ -14,13 +14,17 @@ HEADINGS = ["Code", "Description", "Confidence"]
 CROWDED = "The note has more findings than there is room for. Split it, or some may be missed."
 
 
-def show(result: Result) -> None:
+def show(result: Result, text: str | None = None) -> None:
+    """With the note's `text`, that follows, marked up."""
     st.subheader("The visit's codes")
     if result.codes:
         markup.table(HEADINGS, map(row, result.codes), "codes")
     else:
         markup.show("codes", markup.card("No code", why_none(result)))
-    _footnote()
+    if text and (result.findings or result.codes):
+        proposed = ((code.code, code.evidence) for code in result.codes or ())
+        note.show(text, result.findings or (), proposed)
+    footnote()
 
 
 def withheld(results: list[Result]) -> list[Result]:
@@ -34,7 +38,7 @@ def withheld(results: list[Result]) -> list[Result]:
     return [replace(result, codes=None, code_set=None) for result in results]
 
 
-def _footnote() -> None:
+def footnote() -> None:
     own = engine.started().code_set
     ended = tag(f"Ended on {own.last_day}", "warn") if date.today() > own.last_day else ""
     markup.show(
@@ -56,7 +60,8 @@ def row(code: Code) -> list[object]:
             div("note alternative", "or ", markup.bold(other), f" {description}")
             for other, description in code.alternatives
         ]
-    return [markup.join([div("code", code.code), billable]), *map(markup.join, (about, sure))]
+    name = [note.pointer("code", code.evidence, code.code), billable]
+    return [*map(markup.join, (name, about, sure))]
 
 
 def evidence(place: Evidence | None) -> Markup:

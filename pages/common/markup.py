@@ -10,6 +10,8 @@ from typing import Literal
 import streamlit as st
 from markupsafe import Markup
 
+from stealth_model.answers.results import Assertion
+
 Tone = Literal["good", "warn", "bad", "plain", "accent"]
 
 _CELL_CHARACTERS = 240
@@ -27,7 +29,7 @@ def bold(text: object) -> Markup:
     return Markup("<b>{}</b>").format(text)
 
 
-def tag(text: str, tone: Tone = "plain") -> Markup:
+def tag(text: str, tone: Tone | Assertion = "plain") -> Markup:
     return Markup('<span class="tag {}">{}</span>').format(tone, text)
 
 
@@ -82,7 +84,16 @@ def figures(*cards: Markup) -> None:
 
 
 def notice(text: str, tone: Tone = "accent") -> None:
-    show(f"notice {tone}", with_code(text))
+    """A screen reader announces it."""
+    frame = Markup('<div role="{}" class="notice {}">{}</div>')
+    st.html(frame.format("alert" if tone == "bad" else "status", tone, with_code(text)))
+
+
+def script(code: str, name: str) -> None:
+    """The app's own JavaScript, never a visitor's text. It takes no room on the page."""
+    hidden = f"<style>:has(> .st-key-script_{name}) {{ display: none; }}</style>"
+    with st.container(key=f"script_{name}"):
+        st.html(f"{hidden}<script>{code}</script>", unsafe_allow_javascript=True)
 
 
 def empty_state(title: str, hint: str) -> None:

@@ -1,14 +1,21 @@
 """The visitor's messages, and their envelopes under the settings of the Encrypt page."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 import streamlit as st
 
-from pages.common import state, table_picker, uploads
+from pages.common import markup, state, table_picker, uploads
+from pages.common.terms import in_app_terms
 from stealth_model.crypto import BadEnvelope, Envelope, encrypt_records
 from stealth_model.data import Record
+
+_NAMED = 10  # refused messages
 
 
 def text_box() -> None:
     st.text_area("Note or message", height=285, **state.kept("text"))
+    markup.script(Path(__file__).with_name("typing.js").read_text(), "typing")
     st.toggle(
         "Each line is a message of its own",
         help="Leave this off for a note, whose lines take their meaning from those above them.",
@@ -21,9 +28,9 @@ def text_box() -> None:
 
 def _samples() -> dict[str, str]:
     """No sample changes how lines are read, or a note pasted after it would be cut up."""
-    own = st.session_state.get("own_text")
+    own = enumerate(st.session_state.get("own_texts", ()), 1)
     samples = {"A batch": state.BATCH} if st.session_state.one_a_line else state.SAMPLES
-    return samples | ({"Back to your text": own} if own else {})
+    return samples | {f"Your text {n}" if n > 1 else "Your text": text for n, text in own}
 
 
 def _swap_sample() -> None:
@@ -61,5 +68,19 @@ def pick(count: int) -> int:
     if count == 1:
         return 0
     label = f"Message {{}} of {count}".format
-    numbers = range(1, count + 1)
-    return st.selectbox("Message", numbers, format_func=label, label_visibility="collapsed") - 1
+    if st.session_state.get("message", 1) > count:
+        state.update(message=1)
+    numbers, kept = range(1, count + 1), state.kept("message")
+    return st.selectbox("Message", numbers, 0, label, label_visibility="collapsed", **kept) - 1
+
+
+def announce_refused(errors: Sequence[str | None], what: str = "Message") -> None:
+    """In a batch, where only one message is in view, say which were refused and why."""
+    refused = [(number, error) for number, error in enumerate(errors, 1) if error]
+    if len(errors) == 1 or not refused:
+        return
+    first, cause = refused[0]
+    others = ", ".join(str(number) for number, _ in refused[1:_NAMED])
+    others += f" and {len(refused) - _NAMED} more" if len(refused) > _NAMED else ""
+    also = f" Also refused: {others}." if others else ""
+    markup.notice(f"{what} {first} was refused. {in_app_terms(cause)}{also}", "bad")

@@ -100,9 +100,10 @@ def is_sample(text: str) -> bool:
 
 
 def replace_text(text: str) -> None:
-    """Fill the text box. What the visitor typed there is kept, as `own_text`."""
-    if (typed := st.session_state.text).strip() and not is_sample(typed):
-        update(own_text=typed)
+    """Fill the text box. Everything that the visitor typed there is kept, in `own_texts`."""
+    typed, own = st.session_state.text, st.session_state.setdefault("own_texts", [])
+    if typed.strip() and not is_sample(typed) and typed not in own:
+        own.append(typed)
     update(text=text)
 
 

@@ -76,6 +76,7 @@ def records(slot: str, limit: Limit) -> list[Record] | None:
         raise StealthError(f"Which column of {upload.name} holds the text? Pick its `column`.")
     if not any(row.get(text, "").strip() for row in table.rows):
         raise StealthError(f"{upload.name} has no text to read. Choose another column or file.")
+    limit.check(upload.name, (len(r.get(text, "").encode(errors="replace")) for r in table.rows))
     return [
         Record(
             (row.get(ids) or f"row-{number}") if ids else str(number),
@@ -133,7 +134,7 @@ def _read(upload: Upload, options: dict[str, Any], limit: Limit) -> _Table:
                 rows.append(row)
                 yield sum(len(cell.encode(errors="replace")) for cell in row.values())
 
-        limit.check(upload.name, sizes())
+        limit.of_table().check(upload.name, sizes())
     if not rows:
         raise StealthError(
             f"{upload.name} has no rows. Check `header_row`, or choose another file."

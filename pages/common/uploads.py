@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -20,23 +20,36 @@ class Limit:
     rows: int
     kibibytes: int
     command: str
+    counted: str = "text"
+    """What the kibibytes are of."""
 
     def check(self, name: str, sizes: Iterable[int]) -> None:
         total = 0
         for count, size in enumerate(sizes, start=1):
             total += size
             if count > self.rows or total > self.kibibytes * 1024:
+                limit = f"{self.rows:,} rows" if count > self.rows else self._size
                 raise StealthError(
-                    f"{name} is over the app's limit of {self}. Use `stealth {self.command}`."
+                    f"{name} is over the app's limit of {limit}. Use `stealth {self.command}`."
                 )
 
+    def of_table(self) -> "Limit":
+        """For all of a table's cells. Those that are not encrypted need only fit in memory."""
+        if self.counted == "cells":
+            return self
+        return replace(self, kibibytes=16 * 1024, counted="cells")
+
+    @property
+    def _size(self) -> str:
+        return f"{self.kibibytes:,} KiB of {self.counted}"
+
     def __str__(self) -> str:
-        return f"{self.rows:,} rows and {self.kibibytes:,} KiB"
+        return f"{self.rows:,} rows and {self._size}"
 
 
 MESSAGES = Limit(500, 128, "encrypt")
-ENVELOPES = Limit(500, 320, "reconstruct")  # room for the padding of MESSAGES
-CORPUS = Limit(5000, 1024, "index")
+ENVELOPES = Limit(500, 320, "reconstruct", "ciphertext")  # room for the padding of MESSAGES
+CORPUS = Limit(5000, 1024, "index", "cells")  # an index holds every column
 
 
 @dataclass(frozen=True, eq=False)

@@ -47,6 +47,8 @@ def show(results: list[Result], texts: list[str], column: str, findings: bool) -
         table(answers.finding_headings(column), rows_of, "findings")
     else:
         table(answers.headings(column), lambda result: [answers.cells(result, column)], "entries")
+        if all(result.confidence is None for result in results):
+            st.caption("There is no confidence until `stealth calibrate` has fitted this corpus.")
 
 
 def _code_rows(result: Result) -> list[list]:

@@ -46,9 +46,7 @@ def _rows(
             )
             rows.append([model, *answers.cells(result, column), _took(reconstructor.seconds)])
         except StealthError as error:
-            rows.append(
-                [model, markup.tag("Unavailable"), in_app_terms(str(error)), None, None, None]
-            )
+            rows.append([model, markup.tag("Unavailable"), in_app_terms(str(error)), *[None] * 4])
     index = indexes["full"]
     baseline = DecryptThenEmbed(corpus.plaintext_embedder(index))
     [result] = baseline.reconstruct([envelope], key, index, corpus.encoder("full", index).config)

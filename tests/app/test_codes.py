@@ -1,8 +1,10 @@
 """A visit's codes and findings. What needs the head's finer judgement uses made-up results."""
 
 import csv
+import html
 import io
 import json
+import re
 import threading
 from datetime import date
 from typing import get_args
@@ -48,10 +50,17 @@ def csv_rows(saved):
     return list(csv.DictReader(io.StringIO(saved.decode("utf-8-sig"))))
 
 
+def marks(visitor):
+    found = re.findall(r'<mark data-span[^>]*class="(\w+)">([^<]*)', visitor.html)
+    return [(assertion, html.unescape(words)) for assertion, words in found]
+
+
 def test_a_note_gets_its_codes_first_and_in_every_download(coder):
     shown = coder.texts("code")
     assert {"J45", "E11", "E78"} <= {code[:3] for code in shown}
-    assert coder.html.index("rows codes") < coder.html.index("rows findings")
+    assert coder.html.index("rows codes") < coder.html.index('"words"')
+    assert {("absent", "chest pain"), ("family", "breast cancer")} <= set(marks(coder))
+    assert coder.texts("words") == [NOTE]
     [row] = [row for row in coder.table("codes") if row[0].startswith("E11")]
     assert row[0] == "E11.9Billable" and "%" in row[2]
     assert row[1].startswith("Type 2 diabetes mellitus without complications“Type 2 diabetes”")
@@ -111,10 +120,28 @@ def test_a_doubtful_code_has_a_mark_and_alternatives_and_its_words_stay_text(cod
         ["I10Billable", "Hypertension", "90%"],
     ]
     *rows, unsure = coder.table("findings")
-    marks = ["PresentAddressed", "Absent", "In the family", "In the past", "Possible"]
-    assert [row[2] for row in rows] == marks and "review" in unsure[0]
+    tags = ["PresentAddressed", "Absent", "In the family", "In the past", "Possible"]
+    assert [row[2] for row in rows] == tags and "review" in unsure[0]
     assert "<img src=x" not in coder.html
     assert csv_rows(coder.download("Findings as CSV"))[0]["words"] == f"'{words}"
+
+
+def test_marks_fall_on_their_words_and_the_note_stays_whole(coder, monkeypatch):
+    text = "Fièvre 🤒 & <b>no</b> chest wall pain"
+    spans = {"Fièvre": "present", "chest wall": "absent", "wall pain": "possible"}
+    findings = tuple(
+        NoteFinding(said, "related", ENTRY, evidence=Evidence(at, at + len(words.encode())))
+        for words, said in spans.items()
+        for at in [text.encode().index(words.encode())]
+    )
+    answer_with(monkeypatch, Result("1", "no_match", findings=findings, codes=()))
+    assert coder.set(text=text).texts("words") == [text]
+    assert marks(coder) == [("present", "Fièvre"), ("absent", "chest wall"), ("possible", " pain")]
+
+
+def test_a_batch_of_entries_has_their_confidence(coder):
+    coder.set(one_a_line=True, answer_with="One entry").set(text="Asthma\nMigraine")
+    assert [row[4][-1] for row in coder.table("batch entries")] == ["%", "%"]
 
 
 def test_an_unsure_answer_is_shown_as_held_back(coder, monkeypatch):

@@ -107,12 +107,14 @@ def test_a_new_key_waits_for_a_yes(visit):
 def test_a_sample_or_the_tour_never_loses_what_was_typed(visit):
     visitor = visit("encrypt").set(text="my own", scheme="aes-siv").set(sample="Off topic")
     assert visitor.app.text_area(key="text").value == OFF_TOPIC
-    assert visitor.set(sample="Back to your text").app.text_area(key="text").value == "my own"
+    visitor.set(text=f"{OFF_TOPIC}, please").set(sample="A note")
+    assert visitor.set(sample="Your text 2").app.text_area(key="text").value.endswith(", please")
+    assert visitor.set(sample="Your text").app.text_area(key="text").value == "my own"
     visitor.open("home").click("Take the ten-minute tour").set(text="typed on the tour")
     visitor.click("Next").click("Back").click("End the tour")
     assert visitor.app.text_area(key="text").value == "my own"
     assert visitor.app.selectbox(key="scheme").value == "aes-siv"
-    assert visitor.set(sample="Back to your text").figures["Ciphertext"] == "64 bytes"
+    assert visitor.set(sample="Your text 3").figures["Ciphertext"] == "64 bytes"
 
 
 def test_the_byte_map_shows_late_repeats_each_in_its_own_colour(visit):
@@ -150,6 +152,7 @@ def test_uploaded_envelopes_key_and_corpus_give_a_safe_batch(visit):
         "No match": "0",
         "Refused": "1",
     }
+    assert visitor.texts("notice bad")[0].startswith("Message 3 was refused. ")
     saved = visitor.download("Results as CSV").decode("utf-8-sig")
     rows = list(csv.DictReader(io.StringIO(saved)))
     assert (rows[0]["id"], rows[0]["text"]) == ("'@a", f"'{formula}")
@@ -159,10 +162,10 @@ def test_uploaded_envelopes_key_and_corpus_give_a_safe_batch(visit):
 
 def test_the_models_stand_beside_decrypt_then_embed(visit):
     visitor = visit("reconstruct").set(text="Type 2 diabetes mellitus", compare=True)
-    rows = {row[0]: row[1:5] for row in visitor.rows[-5:]}
+    rows = {row[0]: row[1:6] for row in visitor.rows[-5:]}
     assert [*rows] == ["full", "fast", "byte", "paper", "decrypt-then-embed"]
     assert rows["full"] == rows["decrypt-then-embed"]
-    assert rows["full"] == ["Match", "Type 2 diabetes mellitus", "E11", "1.000"]
+    assert rows["full"] == ["Match", "Type 2 diabetes mellitus", "E11", "", "1.000"]
     assert rows["paper"][0] != "Match"
 
 

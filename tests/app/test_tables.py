@@ -82,3 +82,19 @@ def test_an_answer_shows_its_whole_row_and_a_removed_file_is_freed(visit):
     visitor.click("Remove")
     gc.collect()
     assert not [one for one in gc.get_objects() if type(one) is Upload and one.name == "freed.csv"]
+
+
+def test_a_batch_gives_a_faqs_answers(visit):
+    visitor = visit("reconstruct", corpus_source="Upload", one_a_line=True, text="Log in\nPay")
+    visitor.upload("corpus", "faq.csv", b"Question,Answer\nLog in,Use the link.\nPay,By card.")
+    assert [row[2] for row in visitor.table("batch entries")] == [
+        "Use the link.Log in",
+        "By card.Pay",
+    ]
+
+
+def test_only_what_is_encrypted_counts_against_the_limit(sender):
+    rows = "".join(f"fever,{'x' * 50_000}\n" for _ in range(3))
+    assert len(sealed(sender.upload("texts", "wide.csv", f"text,scan\n{rows}".encode()))) == 3
+    assert "128 KiB of text" in sender.set(column_texts="scan").texts("notice bad")[0]
+    assert len(sealed(sender.set(column_texts="text"))) == 3
