@@ -5,41 +5,59 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from stealth_model.crypto import Envelope, padded_size
-from stealth_model.service.protocol import Limits, Request
+from stealth_model.service.protocol import Limits
 from stealth_model.service.refusals import Refusal
+from stealth_model.service.scheduling import FULL_PASS, Sender
 
 _BURST_SECONDS = 1.0
-
-
-def load_of(request: Request) -> int:
-    """Its messages, each counted once for every 64 bytes, since work and memory grow with those."""
-    sizes = (
-        len(envelope.variants[0].ciphertext) if isinstance(envelope, Envelope) else 0
-        for envelope in request.envelopes
-    )
-    return sum(map(padded_size, sizes)) // padded_size(0)
+_NEWCOMER = ("", 0)
 
 
 class Admission:
-    """For one thread. A request that is larger than a limit passes alone, so none starves."""
+    """For one thread. A queue that others have filled still takes a sender's own share."""
 
-    def __init__(self, limits: Limits, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self, limits: Limits, most_requests: int, clock: Callable[[], float] = time.monotonic
+    ) -> None:
         self.queued = 0
         self._limits, self._clock = limits, clock
-        self._paid_at: dict[str, float] = {}  # when each sender's rate will have covered its load
+        self._free_requests = most_requests
+        self._held: dict[Sender, list[int]] = {}  # the load of each of a sender's requests
+        self._paid_at: dict[object, float] = {}  # when each rate will have covered its load
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a new sender's short message would be taken."""
+        return self._has_room(_NEWCOMER, 1)
 
     @contextmanager
-    def admitted(self, sender: str, load: int) -> Iterator[None]:
+    def admitted(self, sender: Sender, load: int) -> Iterator[None]:
+        # A new connection must not bring a new rate, nor long requests use up the short ones'.
+        payer = sender if isinstance(sender, str) else load > FULL_PASS
         now = self._clock()
-        paid_at = max(now, self._paid_at.get(sender, now))
+        paid_at = max(now, self._paid_at.get(payer, now))
         if (wait := paid_at - now - _BURST_SECONDS) >= 0:
             raise Refusal("rate_limited", math.floor(wait) + 1)
-        if self.queued and self.queued + load > self._limits.max_queue:
+        if not self._has_room(sender, load):
             raise Refusal("queue_full", 1)
-        self._paid_at[sender] = paid_at + load / self._limits.rate
+        self._paid_at[payer] = paid_at + load / self._limits.rate
+        (own := self._held.setdefault(sender, [])).append(load)
         self.queued += load
+        self._free_requests -= 1
         try:
             yield
         finally:
             self.queued -= load
+            self._free_requests += 1
+            own.remove(load)
+            if not own:
+                del self._held[sender]
+
+    def _has_room(self, sender: Sender, load: int) -> bool:
+        own = self._held.get(sender, [])
+        if len(own) >= self._free_requests:  # each holds a connection, so leave as many for others
+            return False
+        if not self.queued or (isinstance(sender, str) and not own):
+            return True  # however large, or it could starve. The operator bounds the tokens.
+        share = self._limits.max_queue / (len(self._held) + (not own))
+        return self.queued + load <= self._limits.max_queue or sum(own) + load <= share

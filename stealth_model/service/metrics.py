@@ -2,9 +2,7 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from stealth_model.service.refusals import REFUSALS
-
-ANSWERED = "answered"
+from stealth_model.service.audit import OUTCOMES
 
 
 class Metrics:
@@ -16,7 +14,7 @@ class Metrics:
             "stealth_queued", "Messages in the queue, one for each 64 bytes.", registry=registry
         )
         self.requests = Counter(
-            "stealth_requests", "Requests, answered or refused.", ["outcome"], registry=registry
+            "stealth_requests", "Requests, by how they ended.", ["outcome"], registry=registry
         )
         self.request_seconds = Histogram(
             "stealth_request_seconds", "The time to answer a request.", registry=registry
@@ -30,5 +28,14 @@ class Metrics:
             buckets=[2**power for power in range(9)],
             registry=registry,
         )
-        for outcome in (ANSWERED, *REFUSALS):  # so that each starts at 0, and has a rate
+        self.connections = Gauge("stealth_connections", "Open connections.", registry=registry)
+        self.connections_cut = Counter(
+            "stealth_connections_cut",
+            "Connections that kept the server waiting.",
+            ["cause"],
+            registry=registry,
+        )
+        for outcome in OUTCOMES:  # so that each starts at 0, and has a rate
             self.requests.labels(outcome)
+        for cause in "timed_out", "displaced":
+            self.connections_cut.labels(cause)

@@ -4,7 +4,9 @@ from typing import Any
 
 from stealth_model import __version__
 from stealth_model.service.protocol import MEDIA_TYPE, PATH
-from stealth_model.service.refusals import REFUSALS
+from stealth_model.service.refusals import CHALLENGE, REFUSALS
+
+_UNAVAILABLE = {"/readyz": ["queue_full", "not_ready"], "/v1/info": ["not_ready"]}
 
 
 def document(summaries: dict[str, str]) -> dict[str, Any]:
@@ -13,8 +15,8 @@ def document(summaries: dict[str, str]) -> dict[str, Any]:
     for path, summary in summaries.items():
         media_type = "text/plain" if path == "/metrics" else "application/json"
         responses = {"200": {"description": summary, "content": {media_type: {}}}}
-        if path in ("/readyz", "/v1/info"):
-            responses["503"] = _refused(["not_ready"])
+        if path in _UNAVAILABLE:
+            responses["503"] = _refused(_UNAVAILABLE[path])
         paths[path] = {"get": {"summary": summary, "responses": responses}}
     about = "Bodies are sealed as docs/service/protocol.md says. A token is sealed in with them."
     return {
@@ -46,4 +48,8 @@ def _refused(names: list[str]) -> dict[str, Any]:
     if REFUSALS[names[0]][0] in (429, 503):
         wait = {"description": "The seconds to wait.", "schema": {"type": "integer"}}
         response["headers"] = {"Retry-After": wait}
+    elif "unauthorized" in names:
+        how = "The token goes inside the sealed request, and never in a header."
+        challenge = {"description": how, "schema": {"const": CHALLENGE}}
+        response["headers"] = {"WWW-Authenticate": challenge}
     return response

@@ -23,7 +23,7 @@ from stealth_model.crypto import MAX_TEXT_BYTES, BadEnvelope, Envelope, Key, enc
 from stealth_model.crypto.envelope import parse_envelope
 from stealth_model.crypto.server_keys import ENCAPSULATED_BYTES, ServerKey, ServerPublicKey
 from stealth_model.errors import StealthError
-from stealth_model.service.refusals import Refusal
+from stealth_model.service.refusals import OpenedRefusal, Refusal
 
 VERSION = 1
 PATH = "/v1/answers"
@@ -83,13 +83,14 @@ class Request:
         if content is None or len(content) < _SETTINGS.size:
             raise Refusal("malformed")
         secret, token, top_k, flags = _SETTINGS.unpack_from(content)
-        if max_messages is not None and content.count(b"\n", _SETTINGS.size) > max_messages:
-            raise Refusal("too_many_messages")
+        token = token.rstrip(b"\0").decode("ascii", "replace")
+        messages = content.count(b"\n", _SETTINGS.size)
+        if max_messages is not None and messages > max_messages:
+            raise OpenedRefusal("too_many_messages", token, messages)
         *lines, unended = content[_SETTINGS.size :].split(b"\n")
         if unended or flags > sum(Asked) or not top_k:
-            raise Refusal("malformed")
+            raise OpenedRefusal("malformed", token, messages)
         envelopes = [_envelope(line) for line in lines]
-        token = token.rstrip(b"\0").decode("ascii", "replace")
         return cls(Key(secret), envelopes, top_k, Asked(flags), token)
 
 
@@ -105,7 +106,7 @@ class Limits:
     """The UTF-8 bytes of a message."""
     max_top_k: int = 20
     max_queue: int = 4096
-    """The messages that wait or are being answered."""
+    """The messages that wait or are being answered, past which a sender gets only its share."""
     rate: int = 5000
     """The messages that each sender may send in a second."""
 

@@ -16,7 +16,7 @@ REFUSALS = {
     ),
     "unauthorized": (
         401,
-        "The token is missing, wrong or revoked. Ask the server's operator for one.",
+        "The token is missing, wrong, expired or revoked. Ask the server's operator for one.",
     ),
     "forwarded": (
         403,
@@ -37,6 +37,9 @@ REFUSALS = {
 }
 """Each name, with its HTTP status and its words."""
 
+CHALLENGE = 'Stealth-Token realm="stealth"'
+"""A 401's `WWW-Authenticate`. It is not `Bearer`, since a token must never go in a header."""
+
 
 class Refusal(StealthError):
     def __init__(self, name: str, retry_after: int | None = None) -> None:
@@ -44,3 +47,11 @@ class Refusal(StealthError):
         self.name, self.retry_after = name, retry_after
         self.status, words = REFUSALS[name]
         super().__init__(words)
+
+
+class OpenedRefusal(Refusal):
+    """That of a request which was opened far enough to show who sent it."""
+
+    def __init__(self, name: str, token: str, messages: int) -> None:
+        super().__init__(name)
+        self.token, self.messages = token, messages

@@ -2,7 +2,6 @@
 
 import ctypes
 import ipaddress
-import os
 import socket
 import sys
 import threading
@@ -10,13 +9,14 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from stealth_model._io import StrPath
 from stealth_model.crypto import padded_size
 from stealth_model.crypto.server_keys import ServerKey
 from stealth_model.errors import StealthError, UsageError
+from stealth_model.service.connections import IDLE_SECONDS, HttpServer, listen_on, most_connections
 from stealth_model.service.endpoints import Endpoints
+from stealth_model.service.forwarding import networks
 from stealth_model.service.protocol import Description, Limits, Request, request_size
 from stealth_model.service.tokens import TokenFolder
 
@@ -24,9 +24,6 @@ if TYPE_CHECKING:
     from stealth_model.pipeline import Reconstructor
 
 _DRAIN_SECONDS = 120
-_IDLE_SECONDS = 75  # longer than nginx keeps an idle connection, so that nginx closes it first
-_UNREAD_MILLISECONDS = 30_000
-_MAX_HEADER_BYTES = 64 * 1024
 _PR_SET_DUMPABLE = 4
 
 
@@ -45,11 +42,15 @@ class Server:
         host: str = "127.0.0.1",
         port: int = 8700,
         tokens: StrPath | None = None,
+        proxies: Sequence[str] = (),
         limits: Limits = Limits(),  # noqa: B008
         tls_cert: StrPath | None = None,
         tls_key: StrPath | None = None,
     ) -> None:
-        """With port 0, the system chooses one, which `url` then has."""
+        """With port 0, the system chooses one, which `url` then has.
+
+        `proxies` are the addresses or networks whose `X-Forwarded-For` the audit trail believes.
+        """
         if limits.max_body < (least := request_size(1, padded_size(limits.max_bytes))):
             raise UsageError(
                 f"A message of `max_bytes` needs a request of {least:,} bytes. "
@@ -59,10 +60,12 @@ class Server:
         if admitted:
             admitted.senders()  # refuses a mistyped folder
         family, address = listening_address(host, port, has_tokens=admitted is not None)
-        self._limits, self._endpoints = limits, Endpoints(keys, admitted, limits)
-        self._http = uvicorn.Server(_config(self._endpoints, tls_cert, tls_key))
-        self._socket = _listener(family, address)
-        name, port = self._socket.getsockname()[:2]
+        self._limits, most = limits, most_connections()
+        # Requests in the queue leave some connections for health checks and for refusals.
+        self._endpoints = Endpoints(keys, admitted, limits, networks(proxies), most * 3 // 4)
+        config, listener = _config(self._endpoints, tls_cert, tls_key), listen_on(family, address)
+        self._http = HttpServer(config, listener, most, self._endpoints.metrics)
+        name, port = listener.getsockname()[:2]
         name = f"[{name}]" if family == socket.AF_INET6 else name
         self.url = f"{'https' if tls_cert else 'http'}://{name}:{port}"
         self._thread = threading.Thread(target=self._listen, name="http", daemon=True)
@@ -98,7 +101,7 @@ class Server:
 
     def _listen(self) -> None:
         try:
-            self._http.run([self._socket])
+            self._http.listen()
         finally:
             self._endpoints.batcher.close()
 
@@ -144,55 +147,19 @@ def forbid_core_dumps() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, ctypes.c_ulong(0))
 
 
-def _listener(family: socket.AddressFamily, address: tuple[str, int]) -> socket.socket:
-    """Its connections inherit its options."""
-    try:
-        listener = socket.create_server(address, family=family)
-    except OSError as error:
-        raise StealthError(
-            f"Cannot listen on {address[0]}, port {address[1]}: {os.strerror(error.errno or 0)}. "
-            "Choose another `port` or `host`."
-        ) from None
-    # asyncio would leave this off here, and a reply's body would wait 40 ms behind its head.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    if sys.platform == "linux":  # a reply that nobody reads must not be held for ever
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_MILLISECONDS)
-    return listener
-
-
-class _BoundedHeaders(HttpToolsProtocol):
-    """httptools nearly halves a request's cost beside h11, but would hold headers of any size."""
-
-    _besides_body = 0
-
-    def data_received(self, data: bytes) -> None:
-        self._besides_body += len(data)
-        super().data_received(data)
-        if self._besides_body > _MAX_HEADER_BYTES:
-            self.transport.close()
-
-    def on_body(self, body: bytes) -> None:
-        self._besides_body -= len(body)
-        super().on_body(body)
-
-    def on_message_complete(self) -> None:
-        self._besides_body = 0
-        super().on_message_complete()
-
-
 def _config(endpoints: Endpoints, cert: StrPath | None, key: StrPath | None) -> uvicorn.Config:
     if key and not cert:
         raise UsageError("`tls_key` needs its certificate. Give `tls_cert` too.")
     config = uvicorn.Config(
         endpoints.app,
-        http=_BoundedHeaders,
+        loop="asyncio",  # uvloop would take a connection's socket away from `HttpServer`
         ws="none",
         lifespan="off",
         log_config=None,
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=_IDLE_SECONDS,
+        timeout_keep_alive=IDLE_SECONDS,
         timeout_graceful_shutdown=_DRAIN_SECONDS,
         ssl_certfile=cert,
         ssl_keyfile=key,

@@ -77,7 +77,10 @@ class Transport:
 
 
 class _Retries(Retry):
-    """A server that says how long to wait is alive, so the count starts again, until `timeout`."""
+    """A server that says how long to wait is alive, so the count starts again, until `timeout`.
+
+    After that, a proxy's 502 only means that it tried a replica which is down.
+    """
 
     def __init__(self, count: int, timeout: float, note: Callable[[str], None]) -> None:
         super().__init__(
@@ -90,6 +93,7 @@ class _Retries(Retry):
         )
         self._count, self._timeout, self._note = count, timeout, note
         self._started, self._cause = time.monotonic(), ""
+        self._is_alive = False
 
     def new(self, **changes: Any) -> Self:
         changed = copy.copy(self)
@@ -106,9 +110,9 @@ class _Retries(Retry):
     ) -> Self:
         failure = _refusal(response) if response else _no_answer(error)
         self._cause = str(failure).partition(". ")[0]
-        if wait := _asked_wait(response):
+        if wait := self._wait(response):
             if time.monotonic() + wait <= self._started + self._timeout:
-                return self.new(total=self._count, history=())
+                return self.new(total=self._count, history=(), _is_alive=True)
         else:
             with suppress(MaxRetryError):
                 return super().increment(method, url, response, error)
@@ -117,10 +121,15 @@ class _Retries(Retry):
     def sleep(self, response: BaseHTTPResponse | None = None) -> None:
         # urlopen recurses at each try, so a wait of hours must not take thousands of them.
         least = max(_FIRST_PAUSE, (time.monotonic() - self._started) / 50)
-        pause = max(_asked_wait(response) or self.get_backoff_time(), least)
+        pause = max(self._wait(response) or self.get_backoff_time(), least)
         pause *= random.uniform(1, 1.2)  # senders that failed together should not return together
         self._note(f"{self._cause}. Trying again in {pause:.1f} s.")
         time.sleep(pause)
+
+    def _wait(self, response: BaseHTTPResponse | None) -> int | None:
+        if self._is_alive and response and response.status == 502:
+            return 1
+        return _asked_wait(response)
 
 
 def _asked_wait(response: BaseHTTPResponse | None) -> int | None:
@@ -148,6 +157,8 @@ def _refusal(response: BaseHTTPResponse) -> StealthError:
         response.close()
     if response.status == 413:
         advice = "A proxy takes smaller requests than the server. Ask its operator to raise that."
+    elif response.status in (502, 504):
+        advice = "A proxy got no answer from the server. Ask its operator whether it is running."
     elif 300 <= response.status < 400:
         advice = "That is a redirect, which is never followed. Give the final address, or https://."
     return StealthError(f"The address answered with HTTP status {response.status}. {advice}")

@@ -1,6 +1,7 @@
-"""Version 1 of the service's keys, tokens and wire format. The exchange is the test vectors."""
+"""Each version of the service's keys, tokens and wire format. The exchange is the test vectors."""
 
 import json
+import shutil
 from pathlib import Path
 
 from stealth_model.answers.records import unpack
@@ -25,7 +26,19 @@ def test_the_key_files_and_a_token_still_work():
     assert key == ServerKey(SECRET)
     assert key.public == ServerPublicKey.load(FOLDER / "server-v1.json.pub")
     assert key.public.fingerprint == VECTORS["fingerprint"]
-    assert TokenFolder(FOLDER / "tokens-v1").sender_of(VECTORS["token"]) == "clinic-a"
+    assert TokenFolder(FOLDER / "tokens-v1").check(VECTORS["token"]) == ("clinic-a", "valid")
+
+
+def test_tokens_of_version_2_keep_their_standing():
+    tokens = TokenFolder(FOLDER / "tokens-v2")
+    for name, standing in {"a": "valid", "b": "valid", "c": "expired", "d": "revoked"}.items():
+        assert tokens.check(f"stealth1.{name}.{'0' * 48}") == (name, standing)
+
+
+def test_a_token_of_version_1_is_known_after_it_is_revoked(tmp_path):
+    tokens = TokenFolder(shutil.copytree(FOLDER / "tokens-v1", tmp_path / "tokens"))
+    tokens.revoke("clinic-a")
+    assert (tokens.check(VECTORS["token"]), tokens.senders()) == (("clinic-a", "revoked"), [])
 
 
 def test_the_project_reads_and_writes_the_exchange():

@@ -14,6 +14,7 @@ from stealth_model.data import Record
 from stealth_model.service import Client, ServerKey
 from stealth_model.service.protocol import PATH, Limits, Request
 from stealth_model.service.server import Server
+from stealth_model.service.tokens import TokenFolder, read_token
 
 KEY = ServerKey.generate()
 TEXTS = [
@@ -26,10 +27,12 @@ CORPUS = [Record(f"e{n}", text, {"code": f"C{n}"}) for n, text in enumerate(TEXT
 
 
 @contextmanager
-def serving(reconstructor, keys=(KEY,), *, tokens=None, tls_cert=None, tls_key=None, **limits):
+def serving(
+    reconstructor, keys=(KEY,), *, tokens=None, proxies=(), tls_cert=None, tls_key=None, **limits
+):
     limits = Limits(**{"rate": 10**6} | limits)
     tls = {"tls_cert": tls_cert, "tls_key": tls_key}
-    with Server(keys, port=0, tokens=tokens, limits=limits, **tls) as server:
+    with Server(keys, port=0, tokens=tokens, proxies=proxies, limits=limits, **tls) as server:
         server.load(reconstructor)
         (model := threading.Thread(target=server.run)).start()
         try:
@@ -54,6 +57,40 @@ class Watched:
         self.batches.append(len(envelopes))
         assert self.gate.wait(60)
         return self._reconstructor.records(envelopes, keys, **settings)
+
+
+class Stepped(Watched):
+    """It makes empty records, and once `hold` is called, only as many passes as `step` allows."""
+
+    def __init__(self, reconstructor):
+        super().__init__(reconstructor)
+        self._steps = None
+
+    def records(self, envelopes, keys, **_):
+        self.batches.append([len(one.variants[0].ciphertext) for one in envelopes])
+        assert self._steps is None or self._steps.acquire(timeout=60)
+        return [b""] * len(envelopes)
+
+    @contextmanager
+    def hold(self):
+        self.batches, self._steps = [], threading.Semaphore(0)
+        try:
+            yield
+        finally:
+            self._steps.release(1000)
+
+    def step(self):
+        """End the running pass, and wait until the next has begun."""
+        begun = len(self.batches)
+        self._steps.release()
+        wait_until(lambda: len(self.batches) > begun)
+
+
+def token_of(folder, sender, expires=None):
+    out = folder.parent / f"{sender}.token"
+    out.unlink(missing_ok=True)
+    TokenFolder(folder).add(sender, out, expires)
+    return read_token(out)
 
 
 def ask(url, texts, *, key=KEY, top_k=5, findings=False, **options):
@@ -87,6 +124,11 @@ def start_upload(connection, size):
     return connection
 
 
+def start_post(connection, body):
+    connection.request("POST", PATH, body)
+    return connection
+
+
 def response_of(connection):
     got = connection.getresponse()
     return Response(got.status, got.read(), {k.lower(): v for k, v in got.getheaders()})
@@ -108,6 +150,10 @@ def metrics(url):
     families = text_string_to_metric_families(get(url, "/metrics").body.decode())
     samples = (sample for family in families for sample in family.samples)
     return {" ".join([one.name, *one.labels.values()]): one.value for one in samples}
+
+
+def queued(server, load):
+    wait_until(lambda: metrics(server.url)["stealth_queued"] == load)
 
 
 def wait_until(condition, seconds=120):

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from itertools import cycle
+from itertools import chain, cycle
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -67,9 +67,14 @@ def test_a_busy_server_is_waited_for_as_it_asks_but_not_for_ever(pauses):
     assert not pauses
 
 
-def test_a_replica_that_is_starting_beside_a_dead_one_gets_the_whole_timeout(pauses):
-    replies = cycle([Response(502, b"<html>", {}), refusal(503, "not_ready", retry_after="2")])
-    with proxy(lambda body: next(replies)) as url, pytest.raises(StealthError, match="starting"):
+@pytest.mark.parametrize("dead_in_a_row", [1, 9])
+def test_a_replica_that_is_starting_beside_a_dead_one_gets_the_whole_timeout(pauses, dead_in_a_row):
+    dead, starting = Response(502, b"<html>", {}), refusal(503, "not_ready", retry_after="2")
+    replies = chain([dead], cycle([starting, *[dead] * dead_in_a_row]))
+    with (
+        proxy(lambda body: next(replies)) as url,
+        pytest.raises(StealthError, match=r"starting|A proxy got no answer"),
+    ):
         ask(url, ["a"], retries=2, timeout=60)
     assert 58 < sum(pauses) < 64
 

@@ -1,6 +1,7 @@
 """Real processes: two of `stealth serve` behind the shipped nginx configuration, and `send`."""
 
 import csv
+import json
 import os
 import re
 import shutil
@@ -15,16 +16,24 @@ from types import SimpleNamespace
 import pytest
 
 from stealth_model.errors import StealthError
+from stealth_model.service.server import Server
 from stealth_model.service.tokens import TokenFolder, read_token
 from tests.privacy import test_no_residue as residue
 from tests.service.serving import (
+    KEY,
     TEXTS,
+    Stepped,
     ask,
     connect,
     get,
+    post,
+    queued,
     response_of,
     sealed,
+    serving,
+    start_post,
     start_upload,
+    token_of,
     wait_until,
 )
 
@@ -59,13 +68,16 @@ def site(tmp_path_factory, index_folder, key_file):
     line += " --device cpu --max-messages 8"
     with ExitStack() as stack:
         logs = [folder / "first.log", folder / "second.log"]
-        processes = [stack.enter_context(stealth(log, line)) for log in logs]
+        processes = [
+            stack.enter_context(stealth(log, f"{line} --audit-log {log}.jsonl")) for log in logs
+        ]
         replicas = []
         for process, log in zip(processes, logs, strict=True):
             wait_until(lambda p=process, log=log: p.poll() or "Ready on" in log.read_text())
             found = re.search(r"Ready on (\S+),", log.read_text())
             assert found, log.read_text()
-            replicas.append(SimpleNamespace(process=process, log=log, url=found[1]))
+            audit = Path(f"{log}.jsonl")
+            replicas.append(SimpleNamespace(process=process, log=log, audit=audit, url=found[1]))
         yield SimpleNamespace(folder=folder, replicas=replicas, token=read_token(folder / "token"))
 
 
@@ -85,13 +97,13 @@ def nginx_before(replicas, tmp_path):
         config = config.replace(f"127.0.0.1:{port}", to.removeprefix("http://"))
     (tmp_path / "nginx.conf").write_text(config)
 
-    def is_ready():
+    def is_alive():
         assert process.poll() is None, (tmp_path / "nginx.log").read_text()
         with suppress(ConnectionError):
-            return get(url, "/readyz").status == 200
+            return get(url, "/healthz").status == 200
 
     with running(tmp_path / "nginx.log", NGINX, "-p", tmp_path, "-c", "nginx.conf") as process:
-        wait_until(is_ready)
+        wait_until(is_alive)
         yield url
 
 
@@ -104,8 +116,61 @@ def test_behind_nginx_a_server_without_tokens_admits_nobody(server, tmp_path):
         ask(url, TEXTS[:1])
 
 
+@pytest.mark.skipif(not NGINX, reason="nginx is not installed")
+def test_behind_nginx_the_work_of_a_sender_that_has_gone_is_dropped(reconstructor, trail, tmp_path):
+    model, token = Stepped(reconstructor), token_of(tmp_path / "tokens", "clinic")
+    with (
+        serving(model, tokens=tmp_path / "tokens", proxies=["127.0.0.1"]) as server,
+        nginx_before([server.url] * 2, tmp_path) as url,
+    ):
+        with model.hold(), connect(url) as connection:
+            connection.source_address = ("127.0.0.2", 0)
+            body = sealed(["x" * 60_000] * 2, token=token)
+            connection.request("POST", "/v1/answers", body, {"X-Forwarded-For": "192.0.2.1"})
+            queued(server, 2048)
+            connection.close()
+            queued(server, 0)
+        assert post(url, sealed(["a"], token=token)).status == 200
+    assert model.batches == [[65_536], [64]]
+    first = trail("sender", "outcome", "address", "proxy", "unverified_address")[0]
+    assert first == ("clinic", "dropped", "127.0.0.2", "127.0.0.1", None)
+
+
+@pytest.mark.skipif(not NGINX, reason="nginx is not installed")
+def test_nginx_asks_for_a_wait_while_one_replica_is_down_and_the_other_starts(tmp_path):
+    body = sealed([], token=token_of(tokens := tmp_path / "tokens", "clinic"))
+    with socket.socket() as down, Server([KEY], port=0, tokens=tokens) as starting:
+        down.bind(("127.0.0.1", 0))
+        with nginx_before([f"127.0.0.1:{down.getsockname()[1]}", starting.url], tmp_path) as url:
+            replies = [post(url, body) for _ in range(6)]
+            assert post(url, bytes(300_000)).status == 413
+    told = {(one.status, one.error, one.headers["retry-after"]) for one in replies}
+    assert told == {(503, "not_ready", "2")}
+
+
+@pytest.mark.skipif(not NGINX, reason="nginx is not installed")
+def test_stalled_bodies_from_one_address_do_not_fill_nginx(reconstructor, tmp_path):
+    body = sealed(["a"], token=token_of(tmp_path / "tokens", "clinic"))
+    with ExitStack() as stack:
+        server = stack.enter_context(serving(reconstructor, tokens=tmp_path / "tokens"))
+        url = stack.enter_context(nginx_before([server.url] * 2, tmp_path))
+
+        def from_elsewhere():
+            connection = stack.enter_context(connect(url))
+            connection.source_address = ("127.0.0.2", 0)
+            return connection
+
+        for _ in range(256):
+            start_upload(from_elsewhere(), 100)
+        assert get(url, "/healthz").status == post(url, body).status == 200
+        refused = response_of(start_post(from_elsewhere(), body))
+    assert (refused.error, refused.headers["retry-after"]) == ("rate_limited", "1")
+
+
 def answered(replica):
-    return replica.log.read_text().count("answered sender=clinic messages=8")
+    lines = [json.loads(line) for line in replica.audit.read_text().splitlines()]
+    told = [(line["outcome"], line["sender"], line["messages"]) for line in lines]
+    return told.count(("answered", "clinic", 8))
 
 
 @pytest.mark.skipif(not NGINX, reason="nginx is not installed")
@@ -113,7 +178,6 @@ def test_nothing_is_lost_when_a_replica_and_the_sender_are_killed(site, nginx, k
     texts, (first, second) = TEXTS * 25, site.replicas
     lines = ["id,text\n", *(f"{number},{text}\n" for number, text in enumerate(texts))]
     out, log = tmp_path / "coded.csv", tmp_path / "send.log"
-    # With no retries of its own, the sender gets through only if nginx passes its request on.
     line = f"send - --to {nginx} --server-key {key_file}.pub --out {out}"
     line += f" --token-file {site.folder}/token --retries 0"
     port = int(first.url.rpartition(":")[2])
@@ -142,6 +206,7 @@ def test_nothing_is_lost_when_a_replica_and_the_sender_are_killed(site, nginx, k
         running_until(lambda: replies_kept() > 30)
         sender.kill()
     assert not out.exists()
+    assert "Trying again" not in log.read_text()  # nginx passed the request on
     with stealth(log, line) as sender:
         sender.communicate("".join(lines).encode())
     assert sender.returncode == 0, log.read_text()
@@ -165,8 +230,9 @@ print(dumpable(), forbid_core_dumps() or dumpable())"""
 def test_the_server_s_memory_and_log_hold_no_text(site):
     replica = site.replicas[1]
     assert len(ask(replica.url, residue.TEXTS, token=site.token)) == len(residue.TEXTS)
-    assert not residue.has_fragment(replica.log.read_bytes())
-    assert site.token not in replica.log.read_text()
+    logged = replica.log.read_bytes() + replica.audit.read_bytes()
+    assert not residue.has_fragment(logged) and site.token[-48:].encode() not in logged
+    assert replica.audit.stat().st_mode & 0o777 == 0o600
     replica.process.send_signal(signal.SIGSTOP)
     try:
         assert not any(map(residue.has_fragment, residue.writable_memory(replica.process.pid)))

@@ -1,14 +1,9 @@
 import itertools
 import json
 import logging
-import shutil
 import socket
-import subprocess
-import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from http.client import IncompleteRead
 from types import SimpleNamespace
 
 import pytest
@@ -19,10 +14,11 @@ from stealth_model.crypto import Key, encrypt
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.pipeline import Reconstructor
 from stealth_model.retrieval import Index
-from stealth_model.service import Client, ServerKey, batching, endpoints
-from stealth_model.service.admission import Admission, load_of
+from stealth_model.service import Client, ServerKey, batching
+from stealth_model.service.admission import Admission
 from stealth_model.service.protocol import PATH, Limits, Reply, Request
-from stealth_model.service.refusals import REFUSALS, Refusal
+from stealth_model.service.refusals import CHALLENGE, REFUSALS, Refusal
+from stealth_model.service.scheduling import load_of
 from stealth_model.service.server import Server, listening_address
 from stealth_model.service.tokens import TokenFolder, read_token
 from tests.service.serving import (
@@ -34,16 +30,13 @@ from tests.service.serving import (
     get,
     metrics,
     post,
+    queued,
     response_of,
     sealed,
     serving,
     start_upload,
     wait_until,
 )
-
-
-def queued(server, load):
-    wait_until(lambda: metrics(server.url)["stealth_queued"] == load)
 
 
 def test_the_answers_are_the_library_s(server, reconstructor):
@@ -75,7 +68,7 @@ def test_no_metric_or_log_line_depends_on_what_was_said(reconstructor, caplog):
         with caplog.at_level(logging.DEBUG, "stealth_model"), serving(reconstructor) as server:
             statuses = {result.status for result in ask(server.url, texts)}
             counted = metrics(server.url)
-            logged = [line.partition(" ms=")[0] for line in caplog.messages]  # before it shuts down
+            logged = [json.loads(line) | {"time": 0, "ms": 0} for line in caplog.messages]
         timed = ("process_", "_created", "_seconds_sum", "_seconds_bucket")
         counted = {name: n for name, n in counted.items() if not any(t in name for t in timed)}
         return statuses, counted, logged
@@ -84,7 +77,7 @@ def test_no_metric_or_log_line_depends_on_what_was_said(reconstructor, caplog):
     assert (good[0], bad[0]) == ({"match"}, {"error"})
     assert good[1:] == bad[1:]
     assert good[1]["stealth_batch_messages_sum"] == 3
-    assert good[2][-1] == "answered sender=- messages=3"
+    assert good[2][-1]["messages"] == 3
 
 
 def test_waiting_requests_share_a_batch_and_each_gets_its_own_answer(reconstructor):
@@ -181,36 +174,13 @@ def test_a_large_body_is_refused_before_it_is_sent(server):
         assert response_of(start_upload(connection, 10**12)).status == 413
 
 
-def test_endless_headers_are_cut_off_but_a_long_lived_connection_is_not(server):
-    with connect(server.url) as connection:
-        for _ in range(3):
-            connection.request("POST", PATH, bytes(200_000), {"Filler": "x" * 30_000})
-            assert response_of(connection).error == "malformed"
-        connection.send(b"GET /healthz HTTP/1.1\r\nFiller: ")
-        with pytest.raises(ConnectionError):
-            for _ in range(1000):
-                connection.send(b"x" * 65_536)
-
-
-def test_unfinished_uploads_are_bounded_in_number_and_in_time(server, monkeypatch):
-    monkeypatch.setattr(endpoints, "MOST_UPLOADS", 2)
-    with ExitStack() as stack:
-        for _ in range(2):
-            start_upload(stack.enter_context(connect(server.url)), 100)
-        wait_until(lambda: post(server.url, sealed([])).status == 503)
-    wait_until(lambda: post(server.url, sealed([])).status == 200)
-    monkeypatch.setattr(endpoints, "UPLOAD_SECONDS", 0.01)
-    with connect(server.url) as connection:
-        assert response_of(start_upload(connection, 100)).status == 408
-
-
 def test_a_full_queue_refuses_at_once_and_a_drain_finishes_it(reconstructor):
     model = Watched(reconstructor)
     with serving(model, max_queue=4) as server, ThreadPoolExecutor(2) as pool:
         model.gate.clear()
         admitted = [pool.submit(ask, server.url, TEXTS[n : n + 2]) for n in (0, 2)]
         queued(server, 4)
-        refused = post(server.url, sealed(["a"]))
+        refused = post(server.url, sealed(["a", "b"]))
         assert (refused.status, refused.error) == (503, "queue_full")
         assert refused.headers["retry-after"] == "1"
         server.drain()
@@ -237,21 +207,9 @@ def test_memory_stays_flat_under_a_flood_of_refused_requests(reconstructor):
     assert peak < 20 * len(large)  # of the 150 times as much that was sent
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it takes a socket option of Linux")
-def test_a_reply_that_nobody_reads_is_dropped(reconstructor, monkeypatch):
-    monkeypatch.setattr("stealth_model.service.server._UNREAD_MILLISECONDS", 100)
-    model = Watched(reconstructor, records=lambda *_, **__: [bytes(2**24)])
-    with serving(model) as server, connect(server.url) as connection:
-        connection.request("POST", PATH, sealed(["a"]))
-        response = connection.getresponse()
-        wait_until(lambda: not server._http.server_state.connections, 20)
-        with pytest.raises((ConnectionError, IncompleteRead)):
-            response.read()
-
-
 def test_a_rate_is_kept_over_time_and_counts_long_messages_as_more():
     now = 0.0
-    admission, taken = Admission(Limits(rate=100), lambda: now), 0
+    admission, taken = Admission(Limits(rate=100), 10, lambda: now), 0
     for step in range(1000):
         now = step / 100
         try:
@@ -260,7 +218,12 @@ def test_a_rate_is_kept_over_time_and_counts_long_messages_as_more():
         except Refusal as refusal:
             assert (refusal.status, refusal.retry_after) == (429, 1)
     assert taken == 1100  # ten seconds' worth, and a burst of one more
-    assert load_of(Request.of(["", "x" * 64, "x" * 65, "x" * 1000])) == 1 + 1 + 2 + 16
+    assert [*map(load_of, Request.of(["x" * n for n in (0, 64, 65, 1000)]).envelopes)] == [
+        1,
+        1,
+        2,
+        16,
+    ]
 
     with admission.admitted("other", 5000):  # larger than the queue, so it passes alone
         pass
@@ -279,7 +242,8 @@ def test_each_sender_has_its_own_token_and_rate(reconstructor, tmp_path):
         a, b = read_token(tmp_path / "a"), read_token(tmp_path / "b")
         assert a[-48:] not in (tokens.folder / "a.json").read_text()
         for wrong in ("", a[:-48] + b[-48:], a[:-48] + "0" * 48, a.replace(".a.", ".../a."), "é"):
-            assert post(server.url, sealed(["x"], token=wrong)).status == 401
+            refused = post(server.url, sealed(["x"], token=wrong))
+            assert (refused.status, refused.headers["www-authenticate"]) == (401, CHALLENGE)
         assert post(server.url, sealed(["x" * 4000], token=a)).status == 200
         refused = post(server.url, sealed(["x"], token=a))
         assert (refused.status, refused.error) == (429, "rate_limited")
@@ -335,6 +299,22 @@ def test_a_server_is_alive_before_it_is_ready_and_takes_only_the_hidden_path(rec
         assert metrics(server.url)["stealth_ready"] == 1
 
 
+def test_a_server_is_not_ready_while_it_would_refuse_a_new_sender(reconstructor, tmp_path):
+    model = Watched(reconstructor)
+    with serving(model, max_queue=1) as server, ThreadPoolExecutor(1) as pool:
+        model.gate.clear()
+        first = pool.submit(ask, server.url, ["first"])
+        queued(server, 1)
+        assert get(server.url, "/readyz").error == post(server.url, sealed(["a"])).error
+        assert metrics(server.url)["stealth_ready"] == 0
+        model.gate.set()
+        assert first.result() and get(server.url, "/readyz").status == 200
+    (tokens := tmp_path / "tokens").mkdir()
+    with serving(reconstructor, tokens=tokens) as server:
+        tokens.rmdir()
+        assert get(server.url, "/readyz").error == "not_ready"
+
+
 @pytest.mark.parametrize(
     "headers",
     [
@@ -377,17 +357,13 @@ def test_openapi_has_every_path_and_refusal(server):
     for name, (status, _) in REFUSALS.items():
         schema = answers[str(status)]["content"]["application/json"]["schema"]
         assert name in schema["properties"]["error"]["enum"]
+    assert answers["401"]["headers"]["WWW-Authenticate"]["schema"]["const"] == CHALLENGE
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
-def test_tls_is_verified(reconstructor, tmp_path):
-    line = "openssl req -x509 -newkey ed25519 -nodes -keyout key -out cert -subj /CN=test -addext"
-    command = [*line.split(), "subjectAltName=IP:127.0.0.1"]
-    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
-    files = {"tls_cert": tmp_path / "cert", "tls_key": tmp_path / "key"}
-    with serving(reconstructor, **files) as server:
-        assert ask(server.url, TEXTS[:1], ca_file=tmp_path / "cert")[0].text == TEXTS[0]
+def test_tls_is_verified(reconstructor, tls):
+    with serving(reconstructor, **tls) as server:
+        assert ask(server.url, TEXTS[:1], ca_file=tls["tls_cert"])[0].text == TEXTS[0]
         with pytest.raises(StealthError, match="not trusted"):
             Client(server.url, KEY.public).describe()
     with pytest.raises(StealthError, match="matching PEM"):
-        Server([KEY], port=0, tls_cert=tmp_path / "cert")
+        Server([KEY], port=0, tls_cert=tls["tls_cert"])

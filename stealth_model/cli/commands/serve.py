@@ -11,6 +11,7 @@ from stealth_model.cli import options
 from stealth_model.cli.console import note, progress_bar
 from stealth_model.crypto import MAX_TEXT_BYTES
 from stealth_model.crypto.server_keys import ServerKey
+from stealth_model.service import audit
 from stealth_model.service.protocol import Limits
 
 if TYPE_CHECKING:
@@ -32,6 +33,14 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="With 0, any free one.")] = 8700,
     tokens: Annotated[
         Path | None, typer.Option(help="Take only these senders: a folder from `stealth token`.")
+    ] = None,
+    audit_log: Annotated[
+        Path | None,
+        typer.Option(help="Append each request's line of JSON here, and not to standard error."),
+    ] = None,
+    proxy: Annotated[
+        list[str] | None,
+        typer.Option(help="A proxy's IP address or network, whose X-Forwarded-For is believed."),
     ] = None,
     tls_cert: Annotated[Path | None, typer.Option(help="Serve https with this PEM file.")] = None,
     tls_key: Annotated[Path | None, typer.Option(help="That certificate's key, in PEM.")] = None,
@@ -65,9 +74,18 @@ def serve(
     forbid_core_dumps()
     keys = [ServerKey.load(path) for path in key]
     limits = Limits(max_body, max_messages, max_bytes, max_top_k, max_queue, rate)
-    with Server(
-        keys, host=host, port=port, tokens=tokens, limits=limits, tls_cert=tls_cert, tls_key=tls_key
-    ) as server:
+    server = Server(
+        keys,
+        host=host,
+        port=port,
+        tokens=tokens,
+        proxies=proxy or (),
+        limits=limits,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+    )
+    _log_requests(audit_log)
+    with server:
         from stealth_model.encoder.network.runtime import fastest_dtype
         from stealth_model.pipeline import Reconstructor
 
@@ -83,7 +101,6 @@ def serve(
                 reference=reference,
                 progress=progress,
             )
-        _log_requests()
         about = server.load(reconstructor)
         _drain_on_signals(server)
         for one in keys:
@@ -97,11 +114,11 @@ def serve(
     note("Stopped.")
 
 
-def _log_requests() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+def _log_requests(audit_log: Path | None) -> None:
+    if audit_log:
+        audit.append_to(audit_log)
     log = logging.getLogger("stealth_model.service")
-    log.handlers, log.propagate = [handler], False
+    log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
 
 
