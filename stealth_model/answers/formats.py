@@ -1,15 +1,30 @@
 """Results as JSON Lines or CSV."""
 
+import codecs
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from stealth_model.answers.results import Candidate, NoteFinding, Result, codes_key
+from stealth_model.data.sender_table import Cells, Columns
 from stealth_model.data.spreadsheets import csv_line
 from stealth_model.errors import StealthError, UsageError
 
 _CODE_COLUMNS = ("codes", "codes_description", "codes_confidence", "codes_to_review")
+_LONGEST_REPEATED = 64  # enough for a record number, a name or a date
+
+
+class Layout(Protocol):
+    """How a job writes its results."""
+
+    def line(self, result: Result) -> bytes:
+        """All that the file needs of a result, which is kept so that a killed job can resume."""
+
+    def file(self, lines: Iterable[bytes]) -> Iterator[bytes]:
+        """The file, from all those lines."""
 
 
 class JsonLines:
@@ -41,6 +56,9 @@ class JsonLines:
     def header(self) -> bytes:
         return b""
 
+    def file(self, lines: Iterable[bytes]) -> Iterator[bytes]:
+        return chain([self.header()], lines)
+
     def line(self, result: Result) -> bytes:
         # ASCII escapes read the same on any terminal, and keep control characters away from it.
         return json.dumps(self._row(result)).encode() + b"\n"
@@ -66,8 +84,7 @@ class Csv(JsonLines):
     separator = ","
 
     def header(self) -> bytes:
-        # Without the byte-order mark, Excel reads UTF-8 as the local code page.
-        return "\ufeff".encode() + csv_line(self.names(), self.separator)
+        return csv_header(Columns({}, separator=self.separator), self.names())
 
     def line(self, result: Result) -> bytes:
         cells = (map(row.get, self.names()) for row in self.rows(result))
@@ -90,8 +107,7 @@ class Csv(JsonLines):
 
     def rows(self, result: Result) -> list[dict[str, Any]]:
         """Cells by the names above. A note with no finding keeps one row, so that none is lost."""
-        note = {"id": result.id, "more_findings": "true" if result.more_findings else None}
-        note |= _code_cells(result)
+        note = {"id": result.id} | code_cells(result)
         if self.findings and result.status != "error":
             numbered = enumerate(result.findings or (), 1)
             rows = [note | {"finding": number} | self._cells(one) for number, one in numbered]
@@ -117,7 +133,41 @@ class Tsv(Csv):
     separator = "\t"
 
 
-def _code_cells(result: Result) -> dict[str, str | None]:
+class Joined:
+    """Writes a sender's cells, and then an answer's as `layout` has them."""
+
+    def __init__(self, columns: Columns, layout: JsonLines) -> None:
+        self._columns = replace(columns, separator="\t") if isinstance(layout, Tsv) else columns
+        self._layout = layout
+        self._names = columns.free_names(name for name in layout.names() if name != "id")
+
+    def header(self) -> bytes:
+        is_table = isinstance(self._layout, Csv)
+        return csv_header(self._columns, self._names.values()) if is_table else b""
+
+    def lines(self, cells: Cells, result: Result) -> bytes:
+        """Only the first of a note's rows has the note, and any other long cell."""
+        first, *others = self._layout.rows(result)
+        short = {key: cell for key, cell in cells.items() if len(cell) <= _LONGEST_REPEATED}
+        short |= dict.fromkeys(self._columns.note, "")
+        return self._line(cells, first) + b"".join(self._line(short, row) for row in others)
+
+    def _line(self, cells: Cells, answer: dict[str, Any]) -> bytes:
+        if isinstance(self._layout, Csv):
+            own = [cells.get(key, "") for key in self._columns.titles]
+            return csv_line(map(answer.get, self._names), self._columns.separator, own=own)
+        added = {self._names[name]: value for name, value in answer.items() if name != "id"}
+        return json.dumps(cells | added).encode() + b"\n"
+
+
+def csv_header(columns: Columns, added: Iterable[str]) -> bytes:
+    """Without the byte-order mark, Excel reads UTF-8 as the local code page."""
+    stated = f"sep={columns.separator}\r\n".encode() if columns.has_sep_line else b""
+    titles = list(columns.titles.values())
+    return codecs.BOM_UTF8 + stated + csv_line(added, columns.separator, own=titles)
+
+
+def code_cells(result: Result) -> dict[str, str | None]:
     """A visit's codes side by side, in the same order in each cell."""
     codes = result.codes or ()
     places = [code.evidence for code in codes]
@@ -127,15 +177,21 @@ def _code_cells(result: Result) -> dict[str, str | None]:
         "codes_description": " | ".join(code.description for code in codes),
         "codes_confidence": " | ".join(str(code.confidence) for code in codes),
         "codes_to_review": " | ".join(" or ".join(choices) for choices in doubts),
-        "codes_evidence": " | ".join(
-            p.words or f"{p.start} to {p.end}" if p else "" for p in places
-        ),
+        "codes_evidence": " | ".join(p.words or str(p) if p else "" for p in places),
         "code_set": result.code_set,
+        "more_findings": "true" if result.more_findings else None,
     }
 
 
 def format_for(path: Path) -> type[JsonLines]:
-    formats = {".csv": Csv, ".tsv": Tsv, ".jsonl": JsonLines, ".ndjson": JsonLines}
+    formats = {".csv": Csv, ".tsv": Tsv, ".jsonl": JsonLines}
     if path.suffix.lower() not in formats:
         raise UsageError(f"Cannot tell a format from {path.name}. End the name in .csv or .jsonl.")
     return formats[path.suffix.lower()]
+
+
+def needs_codes() -> UsageError:
+    return UsageError(
+        "A worklist or a FHIR file holds a visit's codes, which only a built-in corpus and its "
+        "default model give. End the name in .csv or .jsonl."
+    )

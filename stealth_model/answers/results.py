@@ -59,6 +59,9 @@ class Evidence:
     words: str | None = field(default=None, repr=False)
     """Only a sender has these, from its own copy of the note."""
 
+    def __str__(self) -> str:
+        return f"{self.start} to {self.end}"
+
     def quoting(self, note: bytes) -> "Evidence":
         return replace(self, words=note[self.start : self.end].decode(errors="ignore"))
 
@@ -241,6 +244,10 @@ class Tally:
     codes: int | None = None
     to_review: int = 0
     """Of those codes."""
+    visits_to_review: int = 0
+    """Those with such a code, with no code, with an error, or with more findings than slots."""
+    uncoded: int = 0
+    """Visits that got no code, and had no error."""
 
     @property
     def total(self) -> int:
@@ -260,6 +267,8 @@ class Tally:
         self.first_error = self.first_error or error
         self.codes = self.codes if codes is None else (self.codes or 0) + codes
         self.to_review += to_review
+        self.visits_to_review += bool(to_review or not codes or more_findings)
+        self.uncoded += codes == 0
 
 
 def codes_key(column: str, findings: bool = False) -> str:

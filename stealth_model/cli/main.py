@@ -5,9 +5,10 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from stealth_model import __version__
 from stealth_model.cli.console import emit, note
@@ -27,6 +28,7 @@ _COMMANDS = {
     "serve": "serve",
     "token": None,
     "send": None,
+    "export": None,
     "demo": "app",
     "prepare": "reconstruct",
     "doctor": "reconstruct",
@@ -48,15 +50,25 @@ app = typer.Typer(
 )
 
 
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Left to itself, the parser lets a second value replace the first without a word."""
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for option in given:
+            if given.count(option) > 1 and not (option.multiple or getattr(option, "is_flag", 0)):
+                raise UsageError(f"{option.opts[0]} takes one value here. Give it once.")
+        return super().parse_args(ctx, args)
+
+
 # A module has a function of its own name, or else a group of `COMMANDS`.
 for _name in _COMMANDS:
     _module = importlib.import_module(f"stealth_model.cli.commands.{_name}")
     if hasattr(_module, "COMMANDS"):
         app.add_typer(_group := typer.Typer(help=_module.HELP, no_args_is_help=True), name=_name)
         for _command in _module.COMMANDS:
-            _group.command(_command.__name__.rstrip("_"))(_command)
+            _group.command(_command.__name__.rstrip("_"), cls=_Command)(_command)
     else:
-        app.command(_name.rstrip("_"))(getattr(_module, _name))
+        app.command(_name.rstrip("_"), cls=_Command)(getattr(_module, _name))
 
 
 def _print_version(asked: bool) -> None:

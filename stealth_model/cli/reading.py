@@ -21,12 +21,21 @@ from stealth_model.data.options import (
 _IDS_HELD = 1_000_000
 
 
+MESSAGES = "TXT, CSV, TSV, JSON Lines, Parquet, .xlsx, a folder of .txt notes, or - for a pipe."
+
+
 def _option(text: str) -> Any:
     return typer.Option(help=text, rich_help_panel="Reading tables")
 
 
+NoteColumnsOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column", help="The column of texts. Repeat it for a note that spans several columns."
+    ),
+]
 FileFormatOption = Annotated[
-    FileFormat | None, _option("The format, where the file does not show it.")
+    FileFormat | None, _option("The format. text has a message on each line, and note is all one.")
 ]
 TextEncodingOption = Annotated[
     str | None, _option("How the text is stored, such as utf-8 or cp1250.")
@@ -94,8 +103,6 @@ class Tables:
             self._report(watched, "Read the start of")
 
     def _report(self, watched: _Watched, verb: str) -> None:
-        from tqdm import tqdm
-
         lines = [f"{verb} {watched.reading.name}: {_described(watched.reading)}."]
         if watched.repeats:
             lines.append(
@@ -103,18 +110,29 @@ class Tables:
                 f"{watched.repeats:,}. The first is row {watched.first_repeat:,}. All are read."
             )
         for line in lines:
-            if line not in self._said:  # some commands read a file twice
-                self._said.add(line)
-                tqdm.write(line, file=sys.stderr)  # above any progress bar
+            self.remark(line)
+
+    def remark(self, line: str) -> None:
+        from tqdm import tqdm
+
+        if line not in self._said:  # some commands read a file twice
+            self._said.add(line)
+            tqdm.write(line, file=sys.stderr)  # above any progress bar
 
 
 def _described(reading: ReadState) -> str:
+    if reading.file_format == "note":
+        return f"one note, {reading.encoding}"
+    if reading.file_format == "folder":
+        others = many(reading.skipped, "other file")
+        return f"{many(reading.rows, 'note')} in .txt files, ids by name, {others} skipped"
     parts = [
         reading.file_format,
         reading.encoding,
         reading.separator and f"separator {reading.separator!r}",
         reading.sheet and f"sheet {reading.sheet!r}",
-        reading.file_format != "text" and f"text in {reading.text_column!r}",
+        reading.file_format != "text"
+        and f"text in {' and '.join(map(repr, reading.text_columns))}",
         f"ids in {reading.id_column!r}" if reading.id_column else "ids by row number",
         many(reading.rows, "row"),
         f"{many(reading.skipped, 'line')} skipped",

@@ -6,8 +6,12 @@ from dataclasses import dataclass
 
 from stealth_model._io import StrPath, digest
 from stealth_model.coding.code_set import CATEGORY_LENGTH, CodeSet, Stem, dotted
-from stealth_model.data import Record
+from stealth_model.coding.corrections import corrections
+from stealth_model.coding.worklist_reading import is_worklist, read_worklist
+from stealth_model.data import Record, load_records
+from stealth_model.data.options import TableSource
 from stealth_model.data.records import text_identity
+from stealth_model.errors import StealthError
 
 CORPORA = {
     "icd10": "ICD-10-CM codes of up to four characters, with all the terms under them as aliases",
@@ -67,6 +71,20 @@ class Icd10:
                 f"{held}{OWN}{code}-{digest(text_identity(text))[:8]}", text, self._fields(held)
             )
         return None
+
+    def terms(self, source: StrPath) -> Iterator[Record]:
+        if not is_worklist(source):
+            return load_records(source)
+        terms, left_out = corrections(read_worklist(source, self.code_set, any_release=True))
+        unfit = f"Corrections that have no words, or depend on their note: {left_out:,}."
+        if not terms:
+            raise StealthError(
+                f"{source} has no replaced or added code that makes a term. {unfit} "
+                "Correct a code that has words under evidence, or leave out `terms`."
+            )
+        if isinstance(source, TableSource) and source.observer:
+            source.observer.remark(f"Terms from the worklist {source}: {len(terms):,}. {unfit}")
+        return iter(terms)
 
     def _fields(self, code: str) -> dict[str, str]:
         description, billable = self.code_set.description(code), self.code_set.is_billable(code)

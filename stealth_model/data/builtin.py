@@ -40,6 +40,9 @@ class Builtin(Protocol):
     def alias(self, text: str, label: str) -> Record | None:
         """A row that makes `text` stand for `label`, if the corpus can answer with that."""
 
+    def terms(self, source: StrPath) -> Iterator[Record]:
+        """A user's own texts, each with its label, from a table or a file of the corpus's own."""
+
 
 def builtin_corpora() -> dict[str, str]:
     """Each one's description, by its name."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from stealth_model.data.options import ReadState
-from stealth_model.data.tables import SAMPLE_ROWS, TEXT_NAMES, Table, as_text, fold
+from stealth_model.data.tables import SAMPLE_ROWS, TEXT_NAMES, Table, as_text, fold, typed
 from stealth_model.errors import StealthError
 
 MAX_DOCUMENT_CHARACTERS = 64 * 2**20
@@ -125,6 +125,10 @@ def _row(value: object, place: str) -> dict[str, str]:
 
 
 def _cell(value: object) -> str:
-    text = value.typed if isinstance(value, _Decimal) else as_text(value)
+    if isinstance(value, _Decimal):
+        decimals = value.typed.partition(".")[2]
+        pattern = f"0.{'0' * len(decimals)}" if decimals.isdigit() else None
+        return typed(value.typed, float(value), pattern)
+    text = as_text(value)
     # JSON can escape half of a surrogate pair, as in a cut emoji. UTF-8 cannot hold one.
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)

@@ -9,7 +9,7 @@ from typing import Literal, Protocol, TypedDict, cast, get_args
 from stealth_model._io import StrPath
 from stealth_model.errors import UsageError
 
-FileFormat = Literal["text", "csv", "tsv", "json", "jsonl", "parquet", "xlsx"]
+FileFormat = Literal["text", "note", "csv", "tsv", "json", "jsonl", "parquet", "xlsx"]
 Quoting = Literal["csv", "none"]
 
 
@@ -36,7 +36,7 @@ class ReadState:
     separator: str | None = None
     has_sep_line: bool = False  # Excel's own way to state the separator
     sheet: str | None = None
-    text_column: str | None = None
+    text_columns: tuple[str, ...] = ()
     id_column: str | None = None
     rows: int = 0
     skipped: int = 0
@@ -47,6 +47,7 @@ class ReadState:
 class Observer(Protocol):
     def row_read(self, reading: ReadState, row_id: str) -> None: ...
     def finished(self, reading: ReadState) -> None: ...
+    def remark(self, line: str) -> None: ...
 
 
 @dataclass(frozen=True, eq=False)

@@ -118,5 +118,5 @@ def _sign(line: str) -> int:
 def _in_doubt(reading: ReadState) -> StealthError:
     return StealthError(
         f"{reading.name} could be a table or a text a line. "
-        'Give `file_format="csv"` or `file_format="text"`.'
+        'Give `file_format="csv"` or `file_format="text"`, or for one note `file_format="note"`.'
     )

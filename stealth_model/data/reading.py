@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, islice, tee
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import BinaryIO, Unpack, cast
 
 from stealth_model.data import json_rows
 from stealth_model.data.decoding import text_lines
 from stealth_model.data.delimited import delimited_table
+from stealth_model.data.notes import folder_table, is_folder, is_one_note, note_table
 from stealth_model.data.options import ReadOptions, ReadState, TableSource, checked
 from stealth_model.data.parquet import parquet_table
 from stealth_model.data.prose import check_lone_column, is_table, while_prose
@@ -24,7 +25,7 @@ from stealth_model.data.sources import (
     seekable,
     stream_of,
 )
-from stealth_model.data.tables import SAMPLE_ROWS, Table
+from stealth_model.data.tables import SAMPLE_ROWS, Column, Table, names_of
 from stealth_model.data.workbook import workbook_table
 from stealth_model.errors import StealthError
 
@@ -45,17 +46,19 @@ _UNREADABLE = {
 def read_records(
     source: Source,
     *,
-    column: str | None = None,
+    column: Column = None,
     id_column: str | None = None,
     name: str | None = None,
+    notes: bool = False,
     **options: Unpack[ReadOptions],
 ) -> Iterator[Record]:
-    """Stream the rows of a TXT, CSV, TSV, JSON, Parquet or .xlsx file.
+    """Stream the rows of a TXT, CSV, TSV, JSON, Parquet or .xlsx file, or a folder's notes.
 
     `source` is a path, "-" or a binary stream, whose file name `name` gives. A row with an empty
-    text is still a record. `options` settle what the file leaves open.
+    text is still a record. `options` settle what the file leaves open. Several `column`s
+    are joined into one text. With `notes`, the lines of a text file may be those of one note.
     """
-    with open_table(source, name=name, wanted=column, **options) as table:
+    with open_table(source, name=name, wanted=column, notes=notes, **options) as table:
         yield from table.records(column, id_column)
 
 
@@ -77,17 +80,22 @@ def open_table(
     source: Source,
     *,
     name: str | None = None,
-    wanted: str | None = None,
+    wanted: Column = None,
     origin: Source | None = None,
+    notes: bool = False,
     **options: Unpack[ReadOptions],
 ) -> Iterator[Table]:
     """`wanted`, a column that the caller expects, helps to find the header.
 
     A caller that has opened a source itself gives the stream, and that source as its `origin`.
     """
-    origin = origin or source
+    origin, first = origin or source, next(iter(names_of(wanted)), None)
+    if is_folder(source):
+        reading = ReadState(name or str(source), first, _options(origin, options))
+        yield observed(folder_table(reading, Path(str(source))), origin)
+        return
     with open_source(source, name) as (stream, name):
-        table = _table(stream, ReadState(name, wanted, _options(origin, options)))
+        table = _table(stream, ReadState(name, first, _options(origin, options)), notes)
         if table.doubt:
             raise StealthError(table.doubt)
         yield observed(table, origin)
@@ -103,7 +111,7 @@ def _options(source: Source, given: ReadOptions) -> ReadOptions:
     return checked(carried) | checked(given)
 
 
-def _table(stream: BinaryIO, reading: ReadState) -> Table:
+def _table(stream: BinaryIO, reading: ReadState, notes: bool = False) -> Table:
     name, options = reading.name, reading.options
     suffix = PurePath(name.lower().removesuffix(".gz")).suffix
     head, stream = _start(stream, reading)
@@ -122,11 +130,15 @@ def _table(stream: BinaryIO, reading: ReadState) -> Table:
 
     is_json = kind.startswith("json") or (not kind and re.match(rb'\W*(\[\s*)?\{\s*"', head))
     lines = text_lines(stream, reading, json_rows.MAX_DOCUMENT_CHARACTERS if is_json else None)
-    if kind != "text":
+    if kind not in ("text", "note"):
         ahead, lines = tee(lines)
         kind = _checked_format(reading, ahead, suffix == ".txt")
         if kind == "text":
+            ahead, lines = tee(lines)
+            kind = "note" if notes and is_one_note(reading, ahead) else kind
             lines = while_prose(reading, lines)
+    if kind == "note":
+        return note_table(reading, lines)
     if kind.startswith("json"):
         return json_rows.json_table(reading, lines)
     if kind != "text":

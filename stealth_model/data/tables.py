@@ -3,12 +3,12 @@
 import datetime
 import json
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from stealth_model.data.options import Observer, ReadState
 from stealth_model.data.records import Record
-from stealth_model.errors import StealthError
+from stealth_model.errors import StealthError, UsageError
 
 SAMPLE_ROWS = 64
 """How far a reader looks ahead to find the columns."""
@@ -16,6 +16,35 @@ SAMPLE_ROWS = 64
 TEXT_NAMES = {"text", "description", "message", "sentence", "body", "content", "note", "notes"}
 TEXT_NAMES |= {"comment", "question", "query", "diagnosis", "term"}
 HEADER_NAMES = TEXT_NAMES | {"id", "code", "label", "name", "title", "ciphertext", "key_id"}
+
+
+Column = str | Sequence[str] | None
+"""The one that holds the text, or several that hold its parts. None leaves it to be found."""
+
+
+class Typed(str):
+    """The text of a cell that its file holds as a number, a date or a truth value."""
+
+    value: object = None
+    number_format: str | None = None
+
+
+def typed(text: str, value: object, number_format: str | None = None) -> str:
+    cell = Typed(text)
+    cell.value, cell.number_format = value, number_format
+    return cell
+
+
+def names_of(column: Column) -> list[str]:
+    return [column] if isinstance(column, str) else list(column or ())
+
+
+def note_of(cells: Mapping[str, str], keys: Sequence[str]) -> str:
+    """Several cells each go under their column's name, which tells an assessment from the rest."""
+    if len(keys) == 1:
+        return str(cells.get(keys[0], ""))
+    filled = [key for key in keys if cells.get(key, "").strip()]
+    return "\n\n".join(f"{key.replace('_', ' ').upper()}:\n{cells[key]}" for key in filled)
 
 
 def fold(name: str) -> str:
@@ -27,13 +56,15 @@ def as_text(value: object) -> str:
     """A typed cell as a person would have written it."""
     if value is None or value != value:
         return ""
+    if isinstance(value, str | bytes):
+        return value.hex() if isinstance(value, bytes) else value
     if isinstance(value, bool | list | dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
+        return typed(json.dumps(value, ensure_ascii=False, default=str), value)
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-        return str(int(value))
+        return typed(str(int(value)), value)
     if isinstance(value, datetime.datetime):
-        return value.isoformat(" ").removesuffix(" 00:00:00")
-    return value.hex() if isinstance(value, bytes) else str(value)
+        return typed(value.isoformat(" ").removesuffix(" 00:00:00"), value)
+    return typed(str(value), value)
 
 
 def distinct_keys(names: dict[int, str]) -> dict[int, str]:
@@ -80,21 +111,23 @@ class Table:
             raise StealthError(f"{self.name} has no column {column!r}. {self._choices()}")
         return found
 
-    def records(self, column: str | None, id_column: str | None) -> Iterator[Record]:
+    def records(self, column: Column, id_column: str | None) -> Iterator[Record]:
         if not self.columns:
             return
         id_name = self.find("id") if id_column is None else self.require(id_column)
-        text_name = self._text_column(id_name) if column is None else self.require(column)
+        keys = tuple(map(self.require, names_of(column))) or (self._text_column(id_name),)
+        if len(set(keys)) < len(keys):
+            raise UsageError("`column` names one column twice. Name each once.")
         reading, watching = self.reading or ReadState(self.name), self.observer
-        reading.text_column, reading.id_column = text_name, id_name
+        reading.text_columns, reading.id_column = keys, id_name
         for number, row in enumerate(self.rows, start=1):
             # A bare number in place of a missing id could be another row's id.
             row_id = str(number) if id_name is None else row.get(id_name) or f"row-{number}"
-            others = {key: cell for key, cell in row.items() if key not in (id_name, text_name)}
+            others = {key: cell for key, cell in row.items() if key not in (id_name, *keys)}
             reading.rows = number
             if watching:
                 watching.row_read(reading, row_id)
-            yield Record(row_id, row.get(text_name, ""), others)
+            yield Record(str(row_id), note_of(row, keys), others)
         if watching:
             watching.finished(reading)
 

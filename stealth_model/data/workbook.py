@@ -12,25 +12,30 @@ from typing import Any, BinaryIO
 
 from stealth_model.data.grids import Row, find_header, grid_table
 from stealth_model.data.options import ReadState
-from stealth_model.data.tables import SAMPLE_ROWS, TEXT_NAMES, Table, as_text, fold
+from stealth_model.data.tables import SAMPLE_ROWS, TEXT_NAMES, Table, as_text, fold, typed
 from stealth_model.errors import StealthError
 
 MAX_UNPACKED_BYTES = 512 * 2**20
+EXCEL_ROWS = 2**20
 
-_EXCEL_ROWS = 2**20
 _LITERAL = r'\\.|"[^"]*"|[-() ]'
 
 
-def workbook_table(reading: ReadState, stream: BinaryIO) -> Table:
-    """The sheet asked for, or the only visible one with cells, or with a column of texts."""
+def open_workbook(stream: BinaryIO, name: str) -> Any:
     from openpyxl import load_workbook
 
-    name, asked = reading.name, reading.options.get("sheet")
     with _refusing_damage(name), warnings.catch_warnings(action="ignore"):
         with zipfile.ZipFile(stream) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
                 raise StealthError(f"{name} unpacks to over 512 MiB. Save it as CSV.")
-        book = load_workbook(stream, read_only=True, data_only=True, keep_links=False)
+        return load_workbook(stream, read_only=True, data_only=True, keep_links=False)
+
+
+def workbook_table(reading: ReadState, stream: BinaryIO) -> Table:
+    """The sheet asked for, or the only visible one with cells, or with a column of texts."""
+    name, asked = reading.name, reading.options.get("sheet")
+    book = open_workbook(stream, name)
+    with _refusing_damage(name), warnings.catch_warnings(action="ignore"):
         visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
         named = [sheet for sheet in book.worksheets if fold(sheet.title) == fold(asked or "")]
         if asked and not named:
@@ -71,23 +76,33 @@ def _table(reading: ReadState, sheet: Any) -> Table:
     return grid_table(reading, dropwhile(lambda row: row.line < header.line, grid), doubt)
 
 
-def _grid(name: str, sheet: Any) -> Iterator[Row]:
+def sheet_rows(name: str, sheet: Any) -> Iterator[tuple[int, list[str]]]:
+    """Each row's number and cells."""
     with _refusing_damage(name):
         sheet.reset_dimensions()  # some writers state too small a range
         for number, row in enumerate(sheet.iter_rows(), start=1):
-            if number > _EXCEL_ROWS:
+            if number > EXCEL_ROWS:
                 raise StealthError(f"{name} has more rows than Excel allows. Save it as CSV.")
-            cells = [_shown(cell) for cell in row]
-            yield Row(number, cells if any(cells) else [])
+            yield number, [_cell(cell) for cell in row]
+
+
+def _grid(name: str, sheet: Any) -> Iterator[Row]:
+    for number, row in sheet_rows(name, sheet):
+        cells = [cell.strip(" \t") if type(cell) is str else cell for cell in row]
+        yield Row(number, cells if any(cells) else [])
+
+
+def _cell(cell: Any) -> str:
+    from openpyxl.utils.escape import unescape
+
+    if cell.value is None or isinstance(cell.value, str):
+        return unescape(cell.value or "")
+    return typed(_shown(cell), cell.value, cell.number_format)
 
 
 def _shown(cell: Any) -> str:
     """The cell as Excel shows it, where that matters: 007, 250.10, 01234-5678 or 12.5%."""
-    from openpyxl.utils.escape import unescape
-
     value = cell.value
-    if isinstance(value, str):
-        return unescape(value).strip(" \t")
     if type(value) not in (int, float):
         return as_text(value)
     pattern = cell.number_format

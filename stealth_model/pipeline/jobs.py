@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from stealth_model._io import StrPath, atomic_write, resumable_file
-from stealth_model.answers.formats import JsonLines, format_for
+from stealth_model._io import ContentCache, StrPath, atomic_write, resumable_file
+from stealth_model.answers.formats import JsonLines, Layout, format_for
 from stealth_model.answers.results import Tally
 from stealth_model.crypto import AnyKey, BadEnvelope, Envelope
 from stealth_model.pipeline.embedding import Embedded, Envelopes, batches
@@ -39,11 +39,13 @@ def write_results(
     findings: bool = False,
     evidence: bool = False,
     reword: Callable[[str], str] = str,
+    layout: Layout | None = None,
 ) -> Tally:
     """Write a CSV or JSON Lines file with a row an envelope, and `<out>.manifest.json` beside it.
 
     Until it is whole, the work lies in `<out>.unfinished`, from where the same call resumes.
-    `reword` puts a row's error in the calling program's own terms.
+    `reword` puts a row's error in the calling program's own terms. A `layout` replaces the
+    one that the file's name shows.
     """
     out = Path(out)
     levels: dict[str, Any] = {
@@ -53,7 +55,7 @@ def write_results(
         "evidence": evidence,
     }
     reconstructor.reconstruct([], key, threshold=threshold, **levels)  # checks them before any work
-    layout = layout_for(reconstructor, format_for(out), codes_only, findings, evidence)
+    layout = layout or layout_for(reconstructor, format_for(out), codes_only, findings, evidence)
     settings = levels | {"codes_only": codes_only} | _describe(reconstructor, threshold)
     # The key is part of the job, or a run with the right key would reuse a wrong key's errors.
     job = [settings, versions(), type(layout).__name__, key.to_json()]
@@ -65,21 +67,25 @@ def write_results(
         return outcomes + b"\n" + b"".join(map(layout.line, results))
 
     tally = Tally()
-    read, written = hashlib.sha256(), hashlib.sha256(layout.header())
-    with resumable_file(out, job) as (file, finished):
-        file.write(layout.header())
+    read, written = hashlib.sha256(), hashlib.sha256()
+
+    def answered(finished: ContentCache) -> Iterator[bytes]:
         for batch in batches(envelopes, min(top_k, len(reconstructor.index))):
             lines = [f"{envelope.to_json()}\n".encode() for envelope in batch]
             hits, chunk = finished.hits, finished.get(lines, partial(answer, batch))
             tally.resumed += len(batch) * (finished.hits - hits)
             outcomes, _, rows = chunk.partition(b"\n")
-            file.write(rows)
+            yield rows
             read.update(b"".join(lines))
-            written.update(rows)
             for outcome in json.loads(outcomes):
                 tally.add(outcome)
             if progress:
                 progress(tally.total, None)
+
+    with resumable_file(out, job) as (file, finished):
+        for block in layout.file(answered(finished)):
+            file.write(block)
+            written.update(block)
     manifest = {
         "format": MANIFEST_FORMAT,
         "version": MANIFEST_VERSION,

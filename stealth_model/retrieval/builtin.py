@@ -4,7 +4,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from stealth_model._io import StrPath, exclusive
-from stealth_model.data import load_records
 from stealth_model.data.builtin import Builtin, builtin
 from stealth_model.data.labels import column_of
 from stealth_model.data.records import text_identity
@@ -39,7 +38,8 @@ def builtin_index(
 def with_terms(
     index: Index, terms: StrPath, *, code_set: StrPath | None = None, device: str = "auto"
 ) -> Index:
-    """A copy of a built-in corpus's `index` with the aliases in a file of text and code.
+    """A copy of a built-in corpus's `index` with the aliases in a table of text and code,
+    or in a corrected worklist.
 
     Where the corpus has one of the texts as an alias, the file's code replaces it.
     """
@@ -48,7 +48,7 @@ def with_terms(
             "Only a built-in corpus takes `terms`. Add rows to your own index instead."
         )
     corpus, name, rows = builtin(index.settings.builtin, code_set), Path(terms).name, {}
-    for number, term in enumerate(load_records(terms), start=1):
+    for number, term in enumerate(corpus.terms(terms), start=1):
         if not (column := column_of(term, None, name)):
             raise StealthError(f"{name} has no column of codes. Name its columns text and code.")
         if (row := corpus.alias(term.text, term.fields[column].strip())) is None:

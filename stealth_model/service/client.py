@@ -1,29 +1,30 @@
 """The sender. Only padded texts leave its machine, and only under the pinned key."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
 from functools import partial
-from itertools import islice, tee
 from os import PathLike
 from pathlib import Path
 from typing import BinaryIO, Self
 
 from stealth_model import __version__
-from stealth_model._io import StrPath, resumable_file
-from stealth_model.answers.formats import JsonLines, format_for
+from stealth_model._io import StrPath
+from stealth_model.answers.formats import JsonLines, format_for, needs_codes
 from stealth_model.answers.records import Asked, unpack
 from stealth_model.answers.results import Result, Tally
 from stealth_model.coding.code_set import CodeSet
+from stealth_model.coding.filing import Filing
+from stealth_model.coding.handover import is_handover
 from stealth_model.coding.visit import with_codes
 from stealth_model.crypto.server_keys import ServerPublicKey
+from stealth_model.data.sender_table import SenderTable
 from stealth_model.data.sources import Source
+from stealth_model.data.tables import Column
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.progress import Progress
 from stealth_model.service.protocol import Description, Reply, Request
 from stealth_model.service.refusals import Refusal
-from stealth_model.service.sender_table import Cells, Joined, SenderTable
-from stealth_model.service.sending import Row, Sending
+from stealth_model.service.sending import Sending
+from stealth_model.service.sending_tables import TableJob
 from stealth_model.service.tokens import checked_token
 from stealth_model.service.transport import Transport
 
@@ -53,7 +54,7 @@ class Client:
         """
         if not isinstance(server_key, ServerPublicKey):
             server_key = ServerPublicKey.load(server_key)
-        self.server_key, self._code_set = server_key, code_set
+        self.server_key, self._code_set, self._note = server_key, code_set, note
         self._token = "" if token is None else checked_token(token)
         self._transport = Transport(
             url, ca_file=ca_file, retries=retries, timeout=timeout, note=note
@@ -92,55 +93,39 @@ class Client:
         source: Source,
         out: StrPath | BinaryIO,
         *,
-        column: str | None = None,
+        column: Column = None,
         top_k: int = 5,
         findings: bool = False,
         codes_only: str | None = None,
         min_confidence: float | None = None,
+        filing: Filing | None = None,
         progress: Progress | None = None,
     ) -> Tally:
         """Write the table and its answers to a .csv, .tsv or .jsonl file, or stream JSON Lines.
 
+        An .xlsx file is a coder's worklist, and an .ndjson file is FHIR, filed by `filing`.
         Until a file is whole, its rows lie in `<out>.unfinished`, from where a repeat resumes.
         """
         target = Path(out) if isinstance(out, str | PathLike) else out
-        kind = format_for(target) if isinstance(target, Path) else JsonLines
+        kind = (
+            format_for(target)
+            if isinstance(target, Path) and not is_handover(target)
+            else JsonLines
+        )
         table = SenderTable.read(source, column)
         about = self.describe()
         sending = self._sending(about, top_k, findings, min_confidence, about.fingerprints)
         coded, evidence = bool(about.code_set), ("start", "end", "words")
-        layout = kind(about.columns, codes_only, about.calibrated, findings, coded, evidence)
-        joined, tally = Joined(table.columns, layout), Tally()
-
-        def answer(batch: list[Row], cells: list[Cells]) -> bytes:
-            """Only what the output will hold is kept for a repeat, and never a whole record."""
-            results = list(sending.answers(batch, tally.total))
-            outcomes = json.dumps(list(map(Tally.outcome, results)))
-            return outcomes.encode() + b"\n" + b"".join(map(joined.lines, cells, results))
-
+        if isinstance(target, Path) and is_handover(target):
+            if not coded:
+                raise needs_codes()
+            code_set = CodeSet.load(self._code_set)
+            job = TableJob.handed_over(table, target, filing or Filing(), code_set, self._note)
+        else:
+            layout = kind(about.columns, codes_only, about.calibrated, findings, coded, evidence)
+            job = TableJob.joined(table, layout)
         settings = [top_k, findings, codes_only, min_confidence]
-        job = [__version__, about.fingerprints, settings, joined.header()]
-        output = (
-            resumable_file(target, job) if isinstance(target, Path) else nullcontext((target, None))
-        )
-        with output as (file, kept):
-            ahead, rows = tee(table.rows)
-            file.write(joined.header())
-            for batch in sending.batches(text for text, _ in ahead):
-                own = list(islice(rows, len(batch)))
-                work = partial(answer, batch, [cells for _, cells in own])
-                if kept:
-                    hits, chunk = kept.hits, kept.get([tally.total, own], work)
-                    tally.resumed += len(batch) * (kept.hits - hits)
-                else:
-                    chunk = work()
-                outcomes, _, lines = chunk.partition(b"\n")
-                file.write(lines)
-                for outcome in json.loads(outcomes):
-                    tally.add(outcome)
-                if progress:
-                    progress(tally.total, table.length)
-        return tally
+        return job.run(sending, target, [__version__, about.fingerprints, settings], progress)
 
     def _sending(
         self,

@@ -26,18 +26,11 @@ from stealth_model.errors import UsageError
 
 
 def encrypt(
-    file: Annotated[
-        Path,
-        typer.Argument(
-            metavar="FILE", help="TXT, CSV, TSV, JSON Lines, Parquet, .xlsx, or - for a pipe."
-        ),
-    ],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help=reading.MESSAGES)],
     key: Annotated[list[Path], typer.Option(help="The master key file.")],
     out: OutOption,
     scheme: SchemeOption = DEFAULT_SCHEME,
-    column: Annotated[
-        str | None, typer.Option(help="The column of texts.", show_default="text")
-    ] = None,
+    column: reading.NoteColumnsOption = None,
     id_column: IdColumnOption = None,
     variants: Annotated[
         int, typer.Option(min=1, max=MAX_VARIANTS, help="Encryptions of each text (K).")
@@ -58,7 +51,7 @@ def encrypt(
     if len(key) > 1:
         raise UsageError("A message is encrypted under one key. Give --key once.")
     note_caution(scheme)
-    records = read_records(tables.source(file), column=column, id_column=id_column)
+    records = read_records(tables.source(file), column=column, id_column=id_column, notes=True)
     rows = encrypt_records(
         records, load_key(key[0]), scheme=scheme, variants=variants, pad=pad, max_bytes=max_bytes
     )

@@ -7,22 +7,18 @@ from typing import Annotated
 
 import typer
 
-from stealth_model.cli import messages, options, reading
+from stealth_model.cli import filing, messages, options, reading
 from stealth_model.cli.console import progress_bar, writing_results
 from stealth_model.cli.summary import summarise
 from stealth_model.cli.terms import in_flags
+from stealth_model.coding.filing import Filing
 from stealth_model.errors import StealthError
 from stealth_model.service.client import RETRIES, TIMEOUT, Client
 from stealth_model.service.tokens import read_token
 
 
 def send(
-    file: Annotated[
-        Path,
-        typer.Argument(
-            metavar="FILE", help="TXT, CSV, TSV, JSON Lines, Parquet, .xlsx, or - for a pipe."
-        ),
-    ],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help=reading.MESSAGES)],
     to: Annotated[str, typer.Option(help="The server's address, such as http://127.0.0.1:8700.")],
     server_key: Annotated[
         Path, typer.Option(help="The server's .pub file. No other key's holder can answer.")
@@ -30,11 +26,11 @@ def send(
     out: Annotated[
         Path | None,
         typer.Option(
-            help="The .csv, .tsv or .jsonl file to write. A killed run resumes.",
+            help="A .csv, .tsv, .jsonl, .xlsx worklist or FHIR .ndjson. A killed run resumes.",
             show_default="print JSON Lines",
         ),
     ] = None,
-    column: options.ColumnOption = None,
+    column: reading.NoteColumnsOption = None,
     findings: options.FindingsOption = False,
     code_set: options.CodeSetOption = None,
     codes_only: Annotated[
@@ -57,6 +53,13 @@ def send(
     timeout: Annotated[
         float, typer.Option(help="Seconds to wait for a server that is busy or silent.")
     ] = TIMEOUT,
+    patient_column: filing.PatientOption = None,
+    encounter_column: filing.EncounterOption = None,
+    date_column: filing.DateOption = None,
+    date_order: filing.DateOrderOption = None,
+    patient_system: filing.PatientSystemOption = None,
+    encounter_system: filing.EncounterSystemOption = None,
+    resource_ids: filing.ResourceIdsOption = False,
     file_format: reading.FileFormatOption = None,
     text_encoding: reading.TextEncodingOption = None,
     sheet: reading.SheetOption = None,
@@ -68,6 +71,15 @@ def send(
     from tqdm import tqdm
 
     tables = reading.Tables(file_format, text_encoding, sheet, header_row, separator, quoting)
+    filed = Filing(
+        patient_column,
+        encounter_column,
+        date_column,
+        date_order,
+        patient_system,
+        encounter_system,
+        resource_ids,
+    )
     out = None if str(out) == "-" else out
     if out:
         messages.refuse_to_overwrite(out, file, server_key, *filter(None, [token_file, code_set]))
@@ -91,6 +103,7 @@ def send(
             findings=findings,
             codes_only=codes_only,
             min_confidence=min_confidence,
+            filing=filed,
             progress=progress,
         )
         sys.stdout.flush()
