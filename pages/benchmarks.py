@@ -6,7 +6,7 @@ from typing import Any
 import altair as alt
 import streamlit as st
 
-from pages.benchmarks_parts import timings
+from pages.benchmarks_parts import kernels, speed
 from pages.common import charts, engine, layout, markup, recorded, state
 from pages.common.markup import Tone, div
 
@@ -14,6 +14,7 @@ VERDICTS: dict[str, Tone] = {
     "replicates": "good",
     "replicates with a stated change": "warn",
     "does not replicate": "bad",
+    "within noise": "plain",
     "not tried at this scale": "plain",
 }
 METRICS = {
@@ -40,12 +41,12 @@ def claims() -> None:
         *(markup.figure(name, str(counts[name]), tone=t) for name, t in VERDICTS.items())
     )
     recorded.label(
-        "by the command under each claim, where `$DATA` is the folder of docs/paper/data.md. "
-        "The paper's "
-        "figures are its own, on its own data. A score passes within about 0.02 of the paper's, a "
-        "lead at half of the paper's, and an attack if it gains at most 0.01 on its baseline. “As "
-        "published” is the paper's network, unchanged but small. “Ours” is the least changed of "
-        "our models that passes, or else the nearest."
+        "by the command under each claim, on the texts in `$DATA` or a built-in corpus. The "
+        "paper's figures are its own, on its own data. A score passes within about 0.02 of the "
+        "paper's, a lead at half of the paper's, and an attack if it gains at most 0.01 on its "
+        "baseline. A lead that chance alone could put on either side of its mark is within noise. "
+        "“As published” is the paper's network, unchanged but small. “Ours” is the least changed "
+        "of our models that passes, or else the nearest."
     )
     for title, rows in parts.items():
         st.subheader(title)
@@ -153,8 +154,8 @@ VIEWS = {
     "Right codes": codes,
     "Useful tasks": tasks,
     "Domains and schemes": domains,
-    "Speed": timings.speed,
-    "Kernels": timings.kernels,
+    "Speed": speed.show,
+    "Kernels": kernels.show,
 }
 
 layout.show_page(

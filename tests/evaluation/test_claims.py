@@ -6,7 +6,7 @@ import pytest
 from stealth_model.crypto import SCHEMES
 from stealth_model.evaluation import Figures, judge_claims, paper_table, running
 from stealth_model.evaluation.paper import replication
-from stealth_model.evaluation.paper.claims import FAILS, NOT_TRIED, REPLICATES, WITH_CHANGE
+from stealth_model.evaluation.paper.claims import FAILS, NOISE, NOT_TRIED, REPLICATES, WITH_CHANGE
 from stealth_model.evaluation.studies.catalogue import SCORED, SETUP, STUDIES
 from stealth_model.locations import bundle_dir
 from stealth_model.training import TrainConfig
@@ -29,6 +29,16 @@ def test_verdicts_follow_the_figures(tmp_path, cosines, model, verdict):
     found = judged.loc["Cosine to the plaintext's embedding"]
     assert (found["model"], found["ours"], found["verdict"]) == (model, cosines[model], verdict)
     assert set(judged.drop(found.name)["verdict"]) == {NOT_TRIED}
+
+
+@pytest.mark.parametrize(
+    ("sie", "texts", "verdict"),
+    [(0.19, 300, NOISE), (0.11, 300, NOISE), (0.19, 30_000, WITH_CHANGE), (0.11, 30_000, FAILS)],
+)
+def test_a_lead_counts_only_beyond_its_noise(tmp_path, sie, texts, verdict):
+    rows = pd.DataFrame({"kind": ["sie", "rival"], "bleu_4": [sie, 0.15], "texts": texts})
+    Figures.of("losses", rows, {}, 0).save(tmp_path / "losses.json")
+    assert judge_claims(tmp_path).set_index("claim").verdict.filter(like="SIE").item() == verdict
 
 
 def test_the_manual_gives_the_shipped_verdicts():

@@ -15,6 +15,7 @@ from stealth_model.evaluation.harness import BASELINE
 REPLICATES = "replicates"
 WITH_CHANGE = "replicates with a stated change"
 FAILS = "does not replicate"
+NOISE = "within noise"
 NOT_TRIED = "not tried at this scale"
 
 Measure = Callable[[pd.DataFrame], pd.Series]
@@ -41,6 +42,8 @@ class Claim:
     most: float = math.inf
     change: str | None = None
     """What reaching it took, where that is not only the model's own change."""
+    noise: Callable[[pd.DataFrame], float] | None = None
+    """How far chance could move the figure. One that is this near to `least` settles nothing."""
 
 
 def _mean(column: str, **where: Any) -> Measure:
@@ -92,6 +95,12 @@ def _eq13(rows: pd.DataFrame) -> pd.Series:
 def _lead_over_rivals(rows: pd.DataFrame) -> pd.Series:
     best = rows.groupby("kind")["bleu_4"].max()
     return pd.Series({"byte": best["sie"] - best["rival"]})
+
+
+def _noise_of_lead(rows: pd.DataFrame) -> float:
+    """Two standard errors of a gap between mean scores, whose variance is at most p(1 - p)."""
+    best = rows[rows.kind.isin(["sie", "rival"])].groupby("kind")["bleu_4"].max()
+    return 2 * math.sqrt((best * (1 - best)).sum() / rows["texts"].min())
 
 
 # By the study that measures them.
@@ -150,6 +159,7 @@ CLAIMS = {
             _lead_over_rivals,
             0.007,
             change=f"{_CANCELS}. The loss has A.7.1's terms and an anchor of ours.",
+            noise=_noise_of_lead,
         ),
     ],
     "keys": [
@@ -205,6 +215,8 @@ def judge(claim: Claim, rows: pd.DataFrame | None) -> dict[str, Any]:
         verdict = REPLICATES if model == "paper" else WITH_CHANGE
     elif len(figures):
         model, verdict = (figures - figures.clip(claim.least, claim.most)).abs().idxmin(), FAILS
+    if model and claim.noise and abs(figures[model] - claim.least) < claim.noise(rows):
+        verdict = NOISE
     bounds = {"at most": claim.most, "at least": claim.least}
     needs = next((f"{side} {at:g}" for side, at in bounds.items() if math.isfinite(at)), "")
     return {
