@@ -9,7 +9,9 @@ from stealth_model.locations import assets_dir
 
 COSINE = "Mean cosine to the plaintext embedding"
 MEASURES = {"recall_at_1": "Finds its own text", "cosine": "Mean cosine"}
+CHECKS = MEASURES | {"accuracy": "Right ICD category"}
 TRAINED_BY = {
+    "clinical": "`make clinical DATA=$DATA`, in the second of its two runs",
     "fast": "the several runs of `stealth train` that docs/design/models.md lists",
     "byte": "`stealth train --config configs/byte.toml --out runs/byte`",
     "paper": "`stealth train --config configs/byte.toml --preset paper --dtype float32 "
@@ -30,7 +32,7 @@ def curves() -> None:
         return
     model = state.choose("Model", list(files), "trained_model")
     points = pd.read_json(files[model], lines=True)
-    recorded.label(f"by {TRAINED_BY[model]}. {engine.MODELS[model]}")
+    recorded.label(f"by {TRAINED_BY[model]}. {engine.ICD_MODELS[model]}")
     steps = alt.X("step:Q", title="Training step").axis(tickCount=5)
     left, right = st.columns(2, gap="large")
     with left:
@@ -43,17 +45,19 @@ def curves() -> None:
         charts.show(chart, f"The loss went from {first:.2f} to {last:.2f}.")
     with right:
         st.subheader("Held-out texts")
-        checks = points[points.split == "validation"].rename(columns=MEASURES)
-        scores = checks.melt("step", list(MEASURES.values()), "measure")
+        checks = points[points.split == "validation"].rename(columns=CHECKS)
+        measures = [name for name in CHECKS.values() if name in checks]
+        scores = checks.melt("step", measures, "measure")
         chart = alt.Chart(scores).mark_line(point=True)
         chart = chart.encode(
             x=steps,
             y=alt.Y("value:Q", title="Score").scale(domainMax=1),
-            color=charts.colour("measure", charts.in_order(MEASURES.values())),
+            color=charts.colour("measure", charts.in_order(measures)),
             tooltip=["step", "measure", charts.number("value")],
         )
-        found = checks[MEASURES["recall_at_1"]].iloc[-1]
-        charts.show(chart, f"At the last check, {found:.1%} of ciphertexts found their own text.")
+        found = "their own text" if "recall_at_1" in points else "the right ICD category"
+        share = checks[measures[0]].iloc[-1]
+        charts.show(chart, f"At the last check, {share:.1%} of the texts found {found}.")
 
 
 def keys() -> None:
@@ -94,5 +98,8 @@ def losses() -> None:
         tooltip=["loss", *map(charts.number, MEASURES)],
     )
     best = rows.loc[rows[measure].idxmax()]
-    reading = f"Of these {len(rows)} losses, `{best.loss}` scores highest, at {best[measure]:.3f}."
+    reading = (
+        f"Of these {len(rows)} losses, `{best.loss}` scores highest, at {best[measure]:.3f}. Each "
+        "bar is one short run and the rivals are untuned, so gaps of a few hundredths are noise."
+    )
     charts.show(chart, reading, 110 + 20 * len(rows))

@@ -26,11 +26,12 @@ class Recorded:
         machine = hardware.get("gpu") or hardware.get("processor") or hardware.get("device")
         if machine and not hardware.get("gpu") and hardware.get("device_type") != "cuda":
             threads = hardware.get("threads")
+            if "vnni" in hardware:  # which decides the speed of int8
+                machine += f" {'with' if hardware['vnni'] else 'without'} AVX-512 VNNI"
             machine = f"{machine}, {threads} thread{'s' * (threads != 1)}, no GPU"
         command = self.content.get("command")
         parts = [f"by `{command}`" if command else "", f"({machine})" if machine else ""]
-        data = "`$DATA` is the folder of docs/paper/data.md." if "$DATA" in (command or "") else ""
-        label(f"{' '.join(filter(None, parts))}. {how} {data}".strip())
+        label(f"{' '.join(filter(None, parts))}. {how}".strip())
 
 
 def load(name: str) -> Recorded | None:
@@ -69,6 +70,7 @@ def number(value: float | None) -> str:
 
 
 def label(how: str) -> None:
+    how += " `$DATA` is the folder of docs/paper/data.md." * ("$DATA" in how)
     markup.show("note", markup.tag("Recorded"), " ", markup.with_code(how))
 
 

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Run the studies behind docs/paper/replication.md: scripts/measure/studies.sh $DATA [STUDY...]
-# It also takes `attacks` and `attacks-membership`, the audits behind docs/using/security.md.
+# It also takes `attacks` and `attacks-membership`, the audits behind docs/using/security.md,
+# and `speed` and `speed-default`, the tables of docs/design/speed.md.
 # Figures go to runs/studies, from which a repeat resumes, and are copied to assets/results.
 set -euo pipefail
 data=$(realpath "$1")
@@ -17,6 +18,13 @@ audit() {
   cp "runs/studies/$study.json" assets/results/
 }
 
+timing() {
+  grep -E '"kind": "(name|consumer)"' "$data/eval/conditions.jsonl" > runs/conditions.jsonl
+  STEALTH_COMMAND="scripts/measure/studies.sh \$DATA $study" OMP_NUM_THREADS=1 \
+    stealth evaluate speed "$@" --out "runs/studies/$study"
+  cp "runs/studies/$study/speed.json" "assets/results/$study.json"
+}
+
 for study in ${@:-downstream benchmark coverage thresholds clustering alignment keys losses architecture}; do
   case $study in
     attacks)
@@ -28,6 +36,14 @@ print(*(row.text for row in load_records('icd10-short') if '#' not in row.id), s
       continue ;;
     attacks-membership)
       audit membership --data icd10-short --model byte --limit 3000
+      continue ;;
+    speed)
+      timing --only runtimes --data "$data"/eval/{general,legal}.jsonl --model full --lookup scan \
+        --repeats 11 --coding runs/conditions.jsonl
+      continue ;;
+    speed-default)
+      timing --only default --notes "$data/dev/visits.jsonl" --data runs/conditions.jsonl \
+        --limit 100000 --repeats 5
       continue ;;
     downstream)
       options=(--data "$data"/eval/{stsb_pairs,finance,disease_names}.jsonl --train "$data/train/banking77.jsonl"

@@ -85,7 +85,9 @@ _MILLION = Claim(
     most=22,
     change="The index is IVF-PQ, and the vectors are synthetic.",
 )
-_MILLION_COMMAND = "python -m scripts.measure.scale million WORK"
+_MILLION_COMMAND = " && ".join(
+    f"python -m scripts.measure.scale {step} runs/scale" for step in ("build", "million")
+)
 _NOT_TRIED = [
     ("Throughput on an A100 (sequences a second)", "A.1", 1000),
     ("Search among 100 million entries (ms)", "A.13.3", 45),
