@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import streamlit as st
 
-from pages.common import answers, codes, corpus, engine, layout, markup, state, tour
+from pages.common import answers, codes, corpus, engine, layout, markup, note, state, tour
 from pages.common.markup import card, div
 from pages.common.state import NOTE
 from pages.home_parts import round_trip
@@ -21,9 +21,9 @@ OTHER_NOTE = (
 WATCHERS = {
     "The network sees": "Sealed bytes, and so only their sizes and times. Padding gives notes of "
     "about one length the same size, and a reply's size says nothing of its answer.",
-    "The host sees": "That, and which memory the process touches. Every vocabulary entry and "
-    "every corpus row is read for every note, so that shows only its number of word pieces, "
-    "rounded up.",
+    "The host sees": "Everything, unless the process runs in an enclave, which STEALTH does not "
+    "supply. With one, it sees which memory is touched. The whole vocabulary and corpus are read "
+    "for every note, so that shows only a rounded count of word pieces.",
     "The trusted process sees": "Everything: it has the key, and the text as values in tensors. "
     "It makes no string of the note, and none of the answer.",
 }
@@ -77,13 +77,15 @@ def example() -> None:
     trip, other = state.remember("trips", index, lambda: two_trips(index))
     markup.show(
         "cards",
-        div("card", div("label", "The sender writes"), div("lines", NOTE)),
         on_the_wire("The request", trip.request, other.request),
         on_the_wire("The reply", trip.reply, other.reply),
     )
     [result] = codes.withheld([trip.result]) if engine.is_unfinished(index) else [trip.result]
-    if result.codes is not None:
-        codes.show(result)
+    note.prepare()
+    if result.codes is None:
+        note.show(NOTE, result.findings or (), ())
+    else:
+        codes.show(result, NOTE)
     answers.show_findings(result, answers.key_column(index.columns))
     st.caption(
         "This is the protocol of `stealth send` and `stealth serve`, with both ends inside the "
@@ -103,7 +105,7 @@ def home() -> None:
     with layout.plain_errors():
         example()
     st.header("Who sees what")
-    markup.show("cards", *(card(title, note) for title, note in WATCHERS.items()))
+    markup.show("cards", *(card(*pair) for pair in WATCHERS.items()))
     st.header("Why not just decrypt?")
     st.markdown(
         "Often you should: the answers are the same. But decrypting makes a string, and strings "
@@ -112,7 +114,7 @@ def home() -> None:
         "page, *Page watching* does that to an ordinary search."
     )
     st.header("Know the limits")
-    markup.show("cards limits", *(card(title, note) for title, note in LIMITS.items()))
+    markup.show("cards limits", *(card(*pair) for pair in LIMITS.items()))
 
 
 layout.show_page(

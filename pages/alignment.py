@@ -16,11 +16,12 @@ TEXTS, CLUSTERS = 120, 6
 
 
 def measure() -> "EmbeddedRows":
+    models = engine.started().models
     with st.container(horizontal=True, gap="medium"):
-        model = state.choose("Model", list(engine.MODELS), "aligned_model")
+        model = state.choose("Model", list(models), "aligned_model")
         scheme = st.selectbox("Scheme", list(SCHEMES), width=200, **state.kept("aligned_scheme"))
     engine.import_studies()
-    encoder, index = engine.encoder(model), engine.index()
+    encoder, index = engine.encoder(model), engine.index(model)
     from pages.common import live
 
     positions = corpus.derived("held out", index, None, lambda: live.draw(index, held_out=True))
@@ -30,9 +31,14 @@ def measure() -> "EmbeddedRows":
         (model, scheme),
         lambda: live.embed_rows(index, positions[:TEXTS], encoder, messages=TEXTS, scheme=scheme),
     )
+    fairness = (
+        "It was tuned on such texts, and is compared with its own embeddings of their plaintext."
+        if model == "clinical"
+        else "No training run saw these texts."
+    )
     recorded.live(
-        f"{len(embedded.vectors)} corpus texts that no training run saw, under {scheme} with "
-        f"K = {encoder.config.variants}. {engine.MODELS[model]}"
+        f"{len(embedded.vectors)} texts of {engine.name_of(index)}, under {scheme} with "
+        f"K = {encoder.config.variants}. {models[model]} {fairness}"
     )
     return embedded
 

@@ -94,8 +94,8 @@ def rerun_button(attack: Attack, case: Case | None) -> None:
 
 def outcome(cases: dict[str, Case], name: str, defended: bool) -> None:
     case = cases[name]
-    case.credit()
     rows = {label: (defended and one.defended) or one.exposed for label, one in cases.items()}
+    case.credit(rows[name])
     headline(rows[name])
     if defended and case.defended:
         effect(case.exposed, case.defended)

@@ -28,17 +28,19 @@ def label_column(index: "Index") -> str | None:
         return "code" if "code" in index.columns else None
     labels = [name for name in index.columns if name.lower() in ("label", "category", "code")]
     options = list(dict.fromkeys([*labels, SHARED_WORDS, *index.columns]))
-    chosen = st.selectbox("Related entries share", options)
+    if st.session_state.get("related_by") not in options:
+        state.update(related_by=options[0])
+    chosen = st.selectbox("Related entries share", options, **state.kept("related_by"))
     return None if chosen == SHARED_WORDS else chosen
 
 
-def measure(index: "Index", column: str | None) -> pd.DataFrame:
+def measure(index: "Index", model: str, column: str | None) -> pd.DataFrame:
     from pages.common import live
 
     def embed() -> live.EmbeddedRows:
         positions = live.draw(index)
         count = min(MESSAGES, len(positions) * 4 // 5)
-        return live.embed_rows(index, positions, corpus.encoder("full", index), messages=count)
+        return live.embed_rows(index, positions, corpus.encoder(model, index), messages=count)
 
     embedded = corpus.derived("embedded", index, None, embed)
     levels = [percent / 100 for percent in range(0, 101, STEP)]
@@ -92,22 +94,21 @@ def coverage() -> None:
         percent = st.slider(
             "Coverage", 0, 100, step=STEP, format="%d%%", help=held, **state.kept("coverage")
         )
-        least = (
-            "The least cosine for an answer. `full` says *related* from 0.6 and *match* from 0.98."
-        )
+        least = "The least cosine for an answer. The models say *related* from 0.6."
         threshold = st.slider(
             "Threshold", 0.0, 1.0, step=0.01, help=least, **state.kept("threshold")
         )
         corpus.picker()
     with right, layout.plain_errors():
         engine.import_studies()  # first, or it shares the GIL with the indexing that starts next
-        if (index := corpus.chosen()) is None:
+        model = "full" if corpus.is_own() else engine.started().default_model
+        if (index := corpus.chosen() if corpus.is_own() else engine.whole_index(model)) is None:
             return
         from pages.common import live
 
         with left:
             column = label_column(index)
-        answers = live.at_threshold(measure(index, column), threshold)
+        answers = live.at_threshold(measure(index, model, column), threshold)
         shares, now = live.outcome_shares(answers), answers[answers.coverage == percent / 100]
         percents = live.whole_percents([shares[name][percent / 100] for name in LOOKS])
         markup.figures(
@@ -121,7 +122,7 @@ def coverage() -> None:
             kind = SHARED_WORDS if column is None else f"their {column}"
             kind += " (for ICD codes, the category)" * (column is not None)
             recorded.live(
-                f"{len(now)} of this corpus's texts were encrypted and read by the model `full`. "
+                f"{len(now)} of this corpus's texts were encrypted and read by `{model}`. "
                 f"Coverage takes their entries out of the {len(index):,} rows. Related entries "
                 f"share {kind}."
             )

@@ -34,15 +34,18 @@ class Case:
     def can_rerun(self) -> bool:
         return self.run.content["settings"]["model"] == LIVE_MODEL
 
-    def credit(self) -> None:
+    def credit(self, shown: Row) -> None:
         settings = self.run.content["settings"]
+        source = settings["data"] if self.is_live else f"`{settings['data']}`"
+        scored = (
+            f"Scored on {shown['targets']:,} targets, from a sample of {settings['texts']:,} "
+            f"texts of {source}."
+        )
         if self.is_live:
-            recorded.live(
-                f"A smaller attacker than the recorded one, on {settings['texts']:,} texts: "
-                f"{settings['seconds']:.1f} s."
-            )
+            took = f"{settings['seconds']:.1f} s"
+            recorded.live(f"A smaller attacker than the recorded one, in {took}. {scored}")
         else:
-            self.run.credit(f"On {settings['texts']:,} texts of `{settings['data']}`.")
+            self.run.credit(scored)
 
 
 def cases(attack: Attack) -> dict[str, Case]:
@@ -88,7 +91,7 @@ def _attack(shared: engine.Engine, attack: Attack, report: Report) -> Recorded:
     started = time.perf_counter()
     settings = Settings.quick(decoder_texts=DECODER_TEXTS, bits=Settings().bits)
     content = run_attacks(sample, [attack.name], settings).to_dict(examples=True)
-    content["settings"]["seconds"] = time.perf_counter() - started
+    content["settings"] |= {"seconds": time.perf_counter() - started, "data": engine.name_of(index)}
     return Recorded(content)
 
 

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 import streamlit as st
 
@@ -11,11 +12,22 @@ from stealth_model.crypto import Key
 from stealth_model.vault import NOT_SHREDDED, Entry, Vault
 from stealth_model.vault.storage import RECORDS_FILE
 
-NOTES = {
-    "Subject A": "Type 2 diabetes mellitus",
-    "Subject B": "Alcohol related disorders",
-    "Subject C": "Malignant neoplasm of breast",
-}
+if TYPE_CHECKING:
+    from stealth_model.retrieval import Index
+
+SUBJECTS = ("Subject A", "Subject B", "Subject C")
+DIAGNOSES = (
+    "Type 2 diabetes mellitus",
+    "Alcohol related disorders",
+    "Malignant neoplasm of breast",
+)
+
+
+def notes(index: "Index") -> dict[str, str]:
+    """What each subject wrote. It must be in the corpus, or looking it up would find nothing."""
+    held = dict.fromkeys(record.text for record in index)
+    texts = DIAGNOSES if all(text in held for text in DIAGNOSES) else held
+    return dict(zip(SUBJECTS, texts, strict=False))
 
 
 def drill() -> None:
@@ -24,21 +36,27 @@ def drill() -> None:
         "keys as they are today**: the master key and the key store. They look each embedding up "
         "in the corpus. Erase a subject, and see what the copy still gives away."
     )
-    shredded = st.pills("Shred", list(NOTES), selection_mode="multi", **state.kept("shredded"))
-    index = engine.index()
-    vectors = corpus.derived("notes", index, None, lambda: index.space.embed([*NOTES.values()]))
-    entries = [Entry(name, "note", vector) for name, vector in zip(NOTES, vectors, strict=True)]
+    index = engine.index(engine.started().default_model)
+    wrote = corpus.derived("notes", index, None, lambda: notes(index))
+    shredded = st.pills("Shred", list(wrote), selection_mode="multi", **state.kept("shredded"))
+    vectors = corpus.derived("stored", index, None, lambda: index.space.embed([*wrote.values()]))
+    entries = [Entry(name, "note", vector) for name, vector in zip(wrote, vectors, strict=True)]
     opened = {entry.subject: entry for entry in opened_after_shredding(entries, shredded)}
 
     def read(entry: Entry | None) -> object:
         if entry is None:
             return markup.tag("Cannot be opened", "good")
         [[hit]] = index.search(entry.vector[None], 1)
-        return markup.join([markup.tag("Leaks", "bad"), " ", hit.record.text])
+        return markup.join([markup.tag("Leaks", "bad"), " ", markup.shorten(hit.record.text)])
 
     markup.table(
-        ["Subject", "Plain embeddings, message key deleted", "The vault, with the stolen keys"],
-        ([entry.subject, read(entry), read(opened.get(entry.subject))] for entry in entries),
+        [
+            "Subject",
+            "Wrote",
+            "Plain embeddings, message key deleted",
+            "The vault, with stolen keys",
+        ],
+        ([e.subject, wrote[e.subject], read(e), read(opened.get(e.subject))] for e in entries),
     )
     recorded.live(
         "Each click fills a new vault, copies its records, shreds, and opens the copy. "

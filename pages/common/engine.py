@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 
 import streamlit as st
 
+from pages.common import markup
 from pages.common.jobs import Job, Report
 from stealth_model.coding.code_set import CodeSet
 from stealth_model.crypto import Key, encrypt
@@ -66,8 +67,10 @@ class Engine:
         self.code_set_file = code_set_file
         self.source, self.is_builtin = source, source in BUILTIN_CORPORA
         self.default_model = "clinical" if self.is_builtin else "full"
+        self.models = ICD_MODELS if self.is_builtin else MODELS
         self.jobs: list[Job] = []
         self._openings: dict[str, Job[StagedIndex]] = {}
+        self._finishings: dict[Job[StagedIndex], Job[None]] = {}
         self._encoders: dict[str, Encoder] = {}
         self._starting, self._adding = threading.Lock(), threading.Lock()
         self.opening(self.default_model)
@@ -83,8 +86,13 @@ class Engine:
             if model not in self._openings:
                 job = self._openings[model] = Job("Loading PyTorch", partial(self._open, model))
                 rest = Job("Waiting to index ICD-10-CM", partial(self._finish, model, job))
+                self._finishings[job] = rest
                 self.jobs += [job, rest]
             return self._openings[model]
+
+    def finishing(self, model: str) -> Job[None]:
+        """The job that makes that index whole."""
+        return self._finishings[self.opening(model)]
 
     def holds(self, index: "Index") -> bool:
         jobs = [job for job in list(self._openings.values()) if job.done and not job.failed]
@@ -180,6 +188,21 @@ def import_studies() -> None:
 
 def index(model: str = "full") -> "Index":
     return started().opening(model).watch().index
+
+
+def whole_index(model: str) -> "Index":
+    """For figures that the categories alone would get wrong. It says why, if it has to wait."""
+    if is_unfinished(index(model)):
+        with (waiting := st.empty()).container():
+            markup.empty_state("The index is still being built", "This appears once it is whole.")
+            started().finishing(model).watch()
+        waiting.empty()
+    return index(model)
+
+
+def name_of(index: "Index") -> str:
+    """For a label. While the rest is indexed, it names the categories."""
+    return f"`{index.settings.builtin}`" if index.settings.builtin else "the server's index"
 
 
 def is_unfinished(index: "Index") -> bool:

@@ -1,4 +1,6 @@
+import html
 import json
+import re
 
 import pyarrow as pa
 import pytest
@@ -7,6 +9,9 @@ from pages.alignment_parts import training
 from pages.attacks_parts.attack_runs import _cases
 from pages.common import engine, recorded
 from stealth_model.attacks import ATTACKS
+from stealth_model.encoder import load_encoder
+from stealth_model.retrieval import Index
+from tests.app import commands
 
 VIEWS = {
     "home": [None],
@@ -36,6 +41,11 @@ def test_each_page_works_when_opened_first(visit, page, view):
     visitor = visit(page, **{f"{page}_view": view})
     assert [tab.label for tab in visitor.app.tabs] == VIEWS[page] or view is None
     assert not visitor.texts("notice bad") + visitor.texts("empty")
+    for code in map(html.unescape, re.findall("<code>(.*?)</code>", visitor.html)):
+        if code.startswith(commands.STARTS) and page in ("alignment", "benchmarks"):
+            commands.check(code)
+    settings = ("slider", "selectbox", "radio", "toggle", "checkbox", "button_group", "text_area")
+    assert all(widget.key for kind in settings for widget in visitor.app.get(kind))  # or it is lost
     charts = visitor.app.get("vega_lite_chart")
     assert bool(charts) != ((page, view) in WITHOUT_CHARTS)
     for chart in charts:
@@ -91,6 +101,18 @@ def test_alignment_tells_the_default_model_from_the_papers(visit):
     assert float(visitor.set(aligned_model="paper").figures["Mean cosine"]) < 0.6
 
 
+def test_alignment_has_clinical(visit, clinical_index, monkeypatch):
+    index = Index.load(clinical_index)
+    trained = visit("alignment", alignment_view="Training")
+    assert "88.7% of the texts found the right ICD category" in trained.app.caption[1].value
+    monkeypatch.setattr(engine.ready(), "models", engine.ICD_MODELS)
+    monkeypatch.setattr(engine, "index", {"clinical": index}.get)
+    monkeypatch.setattr(engine, "encoder", lambda model: load_encoder(model, space=index.space))
+    visitor = visit("alignment", aligned_model="clinical")
+    assert visitor.figures["Mean cosine"] == "1.000"
+    assert "tuned on such texts" in visitor.html and "No training run" not in visitor.html
+
+
 def test_the_gap_in_the_caption_is_that_of_the_lines_drawn(visit):
     chart = visit("alignment", aligned_model="paper").app.get("vega_lite_chart")[0].proto
     drawn = pa.ipc.open_stream(chart.datasets[0].data.data).read_pandas()
@@ -116,6 +138,7 @@ def test_the_defence_switch_shows_the_same_recorded_case(visit):
     visitor = visit("attacks", attack="chosen-plaintext")
     assert score(visitor) == ("leaks", "1.00")
     assert score(visitor.set(**{"defence_per-message keys": True})) == ("no gain", "0.07")
+    assert "Scored on 60 targets, from a sample of 2,000" in visitor.set(attack="pages").html
     visitor.set(attack="length")
     assert "padded bytes, among 2,000" in visitor.html
     visitor.set(case_length="bytes and pieces, among 100")
@@ -155,14 +178,43 @@ def test_kernels_has_every_machine_and_no_win_without_a_rival(visit, monkeypatch
         (tmp_path / "results" / f"{name}.json").write_text(json.dumps(content))
     visitor = visit("benchmarks", benchmarks_view="Kernels")
     assert visitor.app.get_by_key("kernel_machine").options == ["kernels-a", "kernels-b", "kernels"]
-    assert "quickest in 1 of the 2 cases" in visitor.app.caption[0].value
+    assert "0.67 to 2.00 times the speed of PyTorch" in visitor.app.caption[0].value
+    assert [row[-1] for row in visitor.rows] == ["2.00x", "0.67x"]
+    assert "3 texts" not in str(visitor.app.get("vega_lite_chart")[0].proto)
     assert not visitor.texts("notice warn")
     assert "earlier versions" in visitor.set(kernel_machine="kernels-b").texts("notice warn")[0]
     assert "CPU paths" in visitor.set(kernel_machine="kernels").texts("notice warn")[0]
 
 
+def test_speed_opens_on_the_default_job_and_names_the_processors_feature(
+    visit, monkeypatch, tmp_path
+):
+    (results := tmp_path / "results").mkdir()
+    (results / "speed.json").write_text(json.dumps(recorded.load("speed").content))
+    monkeypatch.setattr(recorded, "assets_dir", lambda: tmp_path)
+    visitor = visit("benchmarks", benchmarks_view="Speed")
+    assert "needs a processor with AVX-512 VNNI" in visitor.app.caption[0].value
+    job = {"part": "default job", "job": "notes", "dtype": "int8", "index_rows": 60_000}
+    rows = [
+        job | {"model": "onnx", "lookup": None, "ms": 50, "vs_peer": 1},
+        job | {"model": "clinical", "lookup": "scan", "ms": 200, "vs_peer": 0.25},
+    ]
+    hardware = {"processor": "Zen", "threads": 1, "vnni": False}
+    (results / "speed-default.json").write_text(json.dumps({"hardware": hardware, "rows": rows}))
+    assert visitor.run().rows[0] == ["Visit notes", "200", "50", "0.25x"]
+    assert "Zen without AVX-512 VNNI" in visitor.html
+
+
+def test_shredding_leaks_what_the_subjects_wrote_in_any_corpus(visit, monkeypatch, tmp_path):
+    texts = ["Where is my parcel?", "Can I pay by card?"]
+    Index.build(texts, out=tmp_path / "faq")
+    monkeypatch.setenv("STEALTH_APP_INDEX", str(tmp_path / "faq"))
+    rows = visit("attacks", attacks_view="Shred a subject").rows
+    assert [row[1:3] for row in rows] == [[text, f"Leaks {text}"] for text in texts]
+
+
 def test_shredding_closes_the_vaults_copy_and_not_the_plain_one(visit):
     visitor = visit("attacks", attacks_view="Shred a subject", shredded=["Subject A"])
     first, second, _ = visitor.rows
-    assert first == ["Subject A", "Leaks Type 2 diabetes mellitus", "Cannot be opened"]
-    assert second[1] == second[2] == "Leaks Alcohol related disorders"
+    assert first[2:] == ["Leaks Type 2 diabetes mellitus", "Cannot be opened"]
+    assert second[2] == second[3] == "Leaks Alcohol related disorders"
