@@ -48,13 +48,14 @@ def inspect(envelope: Envelope, text: str) -> None:
         figure("Repeated blocks", f"{repeated} of {len(groups)}", f"of {block} bytes each"),
     )
     shown = data[:SHOWN_BYTES]
-    as_map, as_hex, as_base64 = st.tabs(["Byte map", "Hex", "Base64"])
-    with as_map:
+    written = {"Hex": shown.hex(" "), "Base64": base64.b64encode(shown).decode()}
+    view = state.choose("Show", ["Byte map", *written], "bytes_as", label_visibility="collapsed")
+    if view not in written:
         byte_map.show(data, groups, block)
-    for tab, written in ((as_hex, shown.hex(" ")), (as_base64, base64.b64encode(shown).decode())):
-        tab.code(written, language=None, wrap_lines=True)
+    else:
+        st.code(written[view], language=None, wrap_lines=True)
         if len(shown) < len(data):
-            tab.caption(f"The first {len(shown)} bytes. The download has everything.")
+            st.caption(f"The first {len(shown)} bytes. The download has everything.")
     if len(envelope.variants) > 1:
         st.caption(f"This is the first of {len(envelope.variants)} copies.")
 
@@ -87,6 +88,9 @@ def encrypt() -> None:
             return
         envelopes = messages.envelopes(rows)
         actions(envelopes)  # above whatever grows with the text, so that none moves under a click
+        messages.announce_refused(
+            [e.error if isinstance(e, BadEnvelope) else None for e in envelopes]
+        )
         place = messages.pick(len(rows))
         envelope = envelopes[place]
         if isinstance(envelope, BadEnvelope):

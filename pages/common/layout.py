@@ -17,6 +17,7 @@ _HERE = Path(__file__).parent
 # A Material icon as the tab's icon would be fetched from Google.
 _ICON = "data:image/svg+xml;base64," + base64.b64encode((_HERE / "icon.svg").read_bytes()).decode()
 _PAGES = {
+    "home": "home",
     "encrypt": "lock",
     "reconstruct": "search",
     "coverage": "donut_large",
@@ -24,6 +25,15 @@ _PAGES = {
     "alignment": "scatter_plot",
     "benchmarks": "speed",
 }
+# Streamlit keeps the scroll position from page to page, and a phone's sidebar open over the page.
+# A browser runs the script again only when its comment changes.
+_ARRIVE = Markup("""<script>{{ // {}
+  document.querySelector("[data-testid=stMain]").scrollTo(0, 0);
+  if (innerWidth < 768) {{
+    const close = "[data-collapsed=false] [data-testid=stSidebarCollapseButton] button";
+    document.querySelector(close)?.click();
+  }}
+}}</script>""")
 
 
 def show_page(name: str, lead: str, body: Callable[[], None], title: str | None = None) -> None:
@@ -31,10 +41,11 @@ def show_page(name: str, lead: str, body: Callable[[], None], title: str | None 
     uploads.keep_in_memory()
     state.start(name)
     st.html(_HERE / "style.css")
-    _navigation()
+    _navigation(name)
     tour.banner(name)
     st.title(title or name.title())
-    markup.show("lead", lead)
+    arrival = _ARRIVE.format(f"{name} {st.session_state.get('tour_step')}")
+    st.html(markup.div("lead", lead) + arrival, unsafe_allow_javascript=True)
     with plain_errors():
         body()
     shared = engine.started()
@@ -53,10 +64,15 @@ def plain_errors() -> Iterator[None]:
 
 
 def views(name: str, bodies: Mapping[str, Callable[[], None]]) -> None:
-    """Tabs, of which only the open one is computed."""
-    for tab, body in zip(
-        st.tabs([*bodies], key=name, on_change="rerun"), bodies.values(), strict=True
-    ):
+    """Tabs, of which only the open one is computed.
+
+    Streamlit forgets the open tab on a change of page, so the state `name` holds it too.
+    """
+    session, widget = st.session_state, f"{name}_tabs"
+    if session.get(widget) != session[name]:
+        session[widget] = session[name]
+    tabs = st.tabs([*bodies], key=widget, on_change=lambda: session.update({name: session[widget]}))
+    for tab, body in zip(tabs, bodies.values(), strict=True):
         if tab.open:
             with tab, plain_errors():
                 body()
@@ -83,13 +99,15 @@ def confirmed(label: str, loss: str, action: Callable[[], None], icon: str | Non
         ask()
 
 
-def _navigation() -> None:
+def _navigation(here: str) -> None:
+    """Buttons, since a click on a link can overtake text that was just typed, and lose it."""
     with st.sidebar:
         markup.show("brand", Markup('<img src="{}" alt="">').format(_ICON), "STEALTH")
         with st.container(gap="xsmall"):
-            st.page_link("app.py", label="Home", icon=":material/home:")
             for name, icon in _PAGES.items():
-                st.page_link(f"pages/{name}.py", label=name.title(), icon=f":material/{icon}:")
+                key, icon = f"nav_{name}" + "_here" * (name == here), f":material/{icon}:"
+                if st.button(name.title(), key, icon=icon, type="tertiary", width="stretch"):
+                    st.switch_page("app.py" if name == "home" else f"pages/{name}.py")
         st.caption("Your texts, key and uploads stay in memory, for this visit only.")
         lost = "Your messages, uploads and key are forgotten. Envelopes need that key to open."
         confirmed("Reset everything", lost, _reset, icon=":material/restart_alt:")

@@ -66,7 +66,8 @@ class Visitor:
         return self.run()
 
     def click(self, label):
-        [button] = [button for button in self.app.button if button.label == label]
+        buttons = [button for button in self.app.button if button.label == label]
+        [button] = [button for button in buttons if not (button.key or "").startswith("nav_")]
         button.click()
         return self.run()
 
@@ -124,3 +125,62 @@ def visit(small_index, monkeypatch):
     # Streamlit leaves the page as `__main__`, which any process spawned later would run again.
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     return Visitor
+
+
+@pytest.fixture(scope="session")
+def driver():
+    pytest.importorskip("playwright", reason="Playwright is not installed")
+    from scripts.measure import app_driver
+
+    if app_driver.CHROMIUM is None:
+        pytest.skip("Chromium is not on PATH")
+    return app_driver
+
+
+@pytest.fixture(scope="session")
+def server(driver, clinical_index, tmp_path_factory):
+    """`stealth demo`, run from another folder."""
+    folder = tmp_path_factory.mktemp("elsewhere")
+    with driver.serving(folder, STEALTH_APP_INDEX=str(clinical_index)) as server:
+        yield server
+    log = (folder / "server.log").read_text()
+    assert "zebra" not in log
+    assert "Traceback" not in log
+    assert "Network URL" not in log  # which Streamlit prints if it binds to more than localhost
+    assert [path.name for path in folder.iterdir()] == ["server.log"]
+
+
+@pytest.fixture(scope="module")  # while Playwright runs, no other test can use asyncio
+def tab(driver, server):
+    requests = []
+    with driver.chromium() as browser:
+        tab = driver.new_visitor(browser)
+        tab.on("request", lambda request: requests.append(request.url))
+        tab.goto(server.url)
+        driver.settle(tab)
+        yield tab
+    assert [url for url in requests if not url.startswith((server.url, "data:", "blob:"))] == []
+    assert [url for url in requests if "zebra" in url] == []
+
+
+@pytest.fixture
+def reset(driver):
+    def reset(page):
+        page.get_by_role("button", name="Reset everything").click()
+        page.get_by_role("button", name="Go ahead").click()
+        page.get_by_role("dialog").wait_for(state="hidden")
+        driver.settle(page)
+
+    return reset
+
+
+@pytest.fixture
+def page(tab, reset):
+    yield tab
+    reset(tab)
+
+
+@pytest.fixture
+def least_contrast():
+    script = Path(__file__).with_name("contrast.js").read_text()
+    return lambda page, parts=".tag, .note, th, button p": page.locator(parts).evaluate_all(script)

@@ -4,7 +4,6 @@ import csv
 import io
 import re
 import time
-from pathlib import Path
 
 import pytest
 
@@ -15,11 +14,9 @@ from playwright.sync_api import expect
 from scripts.measure.app_driver import (
     CHROMIUM,
     choose,
-    chromium,
     download,
     new_visitor,
     open_page,
-    serving,
     settle,
     text_box,
     upload,
@@ -34,53 +31,10 @@ CODED = {"J45", "E11", "E78"}
 STATS_SECONDS = 5.1  # Streamlit reuses its memory figures for this long
 
 
-@pytest.fixture(scope="module")
-def server(clinical_index, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("elsewhere")
-    with serving(folder, STEALTH_APP_INDEX=str(clinical_index)) as server:
-        yield server
-    log = (folder / "server.log").read_text()
-    assert "zebra" not in log
-    assert "Traceback" not in log
-    assert "Network URL" not in log  # which Streamlit prints if it binds to more than localhost
-    assert [path.name for path in folder.iterdir()] == ["server.log"]
-
-
-@pytest.fixture(scope="module")
-def tab(server):
-    requests = []
-    with chromium() as browser:
-        tab = new_visitor(browser)
-        tab.on("request", lambda request: requests.append(request.url))
-        tab.goto(server.url)
-        settle(tab)
-        yield tab
-    assert [url for url in requests if not url.startswith((server.url, "data:", "blob:"))] == []
-    assert [url for url in requests if "zebra" in url] == []
-
-
-@pytest.fixture
-def page(tab):
-    yield tab
-    reset(tab)
-
-
-def reset(page):
-    page.get_by_role("button", name="Reset everything").click()
-    page.get_by_role("button", name="Go ahead").click()
-    expect(page.get_by_role("dialog")).to_be_hidden()
-    settle(page)
-
-
 def opened(envelopes, key):
     return [
         (open_id(e, key), decrypt(e, key)) for e in map(Envelope.from_json, envelopes.splitlines())
     ]
-
-
-def least_contrast(page):
-    script = Path(__file__).with_name("contrast.js").read_text()
-    return page.locator(".tag, .note, th, button p").evaluate_all(script)
 
 
 def csv_rows(saved):
@@ -97,7 +51,7 @@ def codes(page):
     return page.locator(".codes .code").all_inner_texts()
 
 
-def test_home_and_reconstruct_open_on_the_codes_of_a_note(page):
+def test_home_and_reconstruct_open_on_the_codes_of_a_note(page, least_contrast):
     open_page(page, "Home")
     page.get_by_role("button", name="Send a note").click()
     sent = codes(page)
@@ -116,7 +70,7 @@ def test_home_and_reconstruct_open_on_the_codes_of_a_note(page):
     expect(page.locator(".batch.codes tr", has_text="Migraine").first).to_contain_text("G43")
 
 
-def test_a_download_holds_text_that_the_click_itself_submits(page, server):
+def test_a_download_holds_text_that_the_click_itself_submits(page, server, least_contrast):
     open_page(page, "Encrypt")
     key, box = parse_key(download(page, "Key")), text_box(page)
     for text in ("first", "Asthma\nMigraine"):
@@ -156,7 +110,7 @@ def test_a_download_holds_text_that_the_click_itself_submits(page, server):
     expect(page.locator(".answer .entry")).to_have_text(SECRET)
 
 
-def test_an_upload_is_previewed_read_as_picked_and_freed(page, server):
+def test_an_upload_is_previewed_read_as_picked_and_freed(page, server, reset):
     open_page(page, "Encrypt")
     page.get_by_text("Upload", exact=True).click()
     upload(page, "ward.csv", b"id,Messages,Date\nzebra,fever,2024-01-02")
@@ -196,3 +150,70 @@ def test_coverage_and_a_live_attack_that_a_click_does_not_stop(page):
     page.get_by_text("Defend with").click()
     expect(page.get_by_text("What was recovered")).to_be_visible()
     expect(page.get_by_text("sealed, 100% of the corpus")).to_be_visible()
+
+
+def tables_fit(page):
+    """Whether every cell lies within its table's frame, and the frame on the screen."""
+    page.wait_for_selector(".rows td")
+    return page.locator(".rows td").evaluate_all(
+        """cells => cells.every(cell => cell.getBoundingClientRect().right
+            <= Math.min(innerWidth, cell.closest(".rows").getBoundingClientRect().right))"""
+    )
+
+
+def open_view(page, name):
+    page.get_by_role("tab", name=name).click()
+    expect(page.get_by_role("tabpanel", name=name).locator(".note").first).to_be_visible()
+    settle(page)
+
+
+def test_a_phone_shows_each_page_from_its_top_and_every_column(tab, server):
+    phone = new_visitor(tab.context.browser, width=360, height=640)
+    phone.goto(server.url)
+    phone.get_by_role("button", name="Take the ten-minute tour").click()
+    expect(phone).to_have_title("Encrypt · STEALTH")
+    settle(phone)
+    expect(phone.get_by_text("Tour 1 of")).to_be_in_viewport(ratio=1, timeout=20_000)
+    phone.get_by_text("Upload", exact=True).click()
+    upload(phone, "wide.csv", b"id,text,ward,doctor,admitted\n1,fever,Cardiology,Locum,2024-01-02")
+    assert tables_fit(phone)
+
+    for name, views in {"Coverage": [], "Benchmarks": ["Speed", "Kernels"]}.items():
+        phone.get_by_test_id("stExpandSidebarButton").click()
+        open_page(phone, name)
+        expect(phone.get_by_test_id("stSidebar")).not_to_be_in_viewport(timeout=20_000)
+        assert tables_fit(phone), name
+        for view in views:
+            open_view(phone, view)
+            assert tables_fit(phone), view
+    heading = "cell => getComputedStyle(cell, '::before').content"
+    assert phone.locator(".rows td").last.evaluate(heading) == '"Speed-up"'
+    phone.close()
+
+
+def test_settings_outlive_a_change_of_page(page):
+    rows = (f"pear {number},{number % 2},{number % 3}" for number in range(12))
+    open_page(page, "Coverage")
+    page.get_by_role("slider", name="Threshold").press("ArrowLeft")
+    page.get_by_text("Upload", exact=True).click()
+    upload(page, "fruit.csv", "\n".join(["text,label,shelf", *rows]).encode())
+    expect(page.get_by_text("share their label")).to_be_visible()
+    page.get_by_role("combobox", name="Related entries share").scroll_into_view_if_needed()
+    settle(page)
+    choose(page, "Related entries share", "shelf")
+    expect(page.get_by_text("share their shelf")).to_be_visible()
+    open_page(page, "Benchmarks")
+    open_view(page, "Kernels")
+    page.get_by_text("SIE loss").click()
+    expect(page.locator(".rows")).to_contain_text("texts a batch")
+    open_page(page, "Encrypt")
+    page.get_by_text("Base64").click()
+    expect(page.locator("pre")).to_be_visible()
+
+    open_page(page, "Coverage")
+    assert "share their shelf" in page.inner_text("body")
+    assert page.get_by_role("slider", name="Threshold").input_value() == "0.79"
+    open_page(page, "Benchmarks")
+    assert "texts a batch" in page.locator(".rows").first.inner_text()
+    open_page(page, "Encrypt")
+    assert page.locator("pre").is_visible()
