@@ -1,7 +1,7 @@
 """Choose between a Triton kernel and its torch definition. The CPU path never imports Triton."""
 
 import importlib.util
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +10,11 @@ Backend = Literal["auto", "triton", "torch"]
 
 _TRITON_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 _TRITON_INSTALLED = importlib.util.find_spec("triton") is not None
+
+
+class Obstacle(NamedTuple):
+    cause: str
+    fix: str
 
 
 class BackendUnavailableError(RuntimeError):
@@ -27,7 +32,8 @@ def use_triton(backend: str, tensor: Tensor, unsupported: str | None = None) -> 
         return False
     if backend != "triton":
         raise ValueError(f"Unknown backend {backend!r}. Use 'auto', 'triton' or 'torch'.")
-    if reason := triton_obstacle(tensor.device) or unsupported:
+    obstacle = triton_obstacle(tensor.device)
+    if reason := obstacle.cause if obstacle else unsupported:
         raise BackendUnavailableError(f"Triton cannot run: {reason}. Use backend='torch'.")
     return True
 
@@ -40,10 +46,10 @@ def unsupported_dtype(*tensors: Tensor) -> str | None:
     return None
 
 
-def triton_obstacle(device: torch.device) -> str | None:
+def triton_obstacle(device: torch.device) -> Obstacle | None:
     """Why no kernel can run on `device`, or None if they can."""
     if not _TRITON_INSTALLED:
-        return "it is not installed"
+        return Obstacle("it is not installed", "Run: pip install triton")
     from stealth_kernels import runtime
 
     return runtime.obstacle(device)

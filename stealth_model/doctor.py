@@ -88,8 +88,8 @@ def _triton() -> Diagnosis:
     if not torch.cuda.is_available():
         return "ok", f"{version}, unused without CUDA", None
     if obstacle := triton_obstacle(torch.device("cuda")):
-        fix = "Install the Triton that this torch pins, and a C compiler."
-        return "note", f"{version} cannot run ({obstacle}), so torch does its work", fix
+        cause, fix = obstacle
+        return "note", f"{version} cannot run ({cause}), so torch does its work", fix
     return "ok", f"{version}, kernels run on the GPU", None
 
 

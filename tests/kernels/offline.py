@@ -81,7 +81,9 @@ def record_launches(scenario, architecture):
         def record(*args, **options):
             compiled = kernel.run(*args, grid=grid, warmup=True, **options)
             plain = {name: value for name, value in options.items() if isinstance(value, int)}
-            launches.append(_describe(compiled, str(args[0].dtype), plain, list(grid)))
+            launches.append(
+                _describe(compiled, str(getattr(args[0], "dtype", "")), plain, list(grid))
+            )
 
         return record
 

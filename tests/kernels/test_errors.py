@@ -103,6 +103,7 @@ def test_auto_uses_triton_on_cuda_until_something_stops_it(
     monkeypatch.setattr("stealth_kernels.runtime.INTERPRETED", False)
     monkeypatch.setattr("stealth_kernels.runtime._CAPABILITIES", [(8, 0)])
     monkeypatch.setattr("stealth_kernels.runtime._HAS_C_COMPILER", True)
+    monkeypatch.setattr("stealth_kernels.runtime._first_launch", lambda gpu: None)
     assert use_triton("auto", ON_A_GPU)
     assert not use_triton("auto", ON_A_GPU, "the input is unsupported")
     assert not use_triton("torch", ON_A_GPU)
