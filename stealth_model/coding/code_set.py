@@ -12,8 +12,6 @@ from importlib.metadata import PackageNotFoundError, files
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
 
-from defusedxml import DefusedXmlException, ElementTree
-
 from stealth_model._io import StrPath, unreadable
 from stealth_model.errors import StealthError
 
@@ -111,6 +109,8 @@ class CodeSet:
     @cached_property
     def stems(self) -> dict[str, Stem]:
         """In the list's order."""
+        from defusedxml import DefusedXmlException, ElementTree  # a GPU check runs without it
+
         try:
             root = ElementTree.fromstring(self._content)
         except (ParseError, DefusedXmlException):

@@ -10,14 +10,14 @@ import torch
 
 from tests.benchmarks import plan
 from tests.benchmarks.report import Report
-from tests.benchmarks.runner import run_stages
+from tests.benchmarks.runner import SKIPPED, run_stages
 from tests.benchmarks.timing import Setup
 
 MOST_WORKERS = 6
 
 
 def main(arguments=None):
-    """Returns 1 if a check failed, or a timing of STEALTH's own code did."""
+    """Returns 1 if STEALTH's own code failed, or a job that was meant to run did not."""
     started = time.monotonic()
     parser = argparse.ArgumentParser("python -m tests.benchmarks", description=__doc__)
     add = parser.add_argument
@@ -25,6 +25,7 @@ def main(arguments=None):
     add(
         "--only", nargs="+", default=[""], metavar="TEXT", help="jobs whose names hold any of these"
     )
+    add("--skip", nargs="+", default=[], metavar="TEXT", help="leave out such jobs, and say so")
     add("--minutes", type=float, default=9, help="stop after this long (default 9)")
     add("--out", type=Path, help="default: assets/results/kernels-CARD.json")
     add("--tiny", action="store_true", help="the smallest sizes, only to show that the jobs run")
@@ -50,10 +51,12 @@ def main(arguments=None):
         stages = [stage.only(options.only) for stage in plan.stages(setup)]
         jobs = [job for stage in stages for job in stage.jobs if job.recorded]
         if not jobs:
-            parser.error(
-                "No job has such a name. Try attention, sie, scan, training or ciphertext."
-            )
+            parser.error("No job has such a name. Try attention, sie, scan, training or default.")
         report = Report(setup, jobs, options.out)
+        for job in jobs:
+            if job.has(options.skip):
+                report.record(job, SKIPPED)
+        stages = [stage.only(options.only, but=options.skip) for stage in stages]
         run_stages(stages, report.record, options.workers, started + 60 * options.minutes)
     print(report.finish())
-    return int(bool(report.failed))
+    return int(bool(report.failed or report.undone))

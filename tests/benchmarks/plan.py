@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from tests.benchmarks import kernel_checks, kernel_timings, product
+from tests.benchmarks import default_job, kernel_checks, kernel_timings, product
 from tests.benchmarks.runner import Job, Stage
 
 DTYPES = ("bfloat16", "float16", "float32")
@@ -18,6 +18,7 @@ TIMERS = {
     "training step": kernel_timings.training_step,
     "stealth train": product.trainer_step,
     "ciphertext to answer": product.answers,
+    "default job": default_job.notes,
 }
 
 
@@ -38,6 +39,7 @@ def stages(setup):
     huge = [("256 wide", size) for size in sized([65_536], [], [])]
     steps = sized([("default", 32), ("paper", 512)], [("default", 32)], [("default", 4)])
     messages = [("batch", pieces) for pieces in sized([16, 128], [16], [4])]
+    notes = [("visit notes", count) for count in sized([64, 1], [4], [2])]
     alone = sized([("one message", 16)], [], [])
     presets = sized([("byte", 64), ("fast", 64)], [], [("fast", 4)])
     in_float32 = sized([("default", 256), ("paper", 1024)], [], [])
@@ -62,7 +64,8 @@ def stages(setup):
     ]
     # Compiling takes far longer than timing, so idle workers do it first.
     rehearsals = [replace(job, recorded=False) for job in compiled if setup.on_gpu]
-    tests = [_check(f"tests of {name}", run_tests, name) for name in TESTS]
+    folder = Path(__file__).parents[1] / "kernels"
+    tests = [_check(f"tests of {name}", run_tests, folder / f"test_{name}.py") for name in TESTS]
     slowest = _check(
         "embeddings under torch.compile", product.embeddings, setup, "float16", "torch.compile"
     )
@@ -70,25 +73,31 @@ def stages(setup):
         Stage(_kernel_checks(setup)),
         Stage(first, timed=True),
         Stage([*_feature_checks(setup), *rehearsals]),
+        Stage(rows("default job", notes, "float16", "stealth"), timed=True),
         Stage([*answers("stealth", "sentence-transformers"), *compiled, *others], timed=True),
         Stage([slowest, *sized(tests, [], [])]),
     ]
 
 
-def run_tests(name):
+def run_tests(path):
     """A file of tests/kernels, whose awkward inputs then meet the real GPU."""
     import pytest
 
-    failed = []
+    failed, lacking = [], []
 
     class Failures:
         def pytest_runtest_logreport(self, report):
             if report.failed:
                 failed.append(report.head_line)
+            elif report.skipped and "could not import" in str(report.longrepr):
+                lacking.append(report.longrepr[2].removeprefix("Skipped: "))
 
-    path = Path(__file__).parents[1] / "kernels" / f"test_{name}.py"
+        pytest_collectreport = pytest_runtest_logreport
+
     options = ["-q", "--tb=line", "-p", "no:cacheprovider", "-k", "not test_kernels_compile"]
     status = pytest.main([str(path), *options], [Failures()])
+    if lacking and not failed:
+        raise ModuleNotFoundError(lacking[0])
     assert status == 0, " ".join(failed) or status
 
 
@@ -115,6 +124,7 @@ def _feature_checks(setup):
     half, group = ("float16", "NCCL") if setup.on_gpu else ("float32", "Gloo")
     return [
         _check("kernels under torch.compile", kernel_checks.compiled, setup),
+        _check("default job float32", default_job.codes, setup),
         _check("kernels under CUDA graphs", kernel_checks.replayed, setup),
         *(_check(f"embeddings {dtype}", product.embeddings, setup, dtype) for dtype in dtypes),
         *(_check(f"training {dtype}", product.training, setup, dtype) for dtype in dtypes[:2]),
@@ -130,7 +140,7 @@ def _check(name, function, *args, **options):
 
 
 def _row(setup, kernel, shape, size, dtype, implementation):
-    passes = "forward" if kernel == "ciphertext to answer" else "forward+backward"
+    passes = "forward" if kernel in ("ciphertext to answer", "default job") else "forward+backward"
     labels = {"kernel": kernel, "shape": shape, "size": size, "dtype": dtype, "pass": passes}
     call = partial(TIMERS[kernel], setup, shape, size, dtype, implementation)
     return Job(labels | {"implementation": implementation}, call)

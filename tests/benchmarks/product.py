@@ -5,9 +5,7 @@ Imports are local, so that a missing package costs only the jobs that need it.
 
 import json
 import os
-import random
 import statistics
-import string
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -19,10 +17,9 @@ from unittest.mock import patch
 
 import torch
 
-from tests.benchmarks.runner import NotRun
+from tests.benchmarks.stand_ins import random_space, random_texts
 from tests.benchmarks.timing import spread, time_calls
 
-MINILM = {"layers": 6, "width": 384, "heads": 12, "feedforward": 1536, "positions": 256}
 # The lowest cosine to the CPU's float32 embedding, and the largest relative error in a loss.
 LEAST_COSINE = {"float32": 0.99999, "float16": 0.999, "bfloat16": 0.99}
 LOSS_TOLERANCE = {"float32": 0.01, "float16": 0.03, "bfloat16": 0.05}
@@ -37,7 +34,7 @@ def embeddings(setup, dtype, under=None):
 
     if under:
         setup.need_gpu()
-    key, space = Key.generate(), _space(setup)
+    key, space = Key.generate(), random_space(setup)
     on_cpu = load_encoder(space=space, device="cpu", dtype="float32")
     encoder = load_encoder(space=space, device=setup.device, dtype=dtype)
     if under == "CUDA graphs":
@@ -48,7 +45,7 @@ def embeddings(setup, dtype, under=None):
     least, waits = 1.0, {}
     count = 64 if setup.on_gpu else 4  # a GPU finds the pieces itself only in 16 KiB or more
     for seed in range(3 if setup.on_gpu else 1):
-        texts = [text for size in (3, 16, 40) for text in _texts(setup, count, size, seed)]
+        texts = [text for size in (3, 16, 40) for text in random_texts(setup, count, size, seed)]
         for padded in False, True:
             messages = [unlock(encrypt(text, key, pad=padded), key) for text in texts]
             expected = on_cpu.embed(messages, "table").vectors
@@ -118,13 +115,14 @@ def trainer_step(setup, preset, batch_size, dtype, implementation):
 
 def faiss_search(setup):
     """On every GPU, from several threads at once."""
+    setup.need_gpu()
     import faiss
     import numpy as np
 
     from stealth_model.retrieval.search import Searcher, unit_rows
 
     if not faiss.get_num_gpus():
-        raise NotRun("FAISS sees no GPU: it needs faiss-gpu in place of faiss-cpu")
+        raise ModuleNotFoundError("FAISS sees no GPU: it needs faiss-gpu in place of faiss-cpu")
     rows = unit_rows(np.random.default_rng(0).normal(size=(20_320, 256)), 256)
     corpus, queries = rows[320:], rows[:320]
     expected = Searcher(corpus).nearest(queries, 5)[1]
@@ -142,7 +140,9 @@ def _train(setup, **settings):
 
     defaults = {"preset": "byte", "batch_size": 8, "steps": 4 if setup.tiny else 12, "variants": 2}
     config = TrainConfig.create(**defaults | settings, validate_every=1000, validation_size=8)
-    texts = [text for size in range(2, 10) for text in _texts(setup, 8 if setup.tiny else 64, size)]
+    texts = [
+        text for size in range(2, 10) for text in random_texts(setup, 8 if setup.tiny else 64, size)
+    ]
     marks = []
 
     def mark(done, total):
@@ -150,7 +150,7 @@ def _train(setup, **settings):
             marks.append((_waits(caught), setup.clock()))
 
     with TemporaryDirectory() as out, _counting_waits(setup) as caught:
-        train(config, out, texts=texts, space=_space(setup), progress=mark)
+        train(config, out, texts=texts, space=random_space(setup), progress=mark)
         points = map(json.loads, Path(out, "curves.jsonl").read_text().splitlines())
     steps = list(pairwise(marks[:-1]))  # the last step validates
     return (
@@ -187,29 +187,7 @@ def _corpus(setup, pieces):
     from stealth_model.retrieval import Index
 
     count = 4 if setup.tiny else 2048 if setup.on_gpu else 128
-    texts = _texts(setup, count, pieces)
-    return texts, Index.build(texts, space=_space(setup), device=setup.device, dtype="float32")
-
-
-@cache
-def _space(setup):
-    """That of a reference with all-MiniLM-L6-v2's shape, which does as well as it for timing."""
-    from stealth_model.encoder import Space
-    from tests.random_reference import write_reference
-
-    folder = Path(setup.scratch, f"reference-{os.getpid()}")
-    folder.mkdir(exist_ok=True)
-    write_reference(folder, _words(setup), **{} if setup.tiny else MINILM)
-    return Space.fit(str(folder), _texts(setup, 8 if setup.tiny else 512, 16))
-
-
-def _texts(setup, count, pieces, seed=0):
-    rng = random.Random(f"{pieces}/{seed}")
-    return [" ".join(rng.choices(_words(setup), k=pieces)) for _ in range(count)]
-
-
-@cache
-def _words(setup):
-    """Each is one piece."""
-    rng, count = random.Random(0), 100 if setup.tiny else 30_400
-    return ["".join(rng.choices(string.ascii_lowercase, k=rng.randint(4, 7))) for _ in range(count)]
+    texts = random_texts(setup, count, pieces)
+    return texts, Index.build(
+        texts, space=random_space(setup), device=setup.device, dtype="float32"
+    )

@@ -16,6 +16,10 @@ from tests.benchmarks.runner import UNREACHED
 VERSION = 1
 RESULTS = Path(__file__).parents[2] / "assets" / "results"
 CASE = ("kernel", "shape", "size", "dtype")
+REMEDIES = {
+    "missing": "Install it, or name these with --skip.",
+    "unreached": "Give more --minutes, or name these with --skip.",
+}
 
 
 class Target(NamedTuple):
@@ -47,6 +51,7 @@ class Report:
             self.entries[job.name] = job.labels | outcome
             self._save()
             said = f"{outcome['ms']} ms" if "ms" in outcome else outcome.get("detail", "")
+            said += ", with random weights" * (outcome.get("weights") == "random")
             print(f"{outcome['status']:9} {job.name}  {said}", flush=True)
 
     @property
@@ -59,6 +64,17 @@ class Report:
             and entry.get("implementation", "stealth").startswith("stealth")
         ]
 
+    @property
+    def undone(self):
+        """The jobs that were meant to run and did not, by cause. A rival's count too."""
+        causes = {}
+        for name, entry in self.entries.items():
+            if entry["status"] in REMEDIES:
+                causes.setdefault(f"{entry['detail']}. {REMEDIES[entry['status']]}", []).append(
+                    name
+                )
+        return causes
+
     def finish(self):
         """Save, and return the summary to print."""
         content, lines = self._save(), [""]
@@ -67,6 +83,9 @@ class Report:
             lines.append(f"{target['verdict']:13}{target['case']}, {target['target']}  {figure}")
         statuses = [entry["status"] for entry in self.entries.values()]
         lines += [f"FAILED {name}" for name in self.failed]
+        for cause, names in self.undone.items():
+            lines.append(f"DID NOT RUN: {len(names)} of {len(statuses)} jobs. {cause}")
+            lines += [f"    {name}" for name in names]
         lines.append(", ".join(f"{statuses.count(s)} {s}" for s in dict.fromkeys(statuses)))
         return "\n".join([*lines, f"Wrote {self.path} after {content['seconds']} s"])
 
@@ -74,7 +93,7 @@ class Report:
         entries = self.entries.values()
         rows = [entry for entry in entries if "kernel" in entry]
         content = self.header | {
-            "finished": not any(UNREACHED.items() <= entry.items() for entry in entries),
+            "finished": not self.undone,
             "seconds": round(time.monotonic() - self._started),
             "targets": judge(rows) if self.header["device_type"] == "cuda" else [],
             "checks": [entry for entry in entries if "kernel" not in entry],

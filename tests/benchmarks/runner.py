@@ -12,11 +12,12 @@ from queue import LifoQueue
 
 JOB_SECONDS = 150
 DETAIL_CHARACTERS = 400
-UNREACHED = {"status": "not run", "detail": "the run ended first"}
+UNREACHED = {"status": "unreached", "detail": "the run ended first"}
+SKIPPED = {"status": "not run", "detail": "--skip left it out"}
 
 
 class NotRun(Exception):
-    """The job does not apply here, for the reason given."""
+    """The job was never meant for this device. What only lacks a package must not raise this."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ class Job:
     def name(self):
         return " ".join(map(str, self.labels.values()))
 
+    def has(self, words):
+        return any(word in self.name for word in words)
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -38,8 +42,9 @@ class Stage:
     timed: bool = False
     """Whether each job needs the machine to itself."""
 
-    def only(self, words):
-        return replace(self, jobs=[job for job in self.jobs if any(w in job.name for w in words)])
+    def only(self, words, but=()):
+        kept = [job for job in self.jobs if job.has(words) and not job.has(but)]
+        return replace(self, jobs=kept)
 
 
 def run_stages(stages, record, workers, deadline):

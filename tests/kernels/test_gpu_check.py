@@ -4,19 +4,28 @@ import importlib
 import json
 import os
 import re
+import subprocess
+import sys
 import time
+from dataclasses import replace
 from functools import partial
+from importlib import metadata
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import stealth_kernels
 from stealth_kernels.backends import triton_is_interpreted
-from tests.benchmarks import report, runner
+from tests.benchmarks import default_job, plan, report, runner
 from tests.benchmarks.command import main
 from tests.benchmarks.runner import Job, Stage, run_stages
 
 TINY = ["--device", "cpu", "--tiny", "--workers", "0"]
+# torch with what it requires, and the least that a GPU machine with no network must be given.
+BARE = """torch filelock fsspec jinja2 markupsafe mpmath networkx sympy typing-extensions numpy
+safetensors tokenizers pydantic pydantic-core annotated-types typing-inspection pycryptodome
+cryptography cffi pycparser platformdirs"""
 
 
 def run(path, *options):
@@ -26,8 +35,8 @@ def run(path, *options):
 def test_a_tiny_run_does_every_job_and_launches_every_kernel(triton, tmp_path):
     if not triton_is_interpreted():
         pytest.skip("with a GPU, run `make gpu-check` itself")
-    status, saved = run(tmp_path / "kernels.json")
-    entries = saved["checks"] + saved["rows"]
+    status, saved = run(tmp_path / "kernels.json", "--skip", "default job")  # it has its own test
+    entries = [e for e in saved["checks"] + saved["rows"] if "default job" not in str(e)]
     assert (status, saved["finished"], saved["targets"]) == (0, True, [])
     assert not [e for e in entries if e["status"] != "ok" and "GPU" not in e["detail"]]
 
@@ -60,10 +69,76 @@ def test_a_wrong_kernel_fails_the_run_and_a_wrong_rival_is_only_recorded(
     assert (status, [check["status"] for check in saved["checks"]]) == (1, ["failed", "ok"])
 
 
-def test_the_file_lists_what_there_was_no_time_for(tmp_path):
+def test_the_default_job_needs_no_network_and_few_packages(tmp_path):
+    (site := tmp_path / "site").mkdir()
+    for package in map(metadata.distribution, BARE.split()):
+        for name in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+            (site / name).symlink_to(package.locate_file(name))
+    out, root = tmp_path / "kernels.json", Path(__file__).parents[2]
+    command = [sys.executable, "-S", "-m", "tests.benchmarks", *TINY, "--out", str(out)]
+    environment = {"PYTHONPATH": f"{root}{os.pathsep}{site}", "HOME": str(tmp_path)}
+    done = subprocess.run(
+        [*command, "--only", "default job", "sentence-transformers"],
+        env=environment | {"OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+    )
+    ours, rival = json.loads(out.read_text())["rows"]
+    assert (ours["status"], ours.get("weights")) == ("ok", "random"), ours
+    assert ours["ms"] > 0 and ours["findings"] > 0 and ours["codes"] > 0
+    assert "with random weights" in done.stdout
+    # That the other packages were really out of reach shows in the rival, which fails the run.
+    assert (rival["status"], done.returncode) == ("missing", 1)
+    assert "DID NOT RUN: 1 of 3 jobs. No module named" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        ({"findings": ()}, "0% of findings are the CPU's"),
+        ({"codes": ()}, "no note has a code"),
+        ({"error": "not finite"}, "not finite"),
+    ],
+)
+def test_the_default_job_is_checked_before_it_is_timed(change, fault):
+    from stealth_model.answers.results import Code, Evidence, NoteFinding, Result
+
+    finding = NoteFinding("present", "related", evidence=Evidence(0, 5))
+    right = Result("1", "related", findings=(finding,), codes=(Code("R50", "Fever", True, 0.9),))
+    job = SimpleNamespace(
+        envelopes=[], reconstructor=lambda *_: right, answer=lambda result, *_, **__: [result]
+    )
+    with pytest.raises(AssertionError, match=fault):
+        default_job._Job.compare(job, replace(right, **change), "float32")
+
+
+def test_a_missing_package_fails_the_run_unless_its_jobs_are_skipped(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "stealth_model.crypto", None)
+    path, chosen = tmp_path / "kernels.json", ["--only", "ciphertext to answer", "default job"]
+    status, saved = run(path, *chosen)
+    assert (status, saved["finished"]) == (1, False)
+    assert {row["status"] for row in saved["rows"]} == {"missing"}
+    said = capsys.readouterr().out.partition("DID NOT RUN")[2]
+    assert "stealth_model.crypto" in said and "--skip" in said and "default job visit notes" in said
+
+    status, saved = run(path, *chosen, "--skip", "forward")
+    assert (status, {row["detail"] for row in saved["rows"]}) == (0, {"--skip left it out"})
+
+
+@pytest.mark.parametrize("line", ["{}", "def test_kernel(): {}"])
+def test_tests_that_a_missing_package_skips_count_as_missing(tmp_path, line):
+    file = tmp_path / "test_lacking.py"
+    file.write_text("import pytest\n" + line.format("pytest.importorskip('no_such_package')"))
+    outcome = runner.attempt(partial(plan.run_tests, file))
+    sys.modules.pop(file.stem, None)
+    assert outcome["status"] == "missing" and "no_such_package" in outcome["detail"]
+
+
+def test_what_there_was_no_time_for_fails_the_run(tmp_path, capsys):
     status, saved = run(tmp_path / "kernels.json", "--minutes", "0")
-    assert (status, saved["finished"]) == (0, False)
-    assert {entry["status"] for entry in saved["checks"] + saved["rows"]} == {"not run"}
+    assert (status, saved["finished"]) == (1, False)
+    assert {entry["status"] for entry in saved["checks"] + saved["rows"]} == {"unreached"}
+    assert "Give more --minutes" in capsys.readouterr().out
 
 
 def test_a_job_that_crashes_hangs_or_lacks_a_package_spoils_no_other(monkeypatch):
