@@ -109,6 +109,7 @@ def _race(
     for contender, own in zip(field, timed, strict=True):
         stages, totals = _medians(own), [each["all"] for each in own]
         whole = stages.pop("all")
+        row: dict[str, Any]
         if contender is ours:
             row = {"model": ours.encoder.name, "lookup": ours.lookup, "dtype": runtime.dtype_name}
         else:
