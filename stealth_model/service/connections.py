@@ -104,7 +104,6 @@ class HttpServer(uvicorn.Server):
             connection = _Connection(self, accepted, address[0])
             self._open[connection] = asyncio.create_task(self._connect(connection))
             self.wait_for(connection, _FIRST_HEAD_SECONDS)
-            await asyncio.sleep(0)  # a flood of new connections must not stop the others
             if len(self._open) > self._most:
                 await self._make_room()
 

@@ -95,7 +95,7 @@ class Schedule:
 
     def _needs(self) -> dict[Job, int]:
         """In the order of turns, the pass that each job would lead with its sender's others."""
-        needs = {}
+        needs: dict[Job, int] = {}
         for jobs in self._turns.values():
             together = min(sum(job.load for job in jobs), FULL_PASS)
             needs |= {job: max(together, load_of(job.waiting[0])) for job in jobs}
