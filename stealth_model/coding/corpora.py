@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from stealth_model._io import StrPath, digest
 from stealth_model.coding.code_set import CATEGORY_LENGTH, CodeSet, Stem, dotted
@@ -73,7 +74,7 @@ class Icd10:
         return None
 
     def terms(self, source: StrPath) -> Iterator[Record]:
-        if not is_worklist(source):
+        if not (Path(source).is_file() and is_worklist(source)):
             return load_records(source)
         terms, left_out = corrections(read_worklist(source, self.code_set, any_release=True))
         unfit = f"Corrections that have no words, or depend on their note: {left_out:,}."

@@ -12,7 +12,7 @@ from stealth_model.coding.code_set import CodeSet
 from stealth_model.coding.exports import to_csv, to_ndjson, to_xlsx
 from stealth_model.coding.filing import Filing
 from stealth_model.coding.worklist import Visit, Worklist
-from stealth_model.coding.worklist_reading import is_worklist, read_worklist
+from stealth_model.coding.worklist_reading import read_worklist
 from stealth_model.coding.worklist_sheets import check_size
 from stealth_model.data.sender_table import Columns
 from stealth_model.data.spreadsheets import csv_line
@@ -106,14 +106,14 @@ def _list_uncoded(
 
 
 def _spare_decisions(out: Path, code_set: CodeSet) -> None:
-    if not (out.is_file() and is_worklist(out)):
+    if not (out.suffix.lower() == WORKLIST and out.is_file() and out.stat().st_size):
         return
     try:
         visits = read_worklist(out, code_set, any_release=True).visits
         is_untouched = not any(line.decision for visit in visits for line in visit.lines)
-    except StealthError:  # only an edit makes one unreadable
+    except StealthError:  # such as one with a mistyped code, or with a password
         is_untouched = False
     if not is_untouched:
         raise StealthError(
-            f"{out} holds a coder's work, and is never overwritten. Choose another name."
+            f"{out} may hold a coder's work, and is never overwritten. Choose another name."
         )

@@ -20,7 +20,7 @@ DECISIONS = ("accept", "reject")
 
 _VISIT_COLUMNS = {"visit": 8, "codes": 18, "to_review": 18, "problem": 30, "proposals": 0}
 _CODE_COLUMNS = {"code": 11, "description": 40, "decision": 12, "evidence": 24, "context": 56}
-_CODE_COLUMNS |= {"confidence": 13, "review": 10, "alternatives": 48, "proposed": 0}
+_CODE_COLUMNS |= {"confidence": 13, "review": 10, "alternatives": 70, "proposed": 0}
 _FINDING_COLUMNS = {"assertion": 12, "entry": 11, "description": 40, "evidence": 24}
 _FINDING_COLUMNS |= {"context": 56, "confidence": 13, "addressed": 13}
 _WIDEST, _CONTEXT = 100, 90
@@ -193,7 +193,10 @@ def _named(worklist: Worklist) -> Iterator[tuple[list[object], Visit]]:
 
 
 def _quoted(evidence: Evidence | None, note: str | None) -> tuple[str, str]:
-    """Its words, and their sentence with them marked. Without the note, only their place."""
+    """Its words, and them marked among what follows their sentence's start.
+
+    Without the note, only their place.
+    """
     if evidence is None:
         return "", ""
     if note is None:
@@ -202,7 +205,7 @@ def _quoted(evidence: Evidence | None, note: str | None) -> tuple[str, str]:
     before, words, after = (
         part.decode(errors="ignore") for part in (octets[:start], octets[start:end], octets[end:])
     )
-    before, after = _SENTENCE_END.split(before)[-1], _SENTENCE_END.split(f"x{after}")[0][1:]
+    before = _SENTENCE_END.split(before)[-1]
     if len(before) > _CONTEXT:
         before = "… " + before[-_CONTEXT:].partition(" ")[2]
     if len(after) > _CONTEXT:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, time, timedelta
 from decimal import Decimal
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from stealth_model.data.tables import Typed
@@ -19,7 +20,8 @@ _EXCEL_COLUMNS = 2**14
 _EXCEL_DIGITS = 15
 # XML cannot hold these, so the format spells them as _x000B_, and escapes what looks like that.
 _UNFIT = re.compile("[\0-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
-_HEADER_COLOUR, _MARK_COLOUR = "DDE5F0", "FFF2CC"
+_HEADER_COLOUR, _MARK_COLOUR, _RULE_COLOUR = "DDE5F0", "FFF2CC", "C8C8C8"
+_LINE_POINTS, _MOST_LINES = 15, 27  # Excel allows a row 409 points
 
 
 class Heading(NamedTuple):
@@ -73,7 +75,7 @@ def workbook_bytes(sheets: Iterable[Sheet]) -> bytes:
 
 def _fill(page: Any, sheet: Sheet) -> None:
     from openpyxl.cell import Cell
-    from openpyxl.styles import Alignment, Font, PatternFill
+    from openpyxl.styles import Alignment, Border, Font, PatternFill, Side
     from openpyxl.utils import get_column_letter
     from openpyxl.worksheet._writer import WorksheetWriter
     from openpyxl.worksheet.datavalidation import DataValidation
@@ -89,7 +91,8 @@ def _fill(page: Any, sheet: Sheet) -> None:
 
     plain, marked, header = Cell(page), Cell(page), Cell(page)
     for model in plain, marked, header:
-        model.alignment = Alignment(vertical="top", wrap_text=True)
+        model.alignment = Alignment("left", "top", wrap_text=True)
+        model.border = Border(bottom=Side("thin", _RULE_COLOUR))
     marked.fill = PatternFill("solid", fgColor=_MARK_COLOUR)
     header.fill, header.font = (
         PatternFill("solid", fgColor=_HEADER_COLOUR),
@@ -108,7 +111,11 @@ def _fill(page: Any, sheet: Sheet) -> None:
     for row in sheet.rows:
         if (count := count + 1) > EXCEL_ROWS:
             raise _too_large(sheet)
-        page.append(list(map(cell, row, models)))
+        # Not every program fits a row to its text when it opens a file.
+        lines = max(map(_lines, row, sheet.headings))
+        page.row_dimensions[count].height = _LINE_POINTS * min(lines, _MOST_LINES)
+        page.append([cell(*pair) for pair in zip_longest(row, models)])
+        del page.row_dimensions[count]
     page.auto_filter.ref = f"A1:{get_column_letter(len(sheet.headings))}{count}"
     for choices, places in sheet.choices.items():
         listed = f'"{",".join(choices)}"'
@@ -116,6 +123,13 @@ def _fill(page: Any, sheet: Sheet) -> None:
             DataValidation("list", listed, allow_blank=True, sqref=" ".join(places))
         )
     page.close()
+
+
+def _lines(value: object, heading: Heading) -> int:
+    text = value.value if isinstance(value, Marked) else value
+    if not (isinstance(text, str) and heading.width):
+        return 1
+    return sum(len(line) // (heading.width - 2) + 1 for line in text.split("\n"))
 
 
 def _set(cell: Any, value: object) -> Any:

@@ -152,9 +152,10 @@ def test_from_send_through_a_coder_to_the_record_system(run, send, tiny_list):
         assert final[first["id"]]["recordedDate"] == first["recordedDate"] == "2031-01-13"
     assert {path.stat().st_mode & 0o777 for path in Path().glob("fi*")} == {0o600}
 
-    saved = Path("w.xlsx").read_bytes()
-    assert "coder's work" in send(f"visits.csv {PARTS} --out w.xlsx").error
-    assert Path("w.xlsx").read_bytes() == saved
+    for saved in Path("w.xlsx").read_bytes(), b"\xd0\xcf\x11\xe0 with a password":
+        Path("w.xlsx").write_bytes(saved)
+        assert "coder's work" in send(f"visits.csv {PARTS} --out w.xlsx").error
+        assert Path("w.xlsx").read_bytes() == saved
 
 
 def test_a_corrected_worklist_gives_the_same_words_the_corrected_code(run, send, tiny_list):

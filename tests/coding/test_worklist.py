@@ -132,7 +132,7 @@ def test_a_code_can_be_checked_from_its_own_row_and_no_visit_vanishes():
         "description": "Asthma, unspecified",
         "evidence": "wheezy chest",
         "confidence": 0.6,
-        "context": "Assessment: «wheezy chest», and a bad liver.",
+        "context": "Assessment: «wheezy chest», and a bad liver. Rest.",
         "alternatives": "J45.20 Chronic asthma without infection",
         "review": "yes",
         "proposed": "J45.9",
@@ -147,7 +147,8 @@ def test_a_code_can_be_checked_from_its_own_row_and_no_visit_vanishes():
     lists = {str(one.sqref): one.formula1 for one in book["Codes"].data_validations.dataValidation}
     assert lists == {"F2": '"accept,reject,J45.20"', "F3": '"accept,reject"'}
     assert (book["Codes"].freeze_panes, book["Codes"].auto_filter.ref) == ("E2", "A1:L5")
-    assert records(book["Findings"])[0]["context"] == "Denies «fever»."
+    assert records(book["Findings"])[0]["context"].startswith("Denies «fever». Assessment")
+    assert book["Visits"].row_dimensions[2].height == 45
 
 
 def test_a_worklist_comes_back_whole_and_no_temporary_file_is_made(monkeypatch):

@@ -119,6 +119,12 @@ def test_a_sender_needs_no_extra_to_get_codes_from_a_server(installed, coded, ti
     with serving(coded) as server:
         line = f"send notes.txt --to {server.url} --server-key server.key.pub --out o.jsonl"
         sender.stealth(line, "--code-set", tiny_list)
+        (sender.folder / "visits.csv").write_text("mrn,note\n7,!injury of left lung\n")
+        line = line.replace("notes.txt", "visits.csv").replace("o.jsonl", "o.xlsx")
+        sender.stealth(line, "--code-set", tiny_list)
+    sender.stealth("export o.xlsx --out o.ndjson --code-set", tiny_list)
+    condition = json.loads((sender.folder / "o.ndjson").read_text())
+    assert condition["code"]["coding"][0]["code"] == "S27.31XA"
     fever, injury = map(json.loads, (sender.folder / "o.jsonl").read_text().splitlines())
     assert (fever["answer_text"], injury["codes"][0]["code"]) == ("Fever", "S27.31XA")
     code = "from stealth_model.coding.code_set import CodeSet; print(CodeSet.load().release)"
