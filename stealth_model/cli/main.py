@@ -55,7 +55,8 @@ class _Command(TyperCommand):
         """Left to itself, the parser lets a second value replace the first without a word."""
         *_, given = self.make_parser(ctx).parse_args(list(args))
         for option in given:
-            if given.count(option) > 1 and not (option.multiple or getattr(option, "is_flag", 0)):
+            may_repeat = option.multiple or getattr(option, "is_flag", False)
+            if given.count(option) > 1 and not may_repeat:
                 raise UsageError(f"{option.opts[0]} takes one value here. Give it once.")
         return super().parse_args(ctx, args)
 

@@ -10,9 +10,9 @@ from stealth_model.coding.worklist_sheets import sheets_of
 from stealth_model.data.sheets import workbook_bytes
 from stealth_model.data.spreadsheets import csv_line
 
-_CSV_COLUMNS = ("codes", "codes_description", "codes_confidence", "codes_to_review")
-_CSV_COLUMNS += ("codes_evidence", "codes_confirmed", "codes_rejected", "code_set")
-_CSV_COLUMNS += ("more_findings", "error")
+_CSV_COLUMNS = ["codes", "codes_description", "codes_confidence", "codes_to_review"]
+_CSV_COLUMNS += ["codes_evidence", "codes_confirmed", "codes_rejected", "code_set"]
+_CSV_COLUMNS += ["more_findings", "error"]
 
 
 def to_xlsx(worklist: Worklist) -> bytes:
