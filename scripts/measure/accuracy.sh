@@ -32,7 +32,7 @@ for line in lines:
         print(line, end="")
 END
   stealth train --data "$work/$part.jsonl" --label-column label --minutes 3 --out "$work/$part" > /dev/null
-  stealth index "$work/$part.jsonl" --group-by label --model "$work/$part" --out "$work/$part-index" --replace
+  stealth index "$work/$part.jsonl" --label-column label --show-texts --model "$work/$part" --out "$work/$part-index" --replace
   stealth evaluate accuracy --data "$data/eval/finance.jsonl" --index "$work/$part-index" --out "$work/$part-figures"
   cp "$work/$part-figures/accuracy.json" "assets/results/accuracy-$part.json"
 done

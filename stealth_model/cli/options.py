@@ -41,6 +41,12 @@ MinConfidenceOption = Annotated[
     float | None,
     typer.Option("--min-confidence", help="Hold less sure answers for review.", show_default="0.5"),
 ]
+RelatedThresholdOption = Annotated[
+    float | None,
+    typer.Option(
+        "--related-threshold", help="The least cosine of an answer.", show_default="the index's"
+    ),
+]
 FindingsOption = Annotated[
     bool,
     typer.Option(

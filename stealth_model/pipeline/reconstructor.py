@@ -10,7 +10,7 @@ import numpy as np
 
 from stealth_model._io import StrPath, digest
 from stealth_model.answers.records import Asked, Shape, unpack
-from stealth_model.answers.results import Result
+from stealth_model.answers.results import SCORE_DIGITS, Result
 from stealth_model.crypto import (
     MAX_TEXT_BYTES,
     AnyKey,
@@ -24,7 +24,7 @@ from stealth_model.data import load_records
 from stealth_model.data.builtin import builtin
 from stealth_model.data.labels import column_of, label_of
 from stealth_model.encoder import Encoder, Lookup, Space, load_encoder
-from stealth_model.encoder.spaces.calibration import Calibration
+from stealth_model.encoder.spaces.calibration import Calibration, check_enough
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.findings.coder import ENTRIES, Coder
 from stealth_model.findings.finder import Finder
@@ -67,6 +67,7 @@ class Reconstructor:
         device: str = "auto",
         dtype: str = "auto",
         max_bytes: int = MAX_TEXT_BYTES,
+        related_threshold: float | None = None,
         terms: StrPath | None = None,
         code_set: StrPath | None = None,
         reference: str | None = None,
@@ -76,8 +77,10 @@ class Reconstructor:
 
         The default model is `clinical` for a built-in corpus, and the index's own for any other.
         `terms` is a file of text and code to add to a built-in corpus, and `code_set` holds
-        another release of that corpus than the installed one.
+        another release of that corpus than the installed one. `related_threshold` replaces the
+        index's own least score of an answer.
         """
+        _check_cosine("related_threshold", related_threshold)
         if lookup not in ("scan", "table"):
             raise UsageError(f"Unknown lookup {lookup!r}. Choose scan or table.")
         model, space = model or default_model(index), None
@@ -102,9 +105,15 @@ class Reconstructor:
             )
         if rerank != "none" and model.config.reader != "lexicon":
             raise UsageError("Reranking needs word pieces. Use `model=full` or fast.")
-        self.encoder = model
-        self._legible = model.config.reader == "lexicon"
-        self._refusal = model.space.legibility.refusal if self._legible else ""
+        if rerank != "none" and self.index.settings.labelled:
+            raise UsageError(
+                "Reranking reads the rows' texts, and this index keeps only their labels. "
+                "Leave out `rerank`, or build it with `show_texts=True`."
+            )
+        self.encoder, self._related_threshold = model, related_threshold
+        has_pieces = model.config.reader == "lexicon"
+        self._legible = has_pieces and not self.index.settings.labelled
+        self._refusal = model.space.legibility.refusal if has_pieces else ""
         self._finder, self._coder = Finder.of(model), None
         if self._finder and self.index.settings.builtin:
             self._coder = Coder(self.index, self._finder, code_set, lookup)
@@ -128,6 +137,13 @@ class Reconstructor:
     def calibration(self) -> Calibration | None:
         """What gives results their confidence. Without one, they have none."""
         return calibration_for(self.index, self.encoder)
+
+    @property
+    def related_threshold(self) -> float:
+        """The least score of an answer: the one asked for, or the index's, or the model's."""
+        if self._related_threshold is not None:
+            return self._related_threshold
+        return self._level(self.index.settings.related)
 
     @property
     def has_findings(self) -> bool:
@@ -173,9 +189,9 @@ class Reconstructor:
         index_label: str | None = None,
         category_length: int | None = None,
     ) -> float:
-        """Fit the confidence to a file of labelled messages, and return their accuracy.
+        """Fit the level and the confidence to labelled messages, and return their accuracy.
 
-        The calibration becomes part of `self.index`, and is kept if that is saved.
+        They become part of `self.index`, and are kept if that is saved.
         """
         index, key, name = self.index.copy(), Key.generate(), Path(data).name
         rows = [
@@ -194,8 +210,14 @@ class Reconstructor:
         corpus = index.settings.builtin
         length = category_length or (builtin(corpus).category_length if corpus else None)
         judged = judge(index, vectors, labels, answers, length)
-        calibration = replace(judged.calibration(), model=model_digest(self.encoder))
-        index.settings = replace(index.settings, calibration=calibration)
+        check_enough(judged.right)
+        survey = index.survey()
+        related = None if corpus else survey.level(judged.scores[judged.right, 0])
+        fitted = judged.calibration(self._level(related), survey.unrelated)
+        calibration = replace(fitted, model=model_digest(self.encoder))
+        index.settings = replace(
+            index.settings, calibration=calibration, related=related, changed=0
+        )
         self.index = index
         return judged.accuracy
 
@@ -288,6 +310,16 @@ class Reconstructor:
                 errors |= {places[row]: cause for row, cause in reading.errors.items()}
         return readings, errors
 
+    def _level(self, own: float | None) -> float:
+        """An index's `own` level is the reference's, and moves by as much as this model's does.
+
+        A model that reads bytes, or that trusts no score, is too rough for a lower level.
+        """
+        config = self.encoder.config
+        if own is None or config.reader != "lexicon" or config.related_threshold >= 1:
+            return config.related_threshold
+        return round(own + config.related_threshold - self.index.space.levels.related, SCORE_DIGITS)
+
     def _answerer(self, top_k: int, threshold: float | None, asked: Asked) -> Answerer:
         if asked & (Asked.FINDINGS | Asked.EVIDENCE) and not self.has_findings:
             raise UsageError(
@@ -305,7 +337,12 @@ class Reconstructor:
             search = HiddenSearch.of(self.index, self.calibration, self._legible)
             depth = search.depth(depth)
         level = config.match_threshold if threshold is None else threshold
-        judge = Judge(self.index, self.calibration, level, config.related_threshold)
+        settings = self.index.settings
+        is_shipped = settings.builtin and not settings.calibration
+        rates_no_match = bool(is_shipped) and self._related_threshold is None
+        if threshold is None:  # a match is an answer too
+            level = max(level, self._related_threshold or level)
+        judge = Judge(self.index, self.calibration, level, self.related_threshold, rates_no_match)
         self._stopwatch = Stopwatch()
         return Answerer(
             search,
@@ -331,5 +368,9 @@ def check_settings(top_k: int, threshold: float | None, min_confidence: float | 
         raise UsageError(f"`min_confidence` is {min_confidence}. Give a probability, from 0 to 1.")
     if top_k < 1:
         raise UsageError(f"`top_k` is {top_k}. Ask for at least 1 candidate.")
-    if threshold is not None and not -1 <= threshold <= 1:
-        raise UsageError(f"`threshold` is {threshold}. Give a cosine, from -1 to 1.")
+    _check_cosine("threshold", threshold)
+
+
+def _check_cosine(name: str, value: float | None) -> None:
+    if value is not None and not -1 <= value <= 1:
+        raise UsageError(f"`{name}` is {value}. Give a cosine, from -1 to 1.")

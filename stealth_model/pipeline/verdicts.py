@@ -33,6 +33,8 @@ class Judge:
     calibration: Calibration | None
     match_level: float
     related_level: float
+    rates_no_match: bool = False
+    """Whether the calibration was fitted under `related_level` too, and so holds there."""
 
     def __call__(
         self,
@@ -62,7 +64,8 @@ class Judge:
 
         confidence = 0 * status
         if self.calibration:
-            chances = self.calibration.chances(contest(best, ranking.rival, off_topic)) * stands
+            chances = self.calibration.chances(contest(best, ranking.rival, off_topic))
+            chances = chances * (stands if self.rates_no_match else is_match | is_related)
             # No calibration is finer than a hundredth, or ever certain. More would only leak.
             confidence = (100 * chances).round().long().clamp(1, 99) * found
         return Verdicts(status, confidence, tied, scores.int())

@@ -1,7 +1,7 @@
 """Which rows an index gains from a corpus, and under which ids. None may contradict an old row."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
@@ -27,21 +27,22 @@ class Additions:
 
     def new_to(self, index: "Index") -> Iterator[Record]:
         """The rows that `index` lacks. One with no id is known by its text, and gets a number."""
-        by_id, by_text = _Held(index, lambda row: row.id), _Held(index, lambda row: row.text)
+        by_id, by_text = _Held(index, "id"), _Held(index, "text")
         first = sum(map(len, index.segments)) + 1
         numbers = (number for number in map(str, count(first)) if not by_id[number])
         for row, has_id in self._rows():
+            stored = index.mask.stored(row)
             if has_id:
                 if not (holders := by_id[row.id]):
                     yield row
-                elif row not in holders:
+                elif stored not in holders:
                     raise StealthError(
                         f"The index has another row with the id {row.id[:40]!r}. "
                         "Give `replace=True` to update it, or give the new row an id of its own."
                     )
             elif not (twins := by_text[row.text]):
                 yield replace(row, id=next(numbers))
-            elif not any(row.fields.items() <= twin.fields.items() for twin in twins):
+            elif not any(stored.fields.items() <= twin.fields.items() for twin in twins):
                 raise StealthError(
                     f"A new row has the text of row {twins[0].id[:40]!r}, but other columns. "
                     "Remove that row first, or give the new rows ids, with `id_column`."
@@ -85,15 +86,17 @@ class Additions:
 class _Held:
     """An index's rows by their id or their text. It is filled when it is first asked."""
 
-    def __init__(self, index: "Index", key: Callable[[Record], str]) -> None:
-        self._index, self._key = index, key
+    def __init__(self, index: "Index", column: str) -> None:
+        self._index, self._column = index, column
 
     def __getitem__(self, value: str) -> list[Record]:
-        return [self._index[position] for position in self._positions.get(value, ())]
+        key = self._index.mask.key(self._column, value)
+        return [self._index[position] for position in self._positions.get(key, ())]
 
     @cached_property
-    def _positions(self) -> dict[str, list[int]]:
-        found: dict[str, list[int]] = {}
+    def _positions(self) -> dict[str | None, list[int]]:
+        found: dict[str | None, list[int]] = {}
         for position in self._index.positions():
-            found.setdefault(self._key(self._index[position]), []).append(position)
+            key = self._index.mask.cell(self._index[position], self._column)
+            found.setdefault(key, []).append(position)
         return found

@@ -11,8 +11,9 @@ from stealth_model._io import digest
 from stealth_model.data import Record
 from stealth_model.data.labels import agree, alternatives
 from stealth_model.encoder import Encoder
-from stealth_model.encoder.spaces.calibration import Calibration
+from stealth_model.encoder.spaces.calibration import Calibration, are_enough
 from stealth_model.retrieval.index import Hit, Index
+from stealth_model.retrieval.labelled import answer_of
 
 RIVAL_DEPTH = 512
 """How far `Index.search` looks for a second entry. Calibrations were fitted with this limit."""
@@ -34,8 +35,13 @@ class Judged:
     def accuracy(self) -> float:
         return float(self.right.sum() / max(self.answerable.sum(), 1))
 
-    def calibration(self) -> Calibration:
-        return Calibration.fit(self.column, self.length, self.scores, self.right)
+    def calibration(self, level: float, unrelated: float) -> Calibration:
+        """From the answers that reach `level`. `unrelated` is what unrelated texts score."""
+        given = self.scores[:, 0] >= level
+        answers = self.column, self.length, self.scores[given], self.right[given]
+        if are_enough(self.right[given]):
+            return Calibration.fit(*answers)
+        return Calibration.estimate(*answers, unrelated)
 
 
 def calibration_for(index: Index, encoder: Encoder) -> Calibration | None:
@@ -43,10 +49,12 @@ def calibration_for(index: Index, encoder: Encoder) -> Calibration | None:
     settings, tuning = index.settings, index.space.tuning
     if settings.calibration and settings.calibration.model == model_digest(encoder):
         return settings.calibration
-    learnt = tuning.calibration if tuning and encoder.config.preset == "full" else None
+    if encoder.config.preset != "full":
+        return None
+    learnt = tuning.calibration if tuning and not settings.estimate else None
     if learnt and learnt.column == settings.group_by:
         return learnt if not learnt.corpora or settings.builtin in learnt.corpora else None
-    return None
+    return settings.estimate
 
 
 def model_digest(encoder: Encoder) -> str:
@@ -60,10 +68,6 @@ def off_topic_scores(index: Index, vectors: Tensor) -> Tensor:
     if not (tuning and tuning.off_topic and tuning.column == index.settings.group_by):
         return torch.full((len(vectors),), -1.0)
     return (vectors @ tuning.off_topic_vectors.T).amax(1)
-
-
-def answer_of(row: Record, column: str, length: int | None) -> str:
-    return row.fields.get(column, "").strip().casefold()[:length]
 
 
 def rivals(

@@ -16,6 +16,7 @@ from stealth_model.encoder.spaces.parity import check_parity
 from stealth_model.errors import UsageError
 from stealth_model.progress import Progress
 from stealth_model.retrieval import storage, structures
+from stealth_model.retrieval.labelled import Mask
 from stealth_model.retrieval.manifest import IndexSettings
 from stealth_model.retrieval.search import Searcher
 from stealth_model.retrieval.storage import EmbeddedRows
@@ -104,6 +105,7 @@ def space_for(
 def embed_records(
     records: Iterable[Record],
     space: Space,
+    mask: Mask,
     *,
     device: str,
     dtype: str,
@@ -119,7 +121,7 @@ def embed_records(
 
     done, total = 0, len(records) if isinstance(records, list) else None
     for chunk in chunks(records, CHUNK_ROWS):
-        yield embed([record.text for record in chunk]), chunk
+        yield mask.batch((embed([record.text for record in chunk]), chunk), space)
         done += len(chunk)
         if progress:
             progress(done, total)
@@ -132,6 +134,7 @@ def write_records(
     records: Iterable[Record],
     space: Space,
     settings: IndexSettings,
+    fit: storage.Fit,
     device: str,
     dtype: str,
     progress: Progress | None,
@@ -143,7 +146,15 @@ def write_records(
     job = f"{space.fingerprint} {resolve_runtime(device, dtype).dtype}"
     with resumable(folder / _UNFINISHED, job) as finished:
         new = embed_records(
-            records, space, device=device, dtype=dtype, finished=finished, progress=progress
+            records,
+            space,
+            Mask(settings),
+            device=device,
+            dtype=dtype,
+            finished=finished,
+            progress=progress,
         )
         batches = chain(copied, new)
-        storage.write_index(folder, batches, space, settings, start=start, progress=progress)
+        storage.write_index(
+            folder, batches, space, settings, fit=fit, start=start, progress=progress
+        )

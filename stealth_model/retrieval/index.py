@@ -29,6 +29,8 @@ from stealth_model.retrieval.embedding import (
     space_for,
     write_records,
 )
+from stealth_model.retrieval.fitting import Survey, updated
+from stealth_model.retrieval.labelled import Mask, with_labels
 from stealth_model.retrieval.manifest import IndexSettings, Manifest
 from stealth_model.retrieval.search import TIE, Searcher, check_count, keep_best, unit_rows
 from stealth_model.retrieval.segment import Segment, columns_of
@@ -71,6 +73,8 @@ class Index:
         column: str | None = None,
         id_column: str | None = None,
         group_by: str | None = None,
+        label_column: str | None = None,
+        show_texts: bool = False,
         kind: Kind = "auto",
         space: Space | None = None,
         reference: str | None = None,
@@ -84,6 +88,7 @@ class Index:
 
         With `out` the corpus streams into that folder, and a build that was killed resumes.
         Without it nothing is written. Rows with the same `group_by` value are aliases of one entry.
+        Of messages with a `label_column`, only the labels are kept, unless it is to `show_texts`.
         The prompts go before each message and each row, in place of the reference's own.
         """
         structures.check_kind(kind)
@@ -92,12 +97,22 @@ class Index:
         head, is_all = read_ahead(rest)
         storage.check_corpus(len(head), columns_of(head), settings.group_by)
         space = space_for(head, space, reference, query_prompt, document_prompt)
+        settings = with_labels(settings, head, space, label_column, show_texts)
+        if not settings.builtin:  # whose level is its model's
+            settings = dataclasses.replace(settings, related=space.levels.related)
         records = head if is_all else chain(head, rest)
         if out is None:
-            batches = embed_records(records, space, device=device, dtype=dtype, progress=progress)
-            return cls(Segment.in_memory(batches, space.dim, kind, _gpu(device)), space, settings)
+            batches = embed_records(
+                records, space, Mask(settings), device=device, dtype=dtype, progress=progress
+            )
+            index = cls(Segment.in_memory(batches, space.dim, kind, _gpu(device)), space, settings)
+            index._changed(len(index))
+            return index
         with storage.writing(Path(out)):
-            write_records(Path(out), (), None, records, space, settings, device, dtype, progress)
+            fit = _fitter(settings, space, held=0, removed=0)
+            write_records(
+                Path(out), (), None, records, space, settings, fit, device, dtype, progress
+            )
             return cls.load(out, space=space, device=device)
 
     @classmethod
@@ -164,8 +179,10 @@ class Index:
             copied = ((held.vectors(part), [held[place] for place in part]) for part in parts)
             # Removal renumbers the rows, and HNSW cannot drop one, so the structure is built again.
             start = None if held._removed else held._base.searcher
+            regrouped = len(held) * (settings.group_by != old.group_by and not old.calibration)
+            fit = _fitter(settings, self.space, len(held), len(self) - len(held) + regrouped)
             write_records(
-                folder, copied, start, more, self.space, settings, device, dtype, progress
+                folder, copied, start, more, self.space, settings, fit, device, dtype, progress
             )
             vars(self).update(vars(Index.load(folder, space=self.space, device=device)))
 
@@ -190,25 +207,42 @@ class Index:
         """
         rest = self.copy()
         records = rest._new_rows(Additions(corpus, column, id_column), replace)
-        new = embed_records(records, self.space, device=device, dtype=dtype, progress=progress)
+        new = embed_records(
+            records, self.space, self.mask, device=device, dtype=dtype, progress=progress
+        )
         held = [self._added.rows[position] for position in range(len(self._added))]
         added = Segment.in_memory([(self._added.vectors, held), *new], self.space.dim)
+        changed = len(added) - len(held) + len(self) - len(rest)
         self._added, self._removed = added, rest._removed
+        self._changed(changed)
         return [added.rows[position].id for position in range(len(held), len(added))]
 
     def remove(self, values: str | Iterable[str], *, column: str = "id") -> int:
         """Remove the rows whose id, text or other `column` is one of `values`. Returns how many."""
+        found = set(chain.from_iterable(self.find(values, column=column).values()))
+        if len(found) == len(self):
+            raise StealthError("That would leave the index empty. Build a new one instead.")
+        self._removed |= found
+        self._changed(len(found))
+        return len(found)
+
+    def find(self, values: str | Iterable[str], *, column: str = "id") -> dict[str, list[int]]:
+        """For each of `values`, the positions of the rows that were given with it in `column`."""
         choices = ["id", "text", *self.columns]
         if column not in choices:
             raise StealthError(
                 f"The index has no column {column!r}. Choose from: {', '.join(choices)}."
             )
-        wanted = {values} if isinstance(values, str) else set(values)
-        found = {place for place in self.positions() if cell(self[place], column) in wanted}
-        if len(found) == len(self):
-            raise StealthError("That would leave the index empty. Build a new one instead.")
-        self._removed |= found
-        return len(found)
+        mask, wanted = self.mask, [values] if isinstance(values, str) else list(values)
+        found: dict[str | None, list[int]] = {mask.key(column, value): [] for value in wanted}
+        for place in self.positions():
+            found.get(mask.cell(self[place], column), []).append(place)
+        return {value: found[mask.key(column, value)] for value in wanted}
+
+    def survey(self) -> Survey:
+        places = list(self.positions())
+        vectors = self._base.vectors if self._is_base else self.vectors(places)
+        return Survey(vectors, lambda number: self[places[number]], self.space)
 
     def search(
         self,
@@ -272,12 +306,16 @@ class Index:
     @property
     def fingerprint(self) -> str:
         """A hash that changes whenever the answers could."""
-        if self._origin and not self._removed and not len(self._added):
+        if self._origin and self._is_base:
             return self._origin[1].fingerprint
         digest = hashlib.sha256(f"{self.space.fingerprint} {self.kind} {self.settings}".encode())
         for position in self.positions():
             digest.update(storage.row_line(self[position]) + self.vectors([position]).tobytes())
         return digest.hexdigest()
+
+    @property
+    def mask(self) -> Mask:
+        return Mask(self.settings)
 
     @property
     def segments(self) -> list[Segment]:
@@ -298,11 +336,13 @@ class Index:
 
     @property
     def skipped(self) -> int:
-        """Rows that the latest build and `add` left out because their text has no pieces."""
+        """Rows that the latest build and `add` left out, for lack of pieces or of a label."""
         return self._base.skipped + self._added.skipped
 
     def count_unreadable(self) -> int:
         """Rows with too much that the reference has no pieces for. They are never an answer."""
+        if self.settings.labelled:  # such messages were left out
+            return 0
         texts = chunks((record.text for record in self), _COPIED_ROWS)
         return sum(sum(self.space.legibility.unreadable(some)) for some in texts)
 
@@ -326,6 +366,13 @@ class Index:
 
     def __repr__(self) -> str:
         return f"<Index of {len(self):,} rows, {self.kind}>"
+
+    @property
+    def _is_base(self) -> bool:
+        return not self._removed and not len(self._added)
+
+    def _changed(self, rows: int) -> None:
+        self.settings = updated(self.settings, rows, len(self), self.survey)
 
     def _extend(
         self,
@@ -356,15 +403,22 @@ class Index:
         if not replace:
             return additions.new_to(self)
         rows = additions.replacements()
-        ids = {row.id for row in rows}
-        held = ((place, self[place].id) for place in self.positions())
+        mask = self.mask
+        ids = {mask.key("id", row.id) for row in rows}
+        held = ((place, str(mask.cell(self[place], "id"))) for place in self.positions())
         # A stored index may hold a second row of one id as `ID~2`.
         self._removed |= {place for place, name in held if {name, re.sub(r"~\d+$", "", name)} & ids}
         return rows
 
 
-def cell(record: Record, column: str) -> str | None:
-    return {**record.fields, "id": record.id, "text": record.text}.get(column)
+def _fitter(settings: IndexSettings, space: Space, held: int, removed: int) -> storage.Fit:
+    """For an index that is written with `held` old rows, and has just lost `removed` others."""
+
+    def fit(vectors: np.ndarray, rows: storage.Rows) -> IndexSettings:
+        survey = Survey(vectors, rows.__getitem__, space)
+        return updated(settings, len(rows) - held + removed, len(rows), lambda: survey)
+
+    return fit
 
 
 def _gpu(device: str) -> torch.device | None:

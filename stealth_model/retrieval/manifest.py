@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from stealth_model.errors import StealthError
 from stealth_model.retrieval.structures import Kind
 
 FORMAT = "stealth-index"
-VERSION = 2
+VERSION = 3
 MANIFEST = "index.json"
 DATA_FOLDER = re.compile(r"data-[0-9a-f]{8}")
 _LARGEST_MANIFEST = 1 << 22
@@ -30,6 +30,20 @@ class IndexSettings:
     group_by: str | None = None
     source: str | None = None
     calibration: Calibration | None = None
+    """From real messages."""
+    changed: int = 0
+    """The rows that were added or removed since that was fitted."""
+    related: float | None = None
+    """The least score of an answer. An index without one has the model's, and keeps it."""
+    estimate: Calibration | None = None
+    """From the rows themselves."""
+    salt: str | None = field(default=None, repr=False)
+    """The key of the hashes in the ids of labelled messages."""
+
+    @property
+    def labelled(self) -> bool:
+        """Whether the rows were private messages, of which only the labels are stored."""
+        return self.salt is not None
 
     @property
     def builtin(self) -> str | None:

@@ -16,7 +16,7 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import metadata
@@ -52,6 +52,10 @@ EmbeddedRows = tuple[np.ndarray, list[Record]]
 class Rows(Protocol):
     def __len__(self) -> int: ...
     def __getitem__(self, position: int, /) -> Record: ...
+
+
+Fit = Callable[[np.ndarray, Rows], IndexSettings]
+"""From all of an index's vectors and rows to the settings that are stored with them."""
 
 
 class StoredRows:
@@ -113,6 +117,7 @@ def write_index(
     space: Space,
     settings: IndexSettings,
     *,
+    fit: Fit,
     start: tuple[structures.Kind, structures.Structure] | None = None,
     progress: Progress | None = None,
 ) -> None:
@@ -127,8 +132,8 @@ def write_index(
         rows, skipped, columns = _write_rows(data, batches)
         check_corpus(rows, columns, settings.group_by)
         kind = structures.choose_kind(settings.kind, rows)
+        vectors = _mapped(data / VECTORS, "<f4").reshape(rows, space.dim)
         if kind != "flat":
-            vectors = _mapped(data / VECTORS, "<f4").reshape(rows, space.dim)
             if start and start[0] == kind:
                 structure = start[1]
                 structures.extend_structure(structure, vectors, progress)
@@ -149,7 +154,7 @@ def write_index(
             skipped=skipped,
             columns=columns,
             structure=kind,
-            settings=settings,
+            settings=fit(vectors, _rows(data)),
             sha256={name: _sha256(data / name) for name in names},
             versions=versions(),
         )
@@ -228,7 +233,7 @@ def _open(folder: Path, manifest: Manifest, space: Space | None) -> Stored:
         name = VECTORS
         vectors = _mapped(data / VECTORS, "<f4").reshape(manifest.rows, manifest.dim)
         name = OFFSETS
-        rows = StoredRows(_mapped(data / ROWS, "u1"), _mapped(data / OFFSETS, "<u8"), folder)
+        rows = _rows(data)
         if len(rows) != manifest.rows:
             raise damaged(folder, name)
         name = STRUCTURE
@@ -247,6 +252,10 @@ def _open(folder: Path, manifest: Manifest, space: Space | None) -> Stored:
             f"not {space.fingerprint[:12]}). Rebuild it with `stealth index`."
         )
     return Stored(manifest, space, vectors, rows, structure)
+
+
+def _rows(data: Path) -> StoredRows:
+    return StoredRows(_mapped(data / ROWS, "u1"), _mapped(data / OFFSETS, "<u8"), data.parent)
 
 
 def _file_names(kind: structures.Kind) -> list[str]:

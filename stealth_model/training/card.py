@@ -90,7 +90,7 @@ It is `{settings["reference"]}`, tuned so that texts with one label lie together
 embedding space of its own, so it needs an index of its own.
 
 ```sh
-stealth index CORPUS --group-by LABEL_COLUMN --model MODEL --out INDEX
+stealth index CORPUS --label-column LABEL_COLUMN --model MODEL --out INDEX
 stealth reconstruct ENVELOPES --key KEY --index INDEX --model MODEL
 ```
 

@@ -106,6 +106,7 @@ class TrainConfig(_Settings):
     category_length: Count | None = None
     corpus: str | None = None
     split_by: str | None = None
+    off_topic: bool = True
     pull: Weight = 0.5
     keep: Share = 1.0
     credit: str | None = None

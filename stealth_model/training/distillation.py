@@ -4,6 +4,8 @@ import copy
 from dataclasses import replace
 from typing import Any
 
+from torch import Tensor
+
 from stealth_model.encoder import save_encoder
 from stealth_model.training import validation
 from stealth_model.training.card import Stop, TrainingReport, model_card
@@ -47,6 +49,13 @@ class Distillation(Run):
         )
         encoder.config = replace(encoder.config, match_threshold=match, related_threshold=related)
         save_encoder(encoder, self.out)
+
+    def learnt(self) -> dict[str, Tensor]:
+        return {name: weight.half() for name, weight in self.best.items()}
+
+    def take_up(self, learnt: dict[str, Tensor]) -> None:
+        self.encoder.load_state_dict(learnt)
+        self.best = copy.deepcopy(self.encoder.state_dict())
 
     def finish(self, stopped: Stop) -> TrainingReport:
         if stopped == "time budget":

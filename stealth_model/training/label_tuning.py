@@ -1,8 +1,10 @@
 """A run with labels: the reference itself is tuned, and becomes an embedding space of its own."""
 
 from dataclasses import replace
+from itertools import compress
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,17 +13,19 @@ from stealth_model.data.builtin import builtin
 from stealth_model.data.labels import agree, alternatives, column_of, label_of
 from stealth_model.encoder import Space, load_encoder, save_encoder
 from stealth_model.encoder.network.readers import LexiconReader
-from stealth_model.encoder.spaces.tuning import LABELS, Tuning, pack
-from stealth_model.errors import StealthError
+from stealth_model.encoder.spaces import off_topic
+from stealth_model.encoder.spaces.tuning import LABELS, Tuning, pack, scaled
 from stealth_model.retrieval import Index
 from stealth_model.retrieval.confidence import Judged, judge, labels_held
 from stealth_model.training.card import Stop, TrainingReport, tuned_model_card
 from stealth_model.training.label_loss import LabelLoss
 from stealth_model.training.loop import Run
+from stealth_model.training.run_state import predates
 from stealth_model.training.splits import LabelledText, split_examples
 
 # Multiples of the learning rate. Each piece and each label is in only a few batches.
 _PIECE_RATE, _LABEL_RATE = 4.0, 12.0
+OFF_TOPIC = "(off topic)"
 
 
 class LabelTuning(Run):
@@ -39,14 +43,16 @@ class LabelTuning(Run):
             held_out=config.validation_size,
             seen=[row.text for row in self.corpus],
         )
-        self.texts = {"train": [e.text for e in training], "test": [e.text for e in self.held_out]}
-        self.labels = [example.label for example in training]
         if config.corpus:
             own = None if config.corpus in BUILTIN_CORPORA else config.label_column
             self.column = column_of(self.corpus[0], own, str(config.corpus))
         else:
             self.column = column_of(records[0], config.label_column, "The data")
             self.corpus = [Record("", e.text, {self.column: e.label}) for e in training]
+            if config.off_topic and not predates(self.out, "off_topic"):
+                training += self._off_topic([example.text for example in training])
+        self.texts = {"train": [e.text for e in training], "test": [e.text for e in self.held_out]}
+        self.labels = [example.label for example in training]
         table = cast(LexiconReader, self.encoder.backbone.reader).table
         table.weight = self.pieces = nn.Parameter(table.weight.clone())
         self.encoder.projection.requires_grad_(False)
@@ -75,29 +81,31 @@ class LabelTuning(Run):
         self.record("validation", {"accuracy": sum(right) / len(right)})
         return False
 
+    def learnt(self) -> dict[str, Tensor]:
+        return {"packed": torch.frombuffer(bytearray(self.packed), dtype=torch.uint8)}
+
+    @torch.no_grad()
+    def take_up(self, learnt: dict[str, Tensor]) -> None:
+        self.packed = learnt["packed"].numpy().tobytes()
+        tuning, reference = self._tuning(self.packed), self.encoder.space.reference.weights
+        for name, weight in self._weights().items():
+            weight.copy_(reference[name] + tuning.tensor(name))
+        self.loss.vectors.copy_(tuning.label_pull().vectors)
+
     def finish(self, stopped: Stop) -> TrainingReport:
         config, base = self.config, self.encoder.space
         self.state.best_step = self.state.step
         self.notify("Searching for the held-out texts with the model before and after training")
-        before = self._judge(self.start)
-        length = config.category_length
-        held = labels_held(self.corpus, self.column, length)
-        tuning = Tuning(
-            self.out.resolve().name,
-            base.fingerprint,
-            pack(self._changes()),
-            config.loss.temperature,
-            config.pull,
-            labels=self.loss.names,
-            column=self.column,
-            off_topic=tuple(name for name in self.loss.names if name[:length] not in held),
-        )
-        after = self._judge(base.tuned(tuning))
-        try:
-            corpora = builtin(str(config.corpus)).alike if config.corpus in BUILTIN_CORPORA else ()
-            tuning = replace(tuning, calibration=replace(after.calibration(), corpora=corpora))
-        except StealthError as error:
-            self.notify(f"The model will give no confidence. {error}")
+        before = self._judge(self._index(self.start))
+        if not self.state.ended:
+            self.packed = pack(self._changes())
+        tuning = self._tuning(scaled(self.packed, config.keep))
+        index = self._index(base.tuned(tuning))
+        after = self._judge(index)
+        corpora = builtin(str(config.corpus)).alike if config.corpus in BUILTIN_CORPORA else ()
+        level = -1 if corpora else cast(float, index.settings.related)
+        calibration = after.calibration(level, index.survey().unrelated)
+        tuning = replace(tuning, calibration=replace(calibration, corpora=corpora))
         encoder = load_encoder(space=base.tuned(tuning), device="cpu")
         save_encoder(encoder, self.out)
         scores = {"accuracy_before": before.accuracy, "accuracy": after.accuracy}
@@ -118,19 +126,51 @@ class LabelTuning(Run):
             self.notify(f"Left out {unlabelled:,} rows that have no label.")
         return examples
 
-    def _judge(self, space: Space) -> Judged:
-        device, labels = str(self.runtime.device), [example.label for example in self.held_out]
-        index = Index.build(
-            self.corpus, group_by=self.column, space=space, device=device, progress=self.progress
+    def _off_topic(self, texts: list[str]) -> list[LabelledText]:
+        """The texts that come with STEALTH, less those on a subject that `texts` cover."""
+        space = self.encoder.space
+        strays, own = space.off_topic_vectors, space.embed(texts, device="cpu", dtype="float32")
+        scores, unrelated = off_topic.best_scores(strays, own), float(np.nanmedian(strays @ own.T))
+        is_foreign = off_topic.foreign(scores, unrelated, space.levels.related) & (scores >= -1)
+        return [
+            LabelledText(text, OFF_TOPIC, text) for text in compress(off_topic.TEXTS, is_foreign)
+        ]
+
+    def _tuning(self, packed: bytes) -> Tuning:
+        config, length = self.config, self.config.category_length
+        held = labels_held(self.corpus, self.column, length)
+        return Tuning(
+            self.out.resolve().name,
+            self.encoder.space.fingerprint,
+            packed,
+            config.loss.temperature,
+            config.pull,
+            labels=self.loss.names,
+            column=self.column,
+            off_topic=tuple(name for name in self.loss.names if name[:length] not in held),
         )
-        vectors = space.embed(self.texts["test"], device=device)
+
+    def _index(self, space: Space) -> Index:
+        return Index.build(
+            self.corpus,
+            group_by=self.column,
+            show_texts=True,
+            space=space,
+            device=str(self.runtime.device),
+            progress=self.progress,
+        )
+
+    def _judge(self, index: Index) -> Judged:
+        labels = [example.label for example in self.held_out]
+        vectors = index.space.embed(self.texts["test"], device=str(self.runtime.device))
         return judge(index, vectors, labels, self.column, self.config.category_length)
 
+    def _weights(self) -> dict[str, Tensor]:
+        return self.encoder.backbone.transformer.state_dict() | {"pieces": self.pieces}
+
     def _changes(self) -> dict[str, Tensor]:
-        reference = self.encoder.space.reference.weights
-        trained = self.encoder.backbone.transformer.state_dict() | {"pieces": self.pieces}
+        reference, trained = self.encoder.space.reference.weights, self._weights()
         changes = {
-            name: self.config.keep * (weight.detach().cpu() - reference[name])
-            for name, weight in trained.items()
+            name: weight.detach().cpu() - reference[name] for name, weight in trained.items()
         }
         return changes | {LABELS: nn.functional.normalize(self.loss.vectors)}

@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader
 from stealth_model._io import digest, write_json, write_text
 from stealth_model.encoder import Encoder, Runtime
 from stealth_model.encoder.network.backbone import Transformer
-from stealth_model.errors import StealthError, UsageError
+from stealth_model.errors import UsageError
 from stealth_model.progress import Progress
 from stealth_model.training.batches import Batches, TrainingBatch, seal
 from stealth_model.training.card import Stop, TrainingReport
@@ -68,6 +68,14 @@ class Run(ABC):
     def finish(self, stopped: Stop) -> TrainingReport:
         """Write the model, its report and its card."""
 
+    @abstractmethod
+    def learnt(self) -> dict[str, Tensor]:
+        """What an ended run keeps, to be finished again or made longer. It is the model's size."""
+
+    @abstractmethod
+    def take_up(self, learnt: dict[str, Tensor]) -> None:
+        """The reverse of `learnt`."""
+
     def export(self) -> None:  # noqa: B027
         """Write a usable model while the run goes on, if this kind of run can."""
 
@@ -79,11 +87,11 @@ class Run(ABC):
         return self.state.step / self.steps
 
     def prepare(self, loss: nn.Module) -> None:
-        config, space, training = self.config, self.encoder.space, self.texts["train"]
-        self._check_batch_size()
+        space, training = self.encoder.space, self.texts["train"]
         self._check_graphs()
         data = digest([space.fingerprint, *training, *self.labels])
-        settings = config.defining() | {"data": data}
+        settings = self.config.defining() | {"data": data}
+        config = self.config = self.config.model_copy(update={"batch_size": self._batch_size()})
         self.state, tensors = load_state(self.out, settings)
 
         counts = ", ".join(f"{len(some):,} {part}" for part, some in self.texts.items())
@@ -108,14 +116,15 @@ class Run(ABC):
         self.learner = Learner(self.encoder, loss, config, self.runtime.dtype, self.ranks, rates)
         self.best = section(tensors, "best")
         if tensors:
-            self.learner.restore(tensors)
+            (self.take_up if self.state.ended else self.learner.restore)(tensors)
             self.notify(f"Resuming after step {self.state.step:,} of {self.steps:,}")
         self.curves = Curves(self.out, self.state, time()) if self.ranks.leads else None
 
     def learn(self) -> Stop:
         config, state = self.config, self.state
         stream = self._stream()
-        self._save()  # claims the folder before any model is written there
+        if not state.step:
+            self._save()  # claims the folder before any model is written there
         started = saved = monotonic()
         while not (stopped := self._reason_to_stop(monotonic() - started)):
             before = monotonic()
@@ -124,7 +133,7 @@ class Run(ABC):
             place = max(state.step, round(self.share_done() * self.steps)) + 1
             values = self.learner.step(batches, min(place, self.steps), self.steps)
             state.seconds += monotonic() - before
-            state.step += 1
+            state.step, state.ended = state.step + 1, False
             self.record("train", values)
             due = state.step % self.validate_every == 0 or state.step == self.steps
             improved = due and self.validate()
@@ -135,7 +144,8 @@ class Run(ABC):
                 self.export()
             if self.progress:
                 self.progress(min(place, self.steps), self.steps)
-        self._save()
+        if not state.ended:
+            self._save()
         return stopped
 
     def report(
@@ -174,8 +184,10 @@ class Run(ABC):
         write_text(self.out / "README.md", card(encoder, report))
         return report
 
-    def delete_targets(self) -> None:
-        """They reveal the texts, and the model's folder is made to be shared."""
+    def clean_up(self, stopped: Stop) -> None:
+        """The optimiser's state dwarfs the model, and the targets reveal the texts."""
+        if stopped != "time budget":
+            save_state(self.out, replace(self.state, ended=True), self.learnt())
         if self.config.cache:
             return
         folders = {targets.folder for targets in self.targets.values()}
@@ -185,18 +197,15 @@ class Run(ABC):
         with suppress(OSError):
             (self.out / "cache").rmdir()
 
-    def _check_batch_size(self) -> None:
+    def _batch_size(self) -> int:
+        """That of the settings, or all the texts if they are fewer."""
         size, available = self.config.batch_size, len(self.texts["train"])
-        if size > available:
-            raise StealthError(
-                f"Too little data: {available} training texts for batches of {size}. "
-                "Add texts, or lower `batch_size`."
-            )
         if size % self.ranks.size:
             raise UsageError(
                 f"A batch of {size} does not divide among {self.ranks.size} processes. "
                 "Make `batch_size` a multiple of that."
             )
+        return min(size, available - available % self.ranks.size)
 
     def _check_graphs(self) -> None:
         obstacles = {

@@ -18,7 +18,7 @@ from stealth_model._io import check_version, write_bytes
 from stealth_model.errors import StealthError
 
 STATE, CURVES = "state.safetensors", "curves.jsonl"
-_VERSION = 1
+_VERSION = 2
 _LENGTH = ("epochs", "steps")  # a run may be resumed to end sooner or later
 
 
@@ -33,6 +33,8 @@ class RunState:
     seconds: float = 0.0
     waiting_seconds: float = 0.0
     curve_bytes: int = 0
+    ended: bool = False
+    """If so, the file holds only what was learnt, and no optimiser's state."""
     version: int = _VERSION
 
 
@@ -48,14 +50,7 @@ def load_state(out: Path, settings: dict[str, Any]) -> tuple[RunState, dict[str,
         if any((out / name).exists() for name in ("config.json", "space.json")):
             raise StealthError(f"{out} already holds a model. Choose another `out`.")
         return RunState(settings), {}
-    try:
-        with safe_open(out / STATE, "pt") as file:
-            saved = json.loads(file.metadata()["run"])
-            check_version(saved["version"], _VERSION, str(out / STATE))
-            state = RunState(**saved)
-            tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
-    except (KeyError, OSError, SafetensorError, TypeError, ValueError):
-        raise StealthError(f"{out / STATE} is damaged. Choose another `out`.") from None
+    state, tensors = _read(out, with_tensors=True)
     state.settings |= {name: settings[name] for name in _LENGTH}
     if changed := [
         name for name, old in state.settings.items() if _differs(old, settings.get(name))
@@ -65,6 +60,22 @@ def load_state(out: Path, settings: dict[str, Any]) -> tuple[RunState, dict[str,
             "Repeat its settings to resume it, or choose another `out`."
         )
     return state, tensors
+
+
+def predates(out: Path, setting: str) -> bool:
+    """Whether `out` holds a run that began before there was such a setting."""
+    return (out / STATE).is_file() and setting not in _read(out, with_tensors=False)[0].settings
+
+
+def _read(out: Path, *, with_tensors: bool) -> tuple[RunState, dict[str, Tensor]]:
+    try:
+        with safe_open(out / STATE, "pt") as file:
+            saved = json.loads(file.metadata()["run"])
+            check_version(saved.pop("version"), _VERSION, str(out / STATE))
+            names = file.offset_keys() if with_tensors else []
+            return RunState(**saved), {name: file.get_tensor(name) for name in names}
+    except (KeyError, OSError, SafetensorError, TypeError, ValueError):
+        raise StealthError(f"{out / STATE} is damaged. Choose another `out`.") from None
 
 
 def _differs(saved: Any, given: Any) -> bool:

@@ -69,5 +69,5 @@ def train(
         if not ranks.leads:
             return None
         report = run.finish(stopped)
-        run.delete_targets()
+        run.clean_up(stopped)
         return report

@@ -20,6 +20,7 @@ def test_train_index_reconstruct_and_evaluate(stealth, files, tiny_reference):
     line = "train --data known.csv --label-column label --steps 60 --learning-rate 3e-3 --out mine"
     trained = stealth(line, "--dtype", "float32", "--reference", tiny_reference)
     assert trained.status == 0 and "before" in trained.err and "after" in trained.err
+    assert not trained.out and "stealth index known.csv --label-column label" in trained.err
     assert stealth("index known.csv --group-by label --model mine --out index").status == 0
     line = "reconstruct new.enc --key key --index index --model mine --codes-only label"
     done = stealth(line, "--min-confidence", 0.8)
@@ -30,6 +31,10 @@ def test_train_index_reconstruct_and_evaluate(stealth, files, tiny_reference):
     assert all(row["confidence"] < 0.8 for row in done.rows if row["status"] == "review")
     assert " review" in done.err
 
+    line = "evaluate accuracy --data new.csv --index index --json --out alone"
+    assert {row["model"] for row in json.loads(stealth(line).out)["rows"]} == {"mine"}
+    line = "index known.csv --label-column label --show-texts --model mine --out index --replace"
+    assert stealth(line).status == 0
     line = "evaluate accuracy --data new.csv --index index --known new.csv --json --out out"
     rows = json.loads(stealth(line, "--min-confidence", 0.8).out)["rows"]
     assert {row["count"] for row in rows if row["texts"] == "new"} == {0}
@@ -43,7 +48,9 @@ def test_train_index_reconstruct_and_evaluate(stealth, files, tiny_reference):
 
 
 def test_any_index_can_be_calibrated(stealth, files, tiny_reference):
-    assert stealth("index known.csv --out index --reference", tiny_reference).status == 0
+    assert (
+        stealth("index known.csv --show-texts --out index --reference", tiny_reference).status == 0
+    )
     line = "reconstruct new.enc --key key --index index"
     assert {row["confidence"] for row in stealth(line).rows} == {None}
     assert "--min-confidence" in stealth(line, "--min-confidence", 0.5).error

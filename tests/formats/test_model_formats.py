@@ -1,4 +1,4 @@
-"""Version 1 of the space, model and training-state formats. The files must never be remade."""
+"""The formats of a space, a model and a training state. The files must never be remade."""
 
 import json
 import shutil
@@ -34,3 +34,11 @@ def test_an_unfinished_run_resumes(tmp_path):
     report = train(config, out, texts=[f"fever {n}" for n in range(60)], notify=notes.append)
     assert "Resuming after step 2 of 4" in notes
     np.testing.assert_allclose(report.test["cosine"], EXPECTED["final_cosine"], atol=1e-3)
+
+
+def test_an_ended_run_can_be_made_longer(tmp_path):
+    out, notes = shutil.copytree(FOLDER.with_name("state-v2"), tmp_path / "run"), []
+    config = TrainConfig.create(FOLDER / "run.toml", steps=5)
+    report = train(config, out, texts=[f"fever {n}" for n in range(60)], notify=notes.append)
+    assert "Resuming after step 4 of 5" in notes
+    assert report.test["cosine"] >= EXPECTED["final_cosine"] - 1e-3

@@ -103,7 +103,7 @@ def test_confidence_does_not_depend_on_the_batch_or_top_k(calibrated):
 
 def test_a_calibration_is_saved_and_belongs_to_its_model(calibrated, tiny_space, tmp_path):
     calibrated.index.save(tmp_path / "index")
-    Index.load(tmp_path / "index").save(tmp_path / "index", adding=["fever"])
+    Index.load(tmp_path / "index").save(tmp_path / "index")
     assert Reconstructor(tmp_path / "index").calibration == calibrated.calibration is not None
     other = Encoder(replace(preset_config("fast", tiny_space.reference)), tiny_space).eval()
     assert Reconstructor(tmp_path / "index", other).calibration is None

@@ -11,6 +11,7 @@ from stealth_model._io import exclusive
 from stealth_model.coding.corpora import Icd10
 from stealth_model.data import Record
 from stealth_model.encoder import Space
+from stealth_model.encoder.spaces import off_topic
 from stealth_model.errors import StealthError
 from stealth_model.retrieval import Index, builtin_index, embedding, manifest, open_index, storage
 from stealth_model.retrieval.backend import faiss_obstacle
@@ -30,11 +31,11 @@ def folder(tiny_space, tmp_path):
 
 @pytest.fixture
 def embedded(monkeypatch):
-    """Every text that is embedded from now on."""
+    """Every row that is embedded from now on."""
     texts, embed = [], Space.embed
 
     def spy(self, more, **settings):
-        texts.extend(more)
+        texts.extend(() if more is off_topic.TEXTS else more)
         return embed(self, more, **settings)
 
     monkeypatch.setattr(Space, "embed", spy)

@@ -2,6 +2,7 @@
 
 import csv
 import random
+import shutil
 
 import numpy as np
 import pytest
@@ -14,8 +15,9 @@ from stealth_model.encoder.spaces.tuning import Tuning, pack
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.pipeline import Reconstructor
 from stealth_model.retrieval import Index
-from stealth_model.training import Comparison, LossConfig, SIELoss, TrainConfig, train
+from stealth_model.training import Comparison, LossConfig, SIELoss, TrainConfig, run_state, train
 from stealth_model.training.label_loss import LabelLoss
+from stealth_model.training.label_tuning import OFF_TOPIC
 from stealth_model.training.noise import roughened
 from stealth_model.training.splits import LabelledText, split_examples
 
@@ -63,7 +65,7 @@ def tuned(data, tiny_space, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def reconstructor(data, tuned):
-    index = Index.build(data, group_by="Organ", space=Space.load(tuned[0]))
+    index = Index.build(data, group_by="Organ", show_texts=True, space=Space.load(tuned[0]))
     return Reconstructor(index, tuned[0], device="cpu")
 
 
@@ -93,7 +95,7 @@ def test_texts_that_could_have_any_label_get_less_confidence(reconstructor):
 def test_an_index_carries_its_model_and_only_labelled_ones_get_its_confidence(
     data, tuned, tmp_path
 ):
-    Index.build(data, out=tmp_path, space=Space.load(tuned[0]))
+    Index.build(data, out=tmp_path, show_texts=True, space=Space.load(tuned[0]))
     alone = Reconstructor(tmp_path, device="cpu")
     [result] = ask(alone, [alone.index[0].text])
     assert (result.status, result.confidence, alone.encoder.name) == ("match", None, "organs")
@@ -138,7 +140,7 @@ def test_a_tuned_model_can_be_tuned_further(data, tuned, tmp_path):
     assert report.test["accuracy_before"] == tuned[1].test["accuracy"]
     assert report.test["accuracy"] > 0.75
     before, after = (Space.load(folder).tuning for folder in (tuned[0], tmp_path))
-    assert before.labels == after.labels == tuple(sorted(ORGANS))
+    assert before.labels == after.labels == (OFF_TOPIC, *sorted(ORGANS))
     assert (before.label_pull().vectors * after.label_pull().vectors).sum(1).min() > 0.99
 
 
@@ -149,7 +151,7 @@ def test_a_label_that_the_corpus_lacks_means_no_answer(data, tiny_space, tmp_pat
     assert space.tuning.off_topic == ("liver",)
     texts = "acute liver pain", "acute heart pain"
     off, on = ask(Reconstructor(Index.build(corpus, group_by="Organ", space=space)), texts)
-    assert (off.status, on.text) == ("no_match", "heart pain") and off.confidence < 0.1
+    assert (off.status, on.text) == ("no_match", "heart") and off.confidence < 0.1
 
 
 def test_keep_scales_what_was_learnt(data, tiny_space, tmp_path):
@@ -180,7 +182,42 @@ def test_rows_without_a_label_are_counted(tiny_space, tmp_path):
     notes, file = [], write(tmp_path / "a.csv", [*labelled(99, 0), ("fever", ""), ("pain", " ")])
     tune(file, tmp_path / "out", tiny_space, notes.append, steps=1)
     assert notes[0] == "Left out 2 rows that have no label."
-    assert any("will give no confidence" in note for note in notes)
+
+
+def test_fifty_texts_give_a_model_with_a_confidence(tiny_space, tmp_path):
+    file = write(tmp_path / "a.csv", labelled(50, 0))
+    report = tune(file, tmp_path / "out", tiny_space, steps=2, off_topic=False)
+    assert report.texts == {"train": 43, "test": 7}
+    index = Index.build(file, space=Space.load(tmp_path / "out"))
+    [result] = ask(Reconstructor(index), [text for text, _ in labelled(1, 0)])
+    assert result.text in ORGANS and 0.5 <= result.confidence < 1
+
+
+def test_off_topic_text_is_learnt_without_being_given(reconstructor):
+    for result in ask(reconstructor, ["thanks, bye", "what a lovely morning"]):
+        assert (result.status, result.confidence) == ("no_match", 0.01)
+
+
+def test_an_ended_run_keeps_no_optimiser_and_can_be_repeated_or_made_longer(
+    data, tiny_space, tuned, tmp_path
+):
+    out = shutil.copytree(tuned[0], tmp_path / "organs")
+    state, model = out / "state.safetensors", (out / "tuning.safetensors.gz").read_bytes()
+    assert state.stat().st_size < len(model) + 4096
+    assert tune(data, out, tiny_space).test == tuned[1].test
+    assert (out / "tuning.safetensors.gz").read_bytes() == model
+    longer = tune(data, out, tiny_space, steps=61)
+    assert longer.steps == 61 and longer.test["accuracy"] > 0.8
+    assert state.stat().st_size < 1.1 * len(model) + 4096
+
+
+def test_a_run_that_began_without_off_topic_text_goes_on_without(data, tiny_space, tmp_path):
+    tune(data, tmp_path, tiny_space, steps=1, off_topic=False)
+    state, tensors = run_state._read(tmp_path, with_tensors=True)
+    del state.settings["off_topic"]
+    run_state.save_state(tmp_path, state, tensors)
+    assert tune(data, tmp_path, tiny_space, steps=2).steps == 2
+    assert Space.load(tmp_path).tuning.off_topic == ()
 
 
 @pytest.mark.parametrize(

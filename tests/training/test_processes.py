@@ -12,6 +12,14 @@ from typer.testing import CliRunner
 
 from stealth_model.cli.main import app
 
+KEEPING_THE_OPTIMISER = """
+from stealth_model.cli.main import main
+from stealth_model.training.loop import Run
+
+Run.clean_up = lambda *_: None
+main()
+"""
+
 
 @pytest.fixture(autouse=True)
 def one_thread(monkeypatch):
@@ -29,6 +37,10 @@ def stealth(*arguments):
     return result.stdout
 
 
+def report(folder):
+    return json.loads((folder / "report.json").read_text())
+
+
 def test_a_killed_run_resumes_to_the_same_weights(arguments, tmp_path):
     arguments = [*arguments, "--steps", "40", "--set", "patience=0", "--out"]
     stealth(*arguments, tmp_path / "unbroken")
@@ -40,21 +52,23 @@ def test_a_killed_run_resumes_to_the_same_weights(arguments, tmp_path):
             time.sleep(0.002)
         run.kill()
     assert not (tmp_path / "killed/report.json").exists()
-    assert json.loads(stealth(*arguments, tmp_path / "killed"))["steps"] == 40
+    stealth(*arguments, tmp_path / "killed")
+    assert report(tmp_path / "killed")["steps"] == 40
     for name in ("model.safetensors", "config.json", "curves.jsonl"):
         assert (tmp_path / "killed" / name).read_bytes() == (
             tmp_path / "unbroken" / name
         ).read_bytes()
 
 
-def test_two_ranks_match_one_process(arguments, tmp_path):
+def test_two_ranks_match_one_process(arguments, tmp_path, monkeypatch):
+    monkeypatch.setattr("stealth_model.training.loop.Run.clean_up", lambda *_: None)
+    (script := tmp_path / "train.py").write_text(KEEPING_THE_OPTIMISER)
     arguments = [*arguments, "--steps", "4", "--set", "accumulation=2", "--out"]
     stealth(*arguments, tmp_path / "one")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    command = [*torchrun, "-m", "stealth_model", *arguments, tmp_path / "two"]
-    output = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=300).stdout
-    assert "2 x 1 threads" in json.loads(output)["runtime"]
+    subprocess.run([*torchrun, script, *arguments, tmp_path / "two"], check=True, timeout=300)
+    assert "2 x 1 threads" in report(tmp_path / "two")["runtime"]
 
     one, two = (load_file(tmp_path / name / "state.safetensors") for name in ("one", "two"))
     # Adam's moments follow the gradients' scale, which its updates would hide.

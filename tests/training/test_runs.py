@@ -189,10 +189,14 @@ def test_early_stopping_keeps_the_best_weights(run, tmp_path):
     cosines = {p["step"]: p["cosine"] for p in curves(tmp_path / "model") if "cosine" in p}
     assert report.stopped == "early stopping"
     assert report.best_step == max(cosines, key=cosines.get) == report.steps - 8
+    run("short", steps=60, patience=1, options={"loss": Altered(-1)})  # its last weights differ
+    assert weights(tmp_path / "model") == weights(tmp_path / "short")
+
+
+def test_fifty_texts_are_enough_and_an_ended_run_keeps_no_optimiser(run, texts, tmp_path):
+    assert run(steps=2, batch_size=64, options={"texts": texts[:50]}).steps == 2
     state = load_file(tmp_path / "model/state.safetensors")
-    saved = load_file(tmp_path / "model/model.safetensors")["projection.weight"]
-    assert torch.equal(saved, state["best/projection.weight"].half())
-    assert not torch.equal(saved, state["weights/encoder.projection.weight"].half())
+    torch.testing.assert_close(state, load_file(tmp_path / "model/model.safetensors"))
 
 
 def test_another_run_is_never_overwritten(run, texts, tmp_path):

@@ -1,13 +1,16 @@
 """`stealth index`"""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from stealth_model.cli import options, reading
 from stealth_model.cli.console import note, progress_bar
 from stealth_model.errors import StealthError, UsageError
+
+if TYPE_CHECKING:
+    from stealth_model.retrieval.manifest import IndexSettings
 
 
 def index(
@@ -22,6 +25,16 @@ def index(
         str | None,
         typer.Option(metavar="COLUMN", help="Rows with the same value here are one candidate."),
     ] = None,
+    label_column: Annotated[
+        str | None,
+        typer.Option(
+            help="The rows are private messages. Keep only this column, and answer with it.",
+            show_default="label, intent or the model's",
+        ),
+    ] = None,
+    show_texts: Annotated[
+        bool, typer.Option("--show-texts", help="Keep labelled rows whole, for any sender to see.")
+    ] = False,
     kind: Annotated[
         Literal["auto", "flat", "hnsw", "hnsw-pq", "ivf-pq"] | None,
         typer.Option(
@@ -80,6 +93,11 @@ def index(
         raise UsageError("--replace needs new rows. Name a corpus.")
     if model not in (None, "full") and (corpus is None or add):
         raise UsageError("An existing index keeps its embedding space. Leave out --model.")
+    if (label_column or show_texts) and (corpus is None or add):
+        raise UsageError(
+            "An existing index keeps what it shows. Leave out --label-column and --show-texts, "
+            "or build it again with --replace."
+        )
     prompted = (query_prompt, document_prompt) != (None, None)
     if prompted and (corpus is None or add):
         raise UsageError(
@@ -90,7 +108,6 @@ def index(
     from stealth_model.encoder import Space, resolve_runtime
     from stealth_model.retrieval import Index, builtin_index, open_index
     from stealth_model.retrieval.builtin import with_terms
-    from stealth_model.retrieval.index import cell
     from stealth_model.retrieval.manifest import holds_index
     from stealth_model.retrieval.resolve import default_model
 
@@ -104,13 +121,14 @@ def index(
     space = Space.of_model(model or (default_model(corpus) if corpus and not own_space else "full"))
     cached = (
         corpus in BUILTIN_CORPORA
-        and not (own_space or column or id_column)
+        and not (own_space or column or id_column or label_column)
         and dtype in ("auto", "float32")
     )
     if (terms or code_set) and corpus and not (add or cached):
         raise UsageError(
             "--terms and --code-set need a built-in corpus as it is, or an index made from one."
         )
+    was_calibrated = False
     with progress_bar("Indexing") as progress:
         if corpus is not None and not add and not cached:
             built = Index.build(
@@ -119,6 +137,8 @@ def index(
                 column=column,
                 id_column=id_column,
                 group_by=group_by,
+                label_column=label_column,
+                show_texts=show_texts,
                 kind=kind or "auto",
                 space=space,
                 reference=reference,
@@ -131,6 +151,7 @@ def index(
         else:
             if corpus is None or add:
                 built = open_index(out, reference=reference, device=device)
+                was_calibrated = built.settings.calibration is not None
             else:
                 built = builtin_index(
                     corpus, progress, space=space, device=device, code_set=code_set
@@ -139,13 +160,12 @@ def index(
                 built = with_terms(built, tables.source(terms), code_set=code_set, device=device)
             if remove:
                 # A mistyped value beside a right one would leave its row answering.
-                held = {cell(row, remove_by) for row in built}
-                removed = built.remove(remove, column=remove_by)
-                if missing := [value for value in remove if value not in held]:
+                found = built.find(remove, column=remove_by)
+                if missing := [value for value in remove if not found[value]]:
                     raise StealthError(
                         f"No row has the {remove_by} {missing[0]!r}. Check it, and --remove-by."
                     )
-                note(f"Removing {removed:,} rows.")
+                note(f"Removing {built.remove(remove, column=remove_by):,} rows.")
             built.save(
                 out,
                 adding=tables.source(corpus) if corpus and add else (),
@@ -159,7 +179,14 @@ def index(
                 progress=progress,
             )
     if built.skipped:
-        note(f"Left out {built.skipped:,} rows whose text is empty or has no word pieces.")
+        cause = "whose text is empty or has no word pieces"
+        if built.settings.labelled:
+            cause = "that have no label, or whose text the model cannot read"
+        note(f"Left out {built.skipped:,} rows {cause}.")
+    if was_calibrated and not built.settings.calibration:
+        note("So many rows have changed that the calibration is dropped. Calibrate it again.")
+    if not built.settings.builtin:
+        note(_what_it_answers(built.settings))
     if corpus is not None and not cached and (unreadable := built.count_unreadable()):
         note(
             f"warning: the model cannot read the script or symbols of {unreadable:,} of "
@@ -167,3 +194,10 @@ def index(
         )
     source = f" of {built.settings.source}" if built.settings.source else ""
     note(f"{out} holds a {built.kind} index{source} with {len(built):,} rows; {built.backend}.")
+
+
+def _what_it_answers(settings: "IndexSettings") -> str:
+    level = f" An answer needs a score of {settings.related:.2f}." if settings.related else ""
+    if settings.labelled:
+        return f"It answers with the column {settings.group_by!r}, and stores no other.{level}"
+    return f"It answers with whole rows, which any sender can see.{level}"

@@ -1,15 +1,15 @@
 """`stealth train`"""
 
 import json
+import shlex
 import tomllib
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from stealth_model.cli import reading
-from stealth_model.cli.console import emit, note, progress_bar
+from stealth_model.cli.console import note, progress_bar
 from stealth_model.cli.options import ColumnOption, ReferenceOption
 from stealth_model.cli.terms import in_flags
 from stealth_model.errors import UsageError
@@ -93,9 +93,17 @@ def train(
             progress=progress,
             notify=lambda message: note(in_flags(message)),
         )
-    if report:
-        note(f"{report.stopped}; {report.data_wait_share:.1%} of the time went to waiting for data")
-        emit(json.dumps(asdict(report)))
+    if not report:
+        return
+    note(f"Took {report.steps:,} steps in {report.seconds:,.0f} s ({report.stopped}).")
+    note(f"The model is in {out}, and its scores and settings are in {out / 'report.json'}.")
+    if report.stopped == "time budget":
+        note("Repeat the command to go on.")
+    elif settings.label_column and not settings.corpus:
+        labels = f"--label-column {shlex.quote(settings.label_column)}"
+        labels += f" --column {shlex.quote(settings.column)}" if settings.column else ""
+        source, model = shlex.quote(settings.data[0]), shlex.quote(str(out))
+        note(f"Next: stealth index {source} {labels} --model {model} --out INDEX")
 
 
 def _parse(assignments: list[str]) -> dict[str, Any]:

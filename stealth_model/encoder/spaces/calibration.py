@@ -13,6 +13,11 @@ from stealth_model.errors import StealthError
 MIN_EACH = 10
 """A fit needs this many right answers, and as many wrong ones."""
 _SMALLEST_MARGIN = 0.01
+# The usual curve, and how firmly an estimate is held to it, for scores that run from 0 for
+# unrelated texts to 1. They were chosen on Banking77's training set.
+_USUAL, _FIRMNESS = np.array([4, 1.4, 1.9]), np.array([1, 20, 10])
+_USUAL_SCORE, _USUAL_MARGIN = 0.6, 0.1
+_NEWTON_STEPS = 30
 _SERIES = 2 / torch.arange(1, 100, 2, dtype=torch.float64)
 
 
@@ -34,16 +39,27 @@ class Calibration:
     @classmethod
     def fit(cls, column: str, length: int | None, scores: np.ndarray, right: np.ndarray) -> Self:
         """`scores` `[answers, 2]` are those of each first answer and of its nearest rival."""
-        from sklearn.linear_model import LogisticRegression
+        check_enough(right)
+        features = np.c_[_features(torch.tensor(scores)).numpy(), np.ones(len(right))]
+        score, margin, bias = _regress(features, right, np.zeros(3), np.array([0.01, 0.01, 0]))
+        return cls(column, length, (score, margin, bias))
 
-        if min(right.sum(), (~right).sum()) < MIN_EACH:
-            raise StealthError(
-                f"{right.sum():,} of {len(right):,} answers were right, and a calibration needs at "
-                f"least {MIN_EACH} right and {MIN_EACH} wrong. Give more labelled texts."
-            )
-        curve = LogisticRegression(C=100).fit(_features(torch.tensor(scores)).numpy(), right)
-        score, margin = curve.coef_[0].tolist()
-        return cls(column, length, (score, margin, float(curve.intercept_[0])))
+    @classmethod
+    def estimate(
+        cls,
+        column: str,
+        length: int | None,
+        scores: np.ndarray,
+        right: np.ndarray,
+        unrelated: float,
+    ) -> Self:
+        """As `fit`, from too few answers for that: they only move the usual curve."""
+        span = max(1 - unrelated, _SMALLEST_MARGIN)
+        middle = np.array([unrelated + _USUAL_SCORE * span, math.log(_USUAL_MARGIN * span)])
+        scaled = (_features(torch.tensor(scores)).numpy() - middle) / [span, 1]
+        score, margin, bias = _regress(np.c_[scaled, np.ones(len(right))], right, _USUAL, _FIRMNESS)
+        slopes = score / span, margin
+        return cls(column, length, (*slopes, bias - float(middle @ slopes)))
 
     @property
     def answers(self) -> tuple[str, int | None]:
@@ -57,6 +73,31 @@ class Calibration:
         first, margin = _features(scores).unbind(1)
         odds = first * self.weights[0] + margin * self.weights[1] + self.weights[2]
         return torch.stack([odds, 0 * odds], 1).softmax(1)[:, 0]
+
+
+def are_enough(right: np.ndarray) -> bool:
+    return bool(min(right.sum(), (~right).sum()) >= MIN_EACH)
+
+
+def check_enough(right: np.ndarray) -> None:
+    if not are_enough(right):
+        raise StealthError(
+            f"{right.sum():,} of {len(right):,} answers were right, and a calibration needs at "
+            f"least {MIN_EACH} right and {MIN_EACH} wrong. Give more labelled texts."
+        )
+
+
+def _regress(
+    features: np.ndarray, right: np.ndarray, prior: np.ndarray, firmness: np.ndarray
+) -> list[float]:
+    """Logistic regression with a Gaussian prior, by Newton's method."""
+    weights = np.zeros(len(prior))
+    for _ in range(_NEWTON_STEPS):
+        chances = (1 + np.tanh(features @ weights / 2)) / 2
+        slope = features.T @ (chances - right) + firmness * (weights - prior)
+        curvature = (features.T * chances * (1 - chances)) @ features + np.diag(firmness)
+        weights -= np.linalg.solve(curvature, slope)
+    return weights.tolist()
 
 
 def _features(scores: Tensor) -> Tensor:

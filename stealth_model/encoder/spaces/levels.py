@@ -6,29 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-STRAY_TEXTS = (
-    "The ferry was late because of fog in the harbour.",
-    "How long should bread dough rise in a cold kitchen?",
-    "My cousin plays the trombone in a marching band.",
-    "Saturn's rings are mostly made of ice.",
-    "Who won the chess tournament last spring?",
-    "We painted the garden fence green on Sunday.",
-    "Is it too early to plant tulips?",
-    "The Romans built their roads in straight lines.",
-    "an old lighthouse on a rocky island",
-    "Why do cats sleep so much?",
-    "She finished the marathon in under four hours.",
-    "Please bring a folding chair to the picnic.",
-    "The second act of the opera drags a little.",
-    "volcanic soil",
-    "What is the square root of a negative number?",
-    "I knitted a scarf for my grandfather.",
-    "The committee will vote on the new bridge tomorrow.",
-    "Where do swallows go in winter?",
-    "rules of cricket",
-    "A good carpenter measures twice.",
-)
-"""On so many subjects that most pairs of one of these and a corpus row are unrelated."""
+from stealth_model.encoder.spaces import off_topic
 
 _STRAYS_ANSWERED = 0.02
 _DIGITS = 4
@@ -47,6 +25,7 @@ class Levels:
     ) -> Self:
         """From unit vectors `[texts, dim]`. Each pair is read as messages and then as corpus rows.
 
+        `strays` are the off-topic texts.
         `match` is judged between texts that were read alike, and lies as far from unrelated towards
         1 as its default does from 0. `related` is halfway from unrelated to identical, or higher
         where the default or the stray texts' best answers call for that.
@@ -54,10 +33,9 @@ class Levels:
         asked, held = sample
         identical = (asked * held).sum(1).median()
         scores, scores_alike = (stray @ corpus.T for stray in strays)
-        match = float(torch.lerp(scores_alike.median(), torch.ones(()), cls.match))
-        related = max(
-            float(scores.median() + identical) / 2,
-            float(identical) * cls.related,
-            float(scores.amax(1).quantile(1 - _STRAYS_ANSWERED)),
-        )
+        match = float(torch.lerp(scores_alike.nanmedian(), torch.ones(()), cls.match))
+        unrelated, best = float(scores.nanmedian()), scores.amax(1)
+        related = max((unrelated + float(identical)) / 2, float(identical) * cls.related)
+        foreign = torch.from_numpy(off_topic.foreign(best.numpy(), unrelated, related))
+        related = max(related, float(best[foreign].nanquantile(1 - _STRAYS_ANSWERED)))
         return cls(round(match, _DIGITS), round(min(related, match), _DIGITS))

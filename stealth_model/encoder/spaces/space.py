@@ -27,6 +27,7 @@ from stealth_model.encoder.network.backbone import Backbone, Pooled, chunks
 from stealth_model.encoder.network.config import preset_config
 from stealth_model.encoder.network.readers import LexiconReader, Tokens
 from stealth_model.encoder.network.runtime import Runtime, resolve_runtime
+from stealth_model.encoder.spaces import off_topic
 from stealth_model.encoder.spaces.hub import (
     DEFAULT_REFERENCE,
     TUNING_FILE,
@@ -34,7 +35,7 @@ from stealth_model.encoder.spaces.hub import (
     trained_folder,
 )
 from stealth_model.encoder.spaces.legibility import Legibility
-from stealth_model.encoder.spaces.levels import STRAY_TEXTS, Levels
+from stealth_model.encoder.spaces.levels import Levels
 from stealth_model.encoder.spaces.prompts import Prompts
 from stealth_model.encoder.spaces.reference import Reference
 from stealth_model.encoder.spaces.tuning import Tuning
@@ -120,7 +121,7 @@ class Space:
         if has_pieces.any() and (reference != DEFAULT_REFERENCE or prompts != Prompts()):
             rows = list(compress(texts, has_pieces.tolist()))
             space.levels = Levels.measure(
-                space._both_ways(STRAY_TEXTS),
+                space._both_ways(off_topic.TEXTS),
                 space._both_ways(rows[:: 1 + len(rows) // _LEVEL_ROWS]),
                 space.project(vectors[has_pieces]),
             )
@@ -195,6 +196,11 @@ class Space:
     @cached_property
     def legibility(self) -> Legibility:
         return Legibility(self.untuned.reference)
+
+    @cached_property
+    def off_topic_vectors(self) -> np.ndarray:
+        """`[texts, dim]` those of `off_topic.TEXTS`, read as messages."""
+        return self.embed(off_topic.TEXTS, as_messages=True, device="cpu", dtype="float32")
 
     def embed(
         self,

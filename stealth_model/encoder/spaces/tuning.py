@@ -96,6 +96,15 @@ class LabelPull(nn.Module):
         return (self.cosines(rows) / self.temperature).softmax(1)
 
 
+def scaled(packed: bytes, factor: float) -> bytes:
+    """`packed` with every weight's change multiplied, and the labels' vectors as they are."""
+    stored = load(gzip.decompress(packed))
+    for name in stored.keys() - {f"{LABELS}/step"}:
+        if name.endswith("/step"):
+            stored[name] = stored[name] * factor
+    return _compressed(stored)
+
+
 def pack(tensors: dict[str, Tensor]) -> bytes:
     stored: dict[str, Tensor] = {}
     for name, tensor in tensors.items():
@@ -103,4 +112,8 @@ def pack(tensors: dict[str, Tensor]) -> bytes:
         spread = (values.square().sum() / values.count_nonzero().clamp(min=1)).sqrt()
         step = torch.maximum(spread / _STEPS_IN_SPREAD, values.abs().max() / 127).clamp(min=1e-12)
         stored |= {name: (values / step).round().to(torch.int8), f"{name}/step": step}
+    return _compressed(stored)
+
+
+def _compressed(stored: dict[str, Tensor]) -> bytes:
     return gzip.compress(save(stored), compresslevel=6, mtime=0)

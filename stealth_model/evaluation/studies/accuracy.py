@@ -54,7 +54,8 @@ def measure_accuracy(
     """A row for each data set and model, over all its texts and over those not in `known`.
 
     The models answer real envelopes, as `reconstruct` does. Beside them stand decrypt-then-embed
-    with the untuned reference, and character 3-grams over the corpus and `train`.
+    with the untuned reference, and character 3-grams over the corpus and `train`. A rival that
+    needs texts which the index does not keep is left out.
     """
     check_share("`precision`", precision)
     check_share("`min_confidence`", min_confidence)
@@ -79,15 +80,23 @@ def measure_accuracy(
         answers[name] = _reconstructed(reconstructor, counted(texts, progress), column)
     if is_builtin(index):
         corpus = open_index(index, device=device, progress=progress)
-    elif corpus.space.tuning:
-        corpus = Index.build(corpus, space=corpus.space.untuned, device=device, progress=progress)
-    vectors = PlaintextEmbedder(corpus.space, device=device, dtype=dtype).embed(texts)
-    found = corpus.search(vectors, 1)
-    answers[BASELINE] = [(label_of(h.record, column, "The index"), h.score, None) for [h] in found]
-    terms = [(row.text, label_of(row, column, "The index")) for row in corpus]
+    has_texts = not corpus.settings.labelled
+    if corpus.space.tuning and has_texts:
+        untuned = corpus.space.untuned
+        corpus = Index.build(
+            corpus, show_texts=True, space=untuned, device=device, progress=progress
+        )
+    if not corpus.space.tuning:
+        vectors = PlaintextEmbedder(corpus.space, device=device, dtype=dtype).embed(texts)
+        found = (hit for [hit] in corpus.search(vectors, 1))
+        answers[BASELINE] = [
+            (label_of(h.record, column, "The index"), h.score, None) for h in found
+        ]
+    terms = [(row.text, label_of(row, column, "The index")) for row in corpus if has_texts]
     if train:
         terms += [(row.text, label_of(row, None, str(train))) for row in load_records(train)]
-    answers[TRIGRAMS] = _nearest_by_trigrams(texts, terms)
+    if terms:
+        answers[TRIGRAMS] = _nearest_by_trigrams(texts, terms)
 
     rows = []
     for name, own in answers.items():
