@@ -25,10 +25,15 @@ _SAVE = """<script>{{ // {nonce}
 }}</script>"""
 
 
+def is_asked(name: str) -> bool:
+    """Whether this run is to send that file."""
+    return bool(st.session_state.get(f"asked_{name}"))
+
+
 def offer(label: str, name: str, make: Callable[[], bytes]) -> None:
     """`name` is the app's own, never a visitor's. `make` runs only on the click."""
     with st.container(key=f"download_{name}", width="content"):
-        if st.button(label, icon=":material/download:"):
+        if st.button(label, f"asked_{name}", icon=":material/download:"):
             content, nonce = base64.b64encode(make()).decode(), uuid.uuid4()
             script = _SAVE.format(nonce=nonce, content=content, name=json.dumps(name))
             st.html(script, unsafe_allow_javascript=True)

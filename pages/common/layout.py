@@ -20,6 +20,7 @@ _PAGES = {
     "home": "home",
     "encrypt": "lock",
     "reconstruct": "search",
+    "review": "fact_check",
     "coverage": "donut_large",
     "attacks": "swords",
     "alignment": "scatter_plot",

@@ -1,5 +1,6 @@
 """A note with its findings marked. Pointing at a code lights up that code's words."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +19,7 @@ ASSERTIONS: dict[Assertion, str] = {
     "historical": "In the past",
     "family": "In the family",
 }
-_AROUND = 70  # characters on each side of a code's words
+_AROUND = 70  # characters before a code's words, and half of those after them
 
 
 @dataclass
@@ -63,10 +64,12 @@ def in_context(text: str, evidence: Evidence) -> Markup:
     """The words with the rest of their line, which is often all that a coder needs to read."""
     start, end = _characters(text, _span(evidence))
     before, after = text[:start].rpartition("\n")[2], text[end:].partition("\n")[0]
+    if not re.search(r"\w", before + after):  # a heading, which the line under it explains
+        after = " ".join(text[end:].splitlines()[:2])
     if len(before) > _AROUND:
         before = f"…{before[-_AROUND:].split(' ', 1)[-1]}"
-    if len(after) > _AROUND:
-        after = f"{after[:_AROUND].rsplit(' ', 1)[0]}…"
+    if len(after) > 2 * _AROUND:
+        after = f"{after[: 2 * _AROUND].rsplit(' ', 1)[0]}…"
     return div("context", before, markup.bold(markup.shorten(text[start:end])), after)
 
 

@@ -7,6 +7,7 @@ from typing import Any, get_args
 from xml.etree import ElementTree
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from pages.common import markup, state, uploads
 from pages.common.uploads import Limit, Upload
@@ -18,6 +19,8 @@ from stealth_model.errors import StealthError
 
 _ROW_NUMBERS = ""  # no column has this name
 _PREVIEW_ROWS, _PREVIEW_COLUMNS, _HEADER_ROWS = 3, 8, 64
+_SECTIONS = {"complaint", "chief complaint", "hpi", "history", "exam", "assessment", "impression"}
+_SECTIONS |= {"plan", "assessment and plan", "subjective", "objective", "diagnosis", "note"}
 _MORE_OPTIONS: dict[str, tuple[str, Sequence[str]]] = {
     "file_format": ("Format", get_args(FileFormat)),
     "text_encoding": (
@@ -37,33 +40,62 @@ class _Table:
 
 
 def uploader(label: str, slot: str, limit: Limit) -> None:
-    help = f"TXT (a text a line), CSV, TSV, JSON Lines, Parquet or .xlsx, up to {limit}."
+    help = f"TXT, CSV, TSV, JSON Lines, Parquet or .xlsx, up to {limit}."
     if (upload := uploads.uploader(label, slot, help)) is None:
         return
     preview, pickers = st.container(), st.container(horizontal=True)
+    try:
+        table = _as_picked(slot, upload, limit, pickers)
+    except StealthError:
+        return  # whoever asks for the records shows the cause
+    text, ids = _columns(upload, table)
+    with preview:
+        _preview(upload, table, [text] if text else [])
+    if len(table.columns) > 1:
+        with pickers:
+            _pick(slot, upload, "column", "Text column", table.columns, now=text)
+            choices = [_ROW_NUMBERS, *(name for name in table.columns if name != text)]
+            _pick(slot, upload, "ids", "Ids", choices, {_ROW_NUMBERS: "Row numbers"}, now=ids)
+
+
+def note_columns(slot: str, upload: Upload, limit: Limit) -> list[str]:
+    """The pickers for a table of visits, whose note may span several columns."""
+    preview, pickers = st.container(), st.container(horizontal=True)
+    table = _as_picked(slot, upload, limit, pickers)
+    picked, key = upload.memory.get("note"), f"note_{slot}"
+    if picked is None or not set(picked) <= set(table.columns):
+        text, _ = _columns(upload, table)
+        picked = [name for name in table.columns if name == text or _is_section(name)]
+    st.session_state[key] = picked
+    st.multiselect(
+        "The note's columns",
+        table.columns,
+        key=key,
+        on_change=_keep,
+        args=(slot, "note", key),
+        placeholder="Choose one or more",
+    )
+    with preview:
+        _preview(upload, table, picked)
+    return picked
+
+
+def options(upload: Upload) -> dict[str, Any]:
+    """How the visitor has said to read it."""
+    return {name: upload.memory.get(name) for name in ("sheet", "header_row", *_MORE_OPTIONS)}
+
+
+def _as_picked(slot: str, upload: Upload, limit: Limit, pickers: DeltaGenerator) -> _Table:
     with pickers:
-        if (
-            len(sheets := state.remember("sheets", None, lambda: _sheets(upload), upload.memory))
-            > 1
-        ):
+        sheets = state.remember("sheets", None, lambda: _sheets(upload), upload.memory)
+        if len(sheets) > 1:
             _pick(slot, upload, "sheet", "Sheet", [None, *sheets])
         lines = {None: "Detect", 0: "0 (no header)"}
         _pick(slot, upload, "header_row", "Header row", [None, *range(_HEADER_ROWS)], lines)
     with st.expander("Format and encoding"), st.container(horizontal=True):
         for name, (title, choices) in _MORE_OPTIONS.items():
             _pick(slot, upload, name, title, [None, *choices], typed=name == "text_encoding")
-    try:
-        table = _table(upload, limit)
-    except StealthError:
-        return  # whoever asks for the records shows the cause
-    text, ids = _columns(upload, table)
-    with preview:
-        _preview(upload, table, text)
-    if len(table.columns) > 1:
-        with pickers:
-            _pick(slot, upload, "column", "Text column", table.columns, now=text)
-            choices = [_ROW_NUMBERS, *(name for name in table.columns if name != text)]
-            _pick(slot, upload, "ids", "Ids", choices, {_ROW_NUMBERS: "Row numbers"}, now=ids)
+    return _table(upload, limit)
 
 
 def records(slot: str, limit: Limit) -> list[Record] | None:
@@ -121,13 +153,14 @@ def _keep(slot: str, name: str, key: str) -> None:
 
 
 def _table(upload: Upload, limit: Limit) -> _Table:
-    options = {name: upload.memory.get(name) for name in ("sheet", "header_row", *_MORE_OPTIONS)}
-    return state.remember("table", options, lambda: _read(upload, options, limit), upload.memory)
+    picked = options(upload)
+    return state.remember("table", picked, lambda: _read(upload, picked, limit), upload.memory)
 
 
 def _read(upload: Upload, options: dict[str, Any], limit: Limit) -> _Table:
     rows: list[dict[str, str]] = []
-    with open_table(upload.open(), name=upload.name, **options) as table:
+    notes = limit is not uploads.CORPUS  # a text file may be one note, which lines would cut up
+    with open_table(upload.open(), name=upload.name, notes=notes, **options) as table:
 
         def sizes() -> Iterator[int]:  # checked as they come: a small file can unpack to a lot
             for row in table.rows:
@@ -156,23 +189,28 @@ def _columns(upload: Upload, table: _Table) -> tuple[str | None, str]:
     return text, _ROW_NUMBERS if ids == text else ids
 
 
+def _is_section(column: str) -> bool:
+    return fold(column.replace("_", " ")) in _SECTIONS
+
+
 def _names_text(column: str) -> bool:
     return fold(column).removesuffix("s") in TEXT_NAMES | {"q", "diagnosi", "diagnose", "querie"}
 
 
-def _preview(upload: Upload, table: _Table, text: str | None) -> None:
-    shown = table.columns[:_PREVIEW_COLUMNS]
-    shown = shown if text is None or text in shown else [*shown[:-1], text]
+def _preview(upload: Upload, table: _Table, read: list[str]) -> None:
+    others = [name for name in table.columns if name not in read]
+    wanted = [*read, *others][:_PREVIEW_COLUMNS]
+    shown = [name for name in table.columns if name in wanted]
     titles = {name: markup.shorten(name, 40) for name in shown}
     markup.table(
-        [markup.tag(title, "accent") if name == text else title for name, title in titles.items()],
+        [markup.tag(title, "accent") if name in read else title for name, title in titles.items()],
         ([markup.shorten(row.get(n, ""), 60) for n in shown] for row in table.rows[:_PREVIEW_ROWS]),
         "preview",
     )
     reading, count = table.reading, len(table.rows)
     facts = [reading.file_format, reading.sheet and f"sheet “{reading.sheet}”", reading.encoding]
     markup.show("note", f"Read {count:,} row{'s' * (count > 1)}: {', '.join(filter(None, facts))}.")
-    named = any(_names_text(name) or fold(name) in HEADER_NAMES for name in table.columns)
+    named = any(_names_text(n) or _is_section(n) or fold(n) in HEADER_NAMES for n in table.columns)
     guessed = upload.memory.get("header_row") is None
     if guessed and not named and reading.file_format in ("csv", "tsv", "xlsx"):
         markup.notice(

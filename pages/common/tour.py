@@ -28,8 +28,8 @@ STEPS = [
     Step(
         "reconstruct",
         "Code a note from its ciphertext",
-        "With `clinical`, the visit's codes come first, each with its evidence. Below them is all "
-        "that the note mentions, with what is absent, past, possible or in the family. Choose the "
+        "With `clinical`, the visit's codes come first. Point at one to see its words in the "
+        "note, which also marks what is absent, past, possible or in the family. Choose the "
         "sample *In the corpus* and *One entry*, and that comes back exactly.",
     ),
     Step(
@@ -50,6 +50,11 @@ STEPS = [
         "Compare the models",
         "Scroll down: `full` agrees with decrypt-then-embed, and the paper's network is lost.",
         {"text": SAMPLES["In the corpus"], "answer_with": "One entry", "compare": True},
+    ),
+    Step(
+        "review",
+        "Review as a coder",
+        "Code the sample visits. Reject one code, replace another, and download the worklist.",
     ),
     Step(
         "coverage",

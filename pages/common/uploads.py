@@ -49,6 +49,7 @@ class Limit:
 
 MESSAGES = Limit(500, 128, "encrypt")
 ENVELOPES = Limit(500, 320, "reconstruct", "ciphertext")  # room for the padding of MESSAGES
+VISITS = Limit(500, 2048, "send")
 CORPUS = Limit(5000, 1024, "index", "cells")  # an index holds every column
 
 
@@ -83,7 +84,7 @@ def uploader(label: str, slot: str, help: str) -> Upload | None:
     if upload := held(slot):
         with st.container(horizontal=True, vertical_alignment="center"):
             markup.show("", markup.div("note", label), markup.bold(upload.name))
-            st.button("Remove", key=f"remove_{slot}", on_click=_drop, args=(slot,))
+            st.button("Remove", key=f"remove_{slot}", on_click=drop, args=(slot,))
         return upload
     widget = f"uploader_{slot}"
     st.file_uploader(label, key=widget, help=help, on_change=_hold, args=(slot, widget))
@@ -98,10 +99,14 @@ def release_streamlits_copies() -> None:
 
 def _hold(slot: str, widget: str) -> None:
     if file := st.session_state[widget]:
-        st.session_state[f"upload_{slot}"] = Upload(markup.shorten(file.name, 80), file.getvalue())
+        hold(slot, file.name, file.getvalue())
 
 
-def _drop(slot: str) -> None:
+def hold(slot: str, name: str, content: bytes) -> None:
+    st.session_state[f"upload_{slot}"] = Upload(markup.shorten(name, 80), content)
+
+
+def drop(slot: str) -> None:
     st.session_state.pop(f"upload_{slot}", None)
     release_streamlits_copies()
     state.forget()

@@ -120,10 +120,10 @@ def screenshot(page: Page, clock: Clock, stack: ExitStack) -> None:
     """With an empty cache, it waits for the whole index, since there are no codes until then."""
     start(page, clock, stack, "cached index")
     open_page(page, "Reconstruct")
-    page.set_viewport_size({"width": 1280, "height": 1130})
+    page.set_viewport_size({"width": 1280, "height": 990})
     page.wait_for_selector(".codes")
     page.wait_for_selector(".vega-embed :is(svg, canvas)")
-    page.mouse.move(0, 0)
+    page.locator(".codes .code").first.hover()
     page.wait_for_timeout(2000)
     page.screenshot(path=Path(__file__).parents[2] / "docs" / "images" / "reconstruct.png")
     clock.figures.clear()

@@ -12,7 +12,15 @@ from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
 
-from playwright.sync_api import Browser, FilePayload, Locator, Page, expect, sync_playwright
+from playwright.sync_api import (
+    Browser,
+    FilePayload,
+    Locator,
+    Page,
+    ViewportSize,
+    expect,
+    sync_playwright,
+)
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "chrome"])), None)
 PATIENCE_SECONDS = 300
@@ -75,8 +83,11 @@ def chromium() -> Iterator[Browser]:
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=_QUIET.split())
 
 
-def new_visitor(browser: Browser, width: int = 1280, height: int = 900) -> Page:
-    page = browser.new_page(viewport={"width": width, "height": height}, reduced_motion="reduce")
+def new_visitor(
+    browser: Browser, width: int = 1280, height: int = 900, touch: bool = False
+) -> Page:
+    size: ViewportSize = {"width": width, "height": height}
+    page = browser.new_page(viewport=size, reduced_motion="reduce", has_touch=touch)
     page.set_default_timeout(1000 * PATIENCE_SECONDS)
     return page
 

@@ -41,7 +41,9 @@ def test_the_downloads_hold_what_was_asked_for(visit):
     envelopes = [*map(Envelope.from_json, visitor.download("Envelopes").splitlines())]
     assert [decrypt(envelope, key) for envelope in envelopes] == ["one", "two"]
     assert {(e.scheme, len(e.variants), e.padded) for e in envelopes} == {("chacha20", 3, True)}
-    assert visitor.app.code[0].value == envelopes[0].variants[0].ciphertext.hex(" ")
+    assert visitor.set(bytes_as="Hex").app.code[0].value == envelopes[0].variants[0].ciphertext.hex(
+        " "
+    )
 
 
 def test_a_pasted_note_is_one_message_whichever_sample_came_before(visit):

@@ -20,6 +20,7 @@ UPLOADS = {
     "texts": ("encrypt", {"text_source": "Upload"}),
     "corpus": ("reconstruct", {"corpus_source": "Upload"}),
     "envelopes": ("reconstruct", {"envelope_source": "Upload"}),
+    "visits": ("review", {}),
     "key": ("reconstruct", {"envelope_source": "Upload"}),
 }
 BAD_FILES = {
