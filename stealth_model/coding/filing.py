@@ -111,8 +111,8 @@ class Filing:
         for column, cell in (self.patient_column, patient), (self.encounter_column, encounter):
             if cell and self.resource_ids and not _RESOURCE_ID.fullmatch(cell):
                 raise refusal(column, "is no FHIR id. Correct it, or leave out `resource_ids`.")
-            if re.fullmatch(r"\d[.,]\d+E\+\d+", cell):
-                raise refusal(column, "was rounded by a spreadsheet. Export it again, as text.")
+            if re.fullmatch(r"\d[.,]\d+E\+\d+|\d+[.,]0", cell):
+                raise refusal(column, "was changed into a number. Export it again, as text.")
         days = _readings(written, self.date_order) if written else {None}
         if len(days) > 1:
             raise refusal(

@@ -14,7 +14,7 @@ from stealth_model.data.sheets import Heading, Marked, Sheet, parts_of
 from stealth_model.errors import StealthError
 
 FORMAT, VERSION = "stealth-worklist", 1
-MAX_VISITS = 100_000
+MAX_VISITS = 50_000
 VISITS, CODES, FINDINGS, ABOUT = "Visits", "Codes", "Findings", "About"
 DECISIONS = ("accept", "reject")
 

@@ -12,7 +12,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from stealth_model.data.tables import Typed
-from stealth_model.data.workbook import EXCEL_ROWS
+from stealth_model.data.workbook import EXCEL_ROWS, MAX_UNPACKED_BYTES
 from stealth_model.errors import StealthError
 
 _CELL_UNITS = 32_767  # of UTF-16
@@ -69,7 +69,9 @@ def workbook_bytes(sheets: Iterable[Sheet]) -> bytes:
     book.properties.creator = "STEALTH"
     for sheet in sheets:
         _fill(book.create_sheet(sheet.name), sheet)
-    InMemory(book, zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED)).save()
+    InMemory(book, archive := zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED)).save()
+    if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+        raise StealthError("The workbook would be too large to read back. Split the input.")
     return content.getvalue()
 
 

@@ -298,6 +298,13 @@ def test_another_release_a_newer_version_and_another_workbook_are_refused():
     assert not is_worklist(io.BytesIO(b"text,code\n"))
 
 
+def test_no_worklist_is_written_that_is_too_large_to_read_back(monkeypatch):
+    for limit in "data.sheets.MAX_UNPACKED_BYTES", "coding.worklist_sheets.MAX_VISITS":
+        with monkeypatch.context() as patch, pytest.raises(StealthError, match="Split the input"):
+            patch.setattr(f"stealth_model.{limit}", 2)
+            to_xlsx(sample())
+
+
 def check_as_saved(read):
     assert decisions(read) == decisions(decided())
     assert statuses(read) == statuses(decided())
@@ -409,7 +416,8 @@ def test_a_date_is_read_only_if_it_has_one_meaning(written, order, expected):
     ("filing", "patient", "message"),
     [
         (Filing(), "", "'mrn' of visit 1 is empty"),
-        (Filing(), "1.23457E+11", "rounded by a spreadsheet"),
+        (Filing(), "1.23457E+11", "changed into a number"),
+        (Filing(), "41.0", "changed into a number"),
         (Filing(resource_ids=True), "a/b", "no FHIR id"),
         (Filing("who"), "1", "names no column.*'mrn', 'encounter_id', 'date'.$"),
         (Filing("Note"), "1", "the note's own column"),
