@@ -33,7 +33,7 @@ _COMMANDS = {
     "prepare": "reconstruct",
     "doctor": "reconstruct",
     "train": "train",
-    "calibrate": "train",
+    "calibrate": "reconstruct",
     "evaluate": "studies",
     "replicate": "studies",
     "attack": "studies",

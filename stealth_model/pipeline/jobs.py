@@ -149,7 +149,7 @@ def _describe(reconstructor: Reconstructor, threshold: float | None) -> dict[str
         "rerank": reconstructor.rerank,
         "cross_encoder": reconstructor.cross_encoder,
         "threshold": encoder.config.match_threshold if threshold is None else threshold,
-        "related_threshold": encoder.config.related_threshold,
+        "related_threshold": reconstructor.related_threshold,
         "calibration": reconstructor.calibration and asdict(reconstructor.calibration),
         "max_bytes": reconstructor.max_bytes,
     }

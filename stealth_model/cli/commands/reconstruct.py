@@ -35,6 +35,7 @@ def reconstruct(
     threshold: Annotated[
         float | None, typer.Option(help="The least cosine of a match.", show_default="the model's")
     ] = None,
+    related_threshold: options.RelatedThresholdOption = None,
     min_confidence: options.MinConfidenceOption = None,
     codes_only: Annotated[
         str | None,
@@ -125,6 +126,7 @@ def reconstruct(
             terms=tables.source(terms) if terms else None,
             code_set=code_set,
             reference=reference,
+            related_threshold=related_threshold,
             progress=progress,
         )
     if handover and not reconstructor.code_set:
