@@ -121,10 +121,11 @@ def coverage() -> None:
         with left:
             kind = SHARED_WORDS if column is None else f"their {column}"
             kind += " (for ICD codes, the category)" * (column is not None)
+            tuned = " That model was tuned on these texts, so it is wrong more often on new ones."
             recorded.live(
                 f"{len(now)} of this corpus's texts were encrypted and read by `{model}`. "
                 f"Coverage takes their entries out of the {len(index):,} rows. Related entries "
-                f"share {kind}."
+                f"share {kind}.{tuned * (model == 'clinical')}"
             )
         with below:
             examples(now)

@@ -45,7 +45,7 @@ def show() -> None:
     rows = rows.assign(case=[KERNELS[kernel][1].format(**row) for row in rows.to_dict("records")])
     _chart(rows)
     markup.table(
-        ["Case", "Ours, ms", "PyTorch, ms", "Its quickest way", "Speed-up"],
+        ["Case", "Ours, ms", "PyTorch, ms", "Its quickest way timed", "Speed-up"],
         (
             [r.case, *map(recorded.number, (r.ms, r.ms_rival)), r.rival, f"{r.speed_up:.2f}x"]
             for r in rows.itertuples()
@@ -78,7 +78,7 @@ def _chart(rows: pd.DataFrame) -> None:
     level = alt.Chart(pd.DataFrame({"speed_up": [1]})).mark_rule(color=charts.AMBER, size=2)
     span = " to ".join(dict.fromkeys(f"{x:.2f}" for x in rows.speed_up.agg(["min", "max"])))
     reading = (
-        f"Ours runs at {span} times the speed of PyTorch's quickest way, which is the line, and "
+        f"Ours runs at {span} times the speed of PyTorch, which is the line, and "
         f"leads in {(rows.speed_up > 1).sum()} of {len(rows)}. Cases in which PyTorch was not "
         "timed are left out."
     )
