@@ -1,5 +1,7 @@
 """The recorded speed of the default job, and of embedding alone, beside decrypting first."""
 
+from typing import Any
+
 import altair as alt
 import pandas as pd
 import streamlit as st
@@ -20,29 +22,30 @@ COLUMNS = {
 
 
 def show() -> None:
-    for study in recorded.load_all("speed-default"):
-        default_job(study)
+    for job in recorded.load_all("speed-default"):
+        default_job(job)
     if study := recorded.load("speed"):
         embedding(study)
 
 
 def default_job(study: recorded.Recorded) -> None:
     rows = study.rows.query("part == 'default job'")
-    ours, peers = (rows[rows.lookup.notna() == own].set_index("job") for own in (True, False))
+    peers = {(row.job, row.data): row for row in rows[rows.lookup.isna()].itertuples()}
+    ours = rows[rows.lookup.notna()]
+
+    def cells(row: Any) -> list[str]:
+        peer = peers.get((row.job, row.data))  # none is timed where its runtime is missing
+        against = [recorded.number(peer.ms), f"{peer.ms / row.ms:.2f}x"] if peer else ["", ""]
+        return [JOBS[row.job], recorded.number(row.ms), *against]
+
     st.subheader("The default job")
+    rival = next((f"The rival, {row.model}, hides nothing." for row in peers.values()), "")
     study.credit(
         f"Padded envelopes to codes, with `clinical` in {ours['dtype'].iloc[0]} on the hidden "
-        f"path, against {ours.index_rows.iloc[0]:,.0f} rows. The rival is {peers.model.iloc[0]}, "
-        "which hides nothing."
+        f"path, against {ours.index_rows.iloc[0]:,.0f} rows. {rival}"
     )
-    markup.table(
-        ["Job", "Ours, ms a text", "The rival, ms a text", "Our speed against it"],
-        (
-            [JOBS[job], *map(recorded.number, (row.ms, peers.ms[job])), f"{row.vs_peer:.2f}x"]
-            for job, row in ours.iterrows()
-        ),
-        "default-job",
-    )
+    columns = ["Job", "Ours, ms a text", "The rival, ms a text", "Our speed against it"]
+    markup.table(columns, map(cells, ours.itertuples()))
 
 
 def embedding(study: recorded.Recorded) -> None:

@@ -194,14 +194,18 @@ def test_speed_opens_on_the_default_job_and_names_the_processors_feature(
     monkeypatch.setattr(recorded, "assets_dir", lambda: tmp_path)
     visitor = visit("benchmarks", benchmarks_view="Speed")
     assert "needs a processor with AVX-512 VNNI" in visitor.app.caption[0].value
-    job = {"part": "default job", "job": "notes", "dtype": "int8", "index_rows": 60_000}
+    job = {"part": "default job", "job": "notes", "data": "a", "dtype": "int8", "index_rows": 9}
     rows = [
-        job | {"model": "onnx", "lookup": None, "ms": 50, "vs_peer": 1},
-        job | {"model": "clinical", "lookup": "scan", "ms": 200, "vs_peer": 0.25},
+        job | {"model": "onnx", "lookup": None, "ms": 50},
+        job | {"model": "clinical", "lookup": "scan", "ms": 200},
+        job | {"model": "clinical", "lookup": "scan", "ms": 30, "job": "one"},
     ]
     hardware = {"processor": "Zen", "threads": 1, "vnni": False}
     (results / "speed-default.json").write_text(json.dumps({"hardware": hardware, "rows": rows}))
-    assert visitor.run().rows[0] == ["Visit notes", "200", "50", "0.25x"]
+    assert visitor.run().rows[:2] == [
+        ["Visit notes", "200", "50", "0.25x"],
+        ["One short diagnosis", "30", "", ""],
+    ]
     assert "Zen without AVX-512 VNNI" in visitor.html
 
 
