@@ -94,7 +94,7 @@ def coverage() -> None:
         percent = st.slider(
             "Coverage", 0, 100, step=STEP, format="%d%%", help=held, **state.kept("coverage")
         )
-        least = "The least cosine for an answer. The models say *related* from 0.6."
+        least = "The least cosine for an answer."
         threshold = st.slider(
             "Threshold", 0.0, 1.0, step=0.01, help=least, **state.kept("threshold")
         )
