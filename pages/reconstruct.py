@@ -45,11 +45,25 @@ def source() -> None:
 
 def settings() -> None:
     corpus.picker()
+    if corpus.is_own():
+        labels = "Otherwise a file with a column named label or intent answers with labels alone."
+        st.toggle("Answer with whole rows", help=labels, **state.kept("show_texts"))
     models, name = corpus.models()
     st.caption(models[state.choose("Model", list(models), name)])
     lookups = "`scan` reads every vocabulary entry and corpus row, so no address depends on the "
     lookups += "text, beyond its size. `table` is quicker, and hides none."
     state.choose("Lookup", ["scan", "table"], "lookup", help=lookups)
+    st.number_input(
+        "Least cosine of an answer",
+        min_value=-1.0,
+        max_value=1.0,
+        value=None,
+        step=0.05,
+        placeholder="The index's own",
+        help="Under this, a message gets no entry. Lower it for more answers, some of them wrong.",
+        width=260,
+        **state.kept("level"),
+    )
     st.toggle("Use a wrong key", **state.kept("wrong_key"))
 
 
@@ -162,14 +176,14 @@ def reconstruct() -> None:
             key = state.remember("other_key", None, Key.generate)
         actions = st.container(horizontal=True)  # first, so that no button moves under a click
         model = st.session_state[corpus.models()[1]]
-        if (picked := corpus.chosen(model)) is None:
+        if (picked := corpus.chosen(model, st.session_state.show_texts)) is None:
             return
         index = corpus.with_additions(picked)
         reconstructor = corpus.reconstructor(model, index)
         column = answers.key_column(index.columns)
         if reconstructor.exposure:
             choices.caption(in_app_terms(reconstructor.exposure))
-        same = envelopes, key, index, model, st.session_state.lookup
+        same = envelopes, key, index, model, st.session_state.lookup, st.session_state.level
         work = partial(run, reconstructor, envelopes, key, texts)
         results, seconds = state.remember("results", same, work)
         with actions:
@@ -184,9 +198,11 @@ def reconstruct() -> None:
         if corpus.is_own() and "multilingual" in (result.error or ""):
             markup.notice("To do that here, set Reference encoder to Multilingual.")
         can_add = not findings and isinstance(envelopes[place], Envelope)
-        additions(text if can_add else None, result.text)
+        if not index.settings.labelled:  # whose rows all need a label
+            additions(text if can_add else None, result.text)
         if result.candidates and not findings:
             candidates(result, len(index), column)
+            st.caption(f"An answer needs a cosine of {reconstructor.related_threshold:.2f}.")
         if result.status != "error":
             stages(seconds, len(results), len(index))
         with below, layout.plain_errors():

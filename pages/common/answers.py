@@ -45,7 +45,7 @@ def show_findings(result: Result, column: str) -> None:
     addressed = "is in the note's assessment" if result.assessed else "is not absent"
     sure = "Confidence is the chance that the category is right, and says nothing of the assertion."
     if all(one.confidence is None for one in result.findings):
-        sure = "There is no confidence, as only the whole of ICD-10-CM has been calibrated."
+        sure = "There is no confidence, as this index has not been calibrated."
     st.caption(f"The visit addresses what {addressed}. {sure}")
 
 

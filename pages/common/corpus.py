@@ -47,8 +47,11 @@ def models() -> tuple[dict[str, str], str]:
     return _MULTILINGUAL if is_multilingual() else engine.MODELS, "model"
 
 
-def chosen(model: str = "full") -> "Index | None":
-    """The corpus as it was picked. Until its file is uploaded, this says so and returns None."""
+def chosen(model: str = "full", show_texts: bool = True) -> "Index | None":
+    """The corpus as it was picked. Until its file is uploaded, this says so and returns None.
+
+    Without `show_texts`, an upload of labelled messages keeps only its labels.
+    """
     if not is_own():
         return engine.index(model)
     if (rows := table_picker.records("corpus", uploads.CORPUS)) is None:
@@ -58,8 +61,10 @@ def chosen(model: str = "full") -> "Index | None":
         return None
     shared = engine.ready()
     space = None if is_multilingual() else shared.space("full")
-    start = partial(Job, "Indexing your corpus, in memory", partial(_build, rows, space))
-    return state.remember("index", (rows, space), start, _memory()).watch()
+    start = partial(
+        Job, "Indexing your corpus, in memory", partial(_build, rows, space, show_texts)
+    )
+    return state.remember(f"index {show_texts}", (rows, space), start, _memory()).watch()
 
 
 def encoder(model: str, index: "Index") -> "Encoder":
@@ -74,7 +79,8 @@ def encoder(model: str, index: "Index") -> "Encoder":
 
 
 def reconstructor(model: str, index: "Index") -> "Reconstructor":
-    return engine.reconstructor(index, encoder(model, index), st.session_state.lookup)
+    lookup, level = st.session_state.lookup, st.session_state.level
+    return engine.reconstructor(index, encoder(model, index), lookup, level)
 
 
 def plaintext_embedder(index: "Index") -> "PlaintextEmbedder":
@@ -101,7 +107,7 @@ def with_additions(index: "Index") -> "Index":
         own.add([Record(f"yours-{n}", text) for n, text in enumerate(added(), start=1)])
         return own
 
-    if not added():
+    if not added() or index.settings.labelled:
         return index
     return state.remember(f"additions {index.space.fingerprint}", (index, added()), extend)
 
@@ -125,7 +131,7 @@ def _memory() -> MutableMapping[Any, Any]:
     return upload.memory if upload else st.session_state
 
 
-def _build(rows: list[Record], space: "Space | None", report: Report) -> "Index":
+def _build(rows: list[Record], space: "Space | None", show_texts: bool, report: Report) -> "Index":
     """With no `space`, a multilingual one is fitted to the rows."""
     from stealth_model.encoder.spaces.legibility import MULTILINGUAL_REFERENCE
     from stealth_model.retrieval import Index
@@ -136,4 +142,6 @@ def _build(rows: list[Record], space: "Space | None", report: Report) -> "Index"
     if space is None:
         report("Loading the multilingual reference, and fitting it to your corpus", 0)
     reference = None if space else MULTILINGUAL_REFERENCE
-    return Index.build(rows, space=space, reference=reference, progress=indexing)
+    return Index.build(
+        rows, space=space, reference=reference, show_texts=show_texts, progress=indexing
+    )

@@ -211,11 +211,13 @@ def is_unfinished(index: "Index") -> bool:
     return shared.is_builtin and index.settings.builtin not in (None, shared.source)
 
 
-def reconstructor(index: "Index", encoder: "Encoder", lookup: "Lookup" = "scan") -> "Reconstructor":
+def reconstructor(
+    index: "Index", encoder: "Encoder", lookup: "Lookup" = "scan", level: float | None = None
+) -> "Reconstructor":
     from stealth_model.pipeline import Reconstructor
 
     code_set = started().code_set_file if index.settings.builtin else None
-    return Reconstructor(index, encoder, lookup=lookup, code_set=code_set)
+    return Reconstructor(index, encoder, lookup=lookup, related_threshold=level, code_set=code_set)
 
 
 def encoder(model: str) -> "Encoder":

@@ -52,6 +52,8 @@ DEFAULTS: dict[str, Any] = {
     "model": "full",
     "icd_model": "clinical",
     "lookup": "scan",
+    "level": None,
+    "show_texts": False,
     "wrong_key": False,
     "compare": False,
     "coverage": 50,

@@ -1,5 +1,6 @@
 """One message under every model, beside decrypt-then-embed."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import streamlit as st
@@ -17,9 +18,11 @@ def show(envelope: Envelope | BadEnvelope, key: AnyKey, column: str) -> None:
     st.header("Side by side")
     if not st.toggle("Compare the models and decrypt-then-embed", **state.kept("compare")):
         return
-    picked = {model: corpus.chosen(model) for model in corpus.models()[0]}
+    picked = {
+        model: corpus.chosen(model, st.session_state.show_texts) for model in corpus.models()[0]
+    }
     indexes = {model: corpus.with_additions(index) for model, index in picked.items() if index}
-    same = envelope, key, indexes, st.session_state.lookup
+    same = envelope, key, indexes, st.session_state.lookup, st.session_state.level
     rows = state.remember("side_by_side", same, lambda: _rows(envelope, key, indexes, column))
     markup.table(["Model", *answers.headings(column), "Time"], rows)
     st.caption(
@@ -49,7 +52,9 @@ def _rows(
             rows.append([model, markup.tag("Unavailable"), in_app_terms(str(error)), *[None] * 4])
     index = indexes["full"]
     baseline = DecryptThenEmbed(corpus.plaintext_embedder(index))
-    [result] = baseline.reconstruct([envelope], key, index, corpus.encoder("full", index).config)
+    full = corpus.reconstructor("full", index)
+    levels = replace(full.encoder.config, related_threshold=full.related_threshold)
+    [result] = baseline.reconstruct([envelope], key, index, levels)
     return [*rows, ["decrypt-then-embed", *answers.cells(result, column), _took(baseline.seconds)]]
 
 

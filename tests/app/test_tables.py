@@ -98,3 +98,14 @@ def test_only_what_is_encrypted_counts_against_the_limit(sender):
     assert len(sealed(sender.upload("texts", "wide.csv", f"text,scan\n{rows}".encode()))) == 3
     assert "128 KiB of text" in sender.set(column_texts="scan").texts("notice bad")[0]
     assert len(sealed(sender.set(column_texts="text"))) == 3
+
+
+def test_labelled_messages_answer_with_their_label_unless_rows_are_asked_for(visit):
+    visitor = visit("reconstruct", corpus_source="Upload", text="my card was stolen")
+    rows = b"text,label\nsomeone stole my zebra card,theft\nwhen do you open,hours"
+    visitor.upload("corpus", "seen.csv", rows)
+    assert visitor.set(level=0.1).answer == ("Related", "theft")
+    assert b"zebra" not in visitor.download("JSON Lines")
+    assert not [button for button in visitor.app.button if "sentence" in button.label]
+    assert visitor.set(show_texts=True).answer == ("Related", "someone stole my zebra card")
+    assert visitor.set(level=0.95).answer == ("No match", "No answer")
