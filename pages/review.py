@@ -27,11 +27,10 @@ FILES: dict[str, tuple[str, Callable[[Worklist], bytes]]] = {
 
 def heading(review: Review) -> None:
     visits, filing = review.worklist.visits, review.worklist.filing
+    keys = filing.keys or [review.worklist.columns.id or ""]
 
     def name(place: int) -> str:
-        cells = (
-            visits[place].cells.get(key) for key in filing.keys or [review.worklist.columns.id]
-        )
+        cells = (visits[place].cells.get(key) for key in keys)
         known = (markup.shorten(cell, 30) for cell in cells if cell)
         return " · ".join([f"Visit {place + 1:,} of {review.total:,}", *known])
 

@@ -48,7 +48,7 @@ def show(results: list[Result], texts: list[str], column: str, findings: bool) -
     else:
         table(answers.headings(column), lambda result: [answers.cells(result, column)], "entries")
         if all(result.confidence is None for result in results):
-            st.caption("There is no confidence until `stealth calibrate` has fitted this corpus.")
+            st.caption("There is no confidence until `stealth calibrate` has fitted this index.")
 
 
 def _code_rows(result: Result) -> list[list]:

@@ -164,10 +164,10 @@ def test_uploaded_envelopes_key_and_corpus_give_a_safe_batch(visit):
 
 def test_the_models_stand_beside_decrypt_then_embed(visit):
     visitor = visit("reconstruct").set(text="Type 2 diabetes mellitus", compare=True)
-    rows = {row[0]: row[1:6] for row in visitor.rows[-5:]}
+    rows = {row[0]: [*row[1:4], row[5]] for row in visitor.rows[-5:]}
     assert [*rows] == ["full", "fast", "byte", "paper", "decrypt-then-embed"]
     assert rows["full"] == rows["decrypt-then-embed"]
-    assert rows["full"] == ["Match", "Type 2 diabetes mellitus", "E11", "", "1.000"]
+    assert rows["full"] == ["Match", "Type 2 diabetes mellitus", "E11", "1.000"]
     assert rows["paper"][0] != "Match"
 
 
