@@ -64,6 +64,7 @@ def measure(options: dict[str, Any], off_topic: list[str]) -> dict[str, Any]:
     [gibberish], strays = answers([GIBBERISH]), answers(off_topic)
     return {
         "levels": asdict(reconstructor.index.space.levels),
+        "index_level": reconstructor.related_threshold,
         "rows": len(rows),
         "own_text_is_a_match": right(rows, "match"),
         "paraphrase_is_related": right(list(PARAPHRASES.values()), "related"),

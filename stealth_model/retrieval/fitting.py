@@ -19,7 +19,7 @@ from stealth_model.retrieval.labelled import answer_of
 from stealth_model.retrieval.manifest import IndexSettings
 from stealth_model.retrieval.search import Searcher
 
-_OFF_TOPIC_BELOW = 0.93
+_OFF_TOPIC_BELOW, _COURTESIES_BELOW = 0.93, 0.95
 _TOWARDS_ROWS = 0.25  # of the way from the off-topic texts to how near the rows are to each other
 _LOWEST = 0.45  # of the way from an unrelated text to the space's level; few rows draw no strays
 _LOWEST_TUNED = 0.85  # a model that learnt the off-topic texts scores them lower than new ones
@@ -44,12 +44,15 @@ class Survey:
         It is never above the space's own level, at which two texts are related in any corpus.
         """
         highest = self.space.levels.related
-        strays = self._strays[off_topic.foreign(self._strays, self.unrelated, highest)]
-        floor = float(np.nanquantile(strays, _OFF_TOPIC_BELOW))
+        foreign = off_topic.foreign(self._strays, self.unrelated, highest)
+        floor = float(np.nanquantile(self._strays[foreign], _OFF_TOPIC_BELOW))
         neighbours = [scores[0] for _, scores, _ in self._neighbours]
         level = floor + _TOWARDS_ROWS * max(0, np.median(neighbours or floor) - floor)
         if right_scores is not None:
             level = min(level, max(floor, np.quantile(right_scores, _RIGHT_ANSWERS_LOST)))
+        # "Goodbye" is near "close my account", and far more common than its share of the texts.
+        if len(courtesies := self._strays[foreign & off_topic.IS_COURTESY]):
+            level = max(level, float(np.nanquantile(courtesies, _COURTESIES_BELOW)))
         share = _LOWEST_TUNED if self.space.tuning else _LOWEST
         lowest = self.unrelated + share * (highest - self.unrelated)
         return round(float(min(highest, max(level, lowest))), _DIGITS)

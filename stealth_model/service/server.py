@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 import uvicorn
 
-from stealth_model._io import StrPath
+from stealth_model._io import StrPath, digest
 from stealth_model.crypto import padded_size
 from stealth_model.crypto.server_keys import ServerKey
 from stealth_model.errors import StealthError, UsageError
@@ -108,10 +108,13 @@ class Server:
 
 def describe(reconstructor: "Reconstructor", limits: Limits) -> Description:
     encoder, index = reconstructor.encoder, reconstructor.index
+    fingerprint, level = index.fingerprint, reconstructor.related_threshold
+    if level != encoder.config.related_threshold:  # the same rows then give other answers
+        fingerprint = digest([fingerprint, level])
     return Description(
         model=encoder.name,
         model_fingerprint=reconstructor.fingerprint,
-        index_fingerprint=index.fingerprint,
+        index_fingerprint=fingerprint,
         dtype=str(encoder.runtime.dtype).removeprefix("torch."),
         columns=list(index.columns),
         calibrated=reconstructor.calibration is not None,

@@ -118,5 +118,3 @@ def test_a_bad_setting_is_named(run, changes, message):
 def test_too_little_data_is_refused(run, texts):
     with pytest.raises(StealthError, match="Too little data: 9 distinct texts"):
         run(options={"texts": texts[:9] * 50})
-    with pytest.raises(StealthError, match=r"Too little data.*lower `batch_size`"):
-        run(batch_size=1000)

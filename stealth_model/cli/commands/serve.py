@@ -45,6 +45,7 @@ def serve(
     tls_cert: Annotated[Path | None, typer.Option(help="Serve https with this PEM file.")] = None,
     tls_key: Annotated[Path | None, typer.Option(help="That certificate's key, in PEM.")] = None,
     model: options.SearchModelOption = None,
+    related_threshold: options.RelatedThresholdOption = None,
     terms: options.TermsOption = None,
     code_set: options.CodeSetOption = None,
     reference: options.ReferenceOption = None,
@@ -96,6 +97,7 @@ def serve(
                 device=device,
                 dtype=fastest_dtype(device) if dtype == "auto" else dtype,
                 max_bytes=max_bytes,
+                related_threshold=related_threshold,
                 terms=terms,
                 code_set=code_set,
                 reference=reference,
@@ -106,7 +108,8 @@ def serve(
         for one in keys:
             note(f"Key {one.public.fingerprint}")
         note(f"Model {about.model_fingerprint} ({about.model}, {reconstructor.encoder.runtime})")
-        note(f"Index {about.index_fingerprint} ({len(reconstructor.index):,} rows)")
+        rows, level = len(reconstructor.index), reconstructor.related_threshold
+        note(f"Index {about.index_fingerprint} ({rows:,} rows, from a score of {level:.2f})")
         if about.code_set:
             note(f"Codes of ICD-10-CM, {about.code_set}")
         note(f"Ready on {server.url}, for {'senders with tokens' if tokens else 'this machine'}.")

@@ -109,6 +109,8 @@ _SUBJECTS = [
 ]
 TEXTS = tuple(text for subject in _SUBJECTS for text in subject)
 _SUBJECT_OF = np.repeat(np.arange(len(_SUBJECTS)), [len(subject) for subject in _SUBJECTS])
+IS_COURTESY = _SUBJECT_OF < 4
+"""Greetings, thanks, goodbyes and assent, which every service is sent."""
 
 _MOST_COVERED = 8
 _COVERED_AT = 0.92  # of the way from an unrelated text to a related one
