@@ -55,6 +55,11 @@ class Value:
         arguments = [self.raw, *map(self.like, others)]
         return Value(self.code, self._call(f"llvm.{name}{suffix}", self.raw.type, arguments))
 
+    def pair_products(self, name: str, other: "Value") -> "Value":
+        """AVX2's products of lanes, with each two neighbours added into a lane twice as wide."""
+        result = _type(cast(Kind, f"i{2 * int(self.kind[1:])}"), self.lanes // 2)
+        return Value(self.code, self._call(f"llvm.x86.avx2.{name}", result, [self.raw, other.raw]))
+
     def _call(self, name: str, result: Any, arguments: list[Any]) -> Any:
         builder = self.code.builder
         signature = ir.FunctionType(result, [argument.type for argument in arguments])
@@ -71,6 +76,11 @@ class Value:
         """Convert each lane, as by `sext`, `trunc`, `fptosi` or `bitcast`."""
         convert = getattr(self.code.builder, instruction)
         return Value(self.code, convert(self.raw, _type(kind, self.lanes)))
+
+    def view(self, kind: Kind) -> "Value":
+        """The same bits, in lanes of another size."""
+        lanes = self.lanes * int(self.kind[1:]) // int(kind[1:])
+        return Value(self.code, self.code.builder.bitcast(self.raw, _type(kind, lanes)))
 
     def shuffle(self, lanes: Sequence[int], other: "Value | None" = None) -> "Value":
         """These lanes of this vector and `other`, which are numbered end to end."""

@@ -1,12 +1,15 @@
 """The loops for a layer in int8. `native` describes their arguments.
 
 A product arrives as its int32 `sums`, with the `scales` of its rows and of its `columns`, and a
-`bias`. It becomes floats as it is read. A result leaves as `integers` and their `new_scales`.
+`bias`. It becomes floats as it is read. A result is multiplied by the next product's
+`factors`, and leaves as `integers` and their `new_scales`.
 """
+
+from functools import reduce
 
 from stealth_kernels.ir import Code, Value
 from stealth_kernels.layer import steps, vectors
-from stealth_kernels.layer.definition import BLOCK, LARGEST, LEAST_PEAK
+from stealth_kernels.layer.definition import BLOCK, CHUNK, LARGEST, LEAST_PEAK, ROW_NORM
 from stealth_kernels.layer.steps import offsets, read
 from stealth_kernels.layer.vectors import LANES, VECTOR, broadcast, floats, fma, larger
 
@@ -18,6 +21,7 @@ def quantise(
     rows: Value,
     width: Value,
     scratch: Value,
+    factors: Value,
     integers: Value,
     new_scales: Value,
     begin: Value,
@@ -25,7 +29,14 @@ def quantise(
 ) -> None:
     for row in steps.rows_of(code, begin, end):
         _quantise(
-            code, _at(rows + row * width), scratch + row * width, row, width, integers, new_scales
+            code,
+            _at(rows + row * width),
+            scratch + row * width,
+            row,
+            width,
+            factors,
+            integers,
+            new_scales,
         )
 
 
@@ -41,6 +52,7 @@ def attend(
     parts: Value,
     scratch: Value,
     out: Value,
+    factors: Value,
     integers: Value,
     new_scales: Value,
     begin: Value,
@@ -52,7 +64,7 @@ def attend(
     steps.attend(code, product, width, head, scale, parts, scratch + own, out, begin, end, size)
     for row in steps.rows_of(code, begin, end):
         start = out + row * width
-        _quantise(code, _at(start), start, row, width, integers, new_scales)
+        _quantise(code, _at(start), start, row, width, factors, integers, new_scales)
 
 
 def add_norm(
@@ -66,6 +78,7 @@ def add_norm(
     norm_weight: Value,
     norm_bias: Value,
     eps: Value,
+    factors: Value,
     integers: Value,
     new_scales: Value,
     begin: Value,
@@ -74,7 +87,7 @@ def add_norm(
     for row in steps.rows_of(code, begin, end):
         added, start = _rescaled(sums, scales, columns, bias, width)(row), hidden + row * width
         steps.add_norm(code, added, start, width, norm_weight, norm_bias, eps)
-        _quantise(code, _at(start), sums + row * width, row, width, integers, new_scales)
+        _quantise(code, _at(start), sums + row * width, row, width, factors, integers, new_scales)
 
 
 def gelu(
@@ -84,6 +97,7 @@ def gelu(
     columns: Value,
     bias: Value,
     width: Value,
+    factors: Value,
     integers: Value,
     new_scales: Value,
     begin: Value,
@@ -94,10 +108,27 @@ def gelu(
         for block in code.range(width, 2 * VECTOR):
             for offset, value in [(at, source(at)) for at in offsets(block, 2)]:
                 (start + offset).write(vectors.gelu(value))
-        _quantise(code, _at(start), start, row, width, integers, new_scales)
+        _quantise(code, _at(start), start, row, width, factors, integers, new_scales)
 
 
-LOOPS = (quantise, attend, add_norm, gelu)
+def rescale(
+    code: Code,
+    sums: Value,
+    scales: Value,
+    columns: Value,
+    bias: Value,
+    width: Value,
+    begin: Value,
+    end: Value,
+) -> None:
+    for row in steps.rows_of(code, begin, end):
+        source = _rescaled(sums, scales, columns, bias, width)(row)
+        for start in code.range(width, 2 * VECTOR):
+            for offset in offsets(start, 2):
+                (sums + row * width + offset).write(source(offset))
+
+
+LOOPS = (quantise, attend, add_norm, gelu, rescale)
 
 
 def _at(start: Value) -> steps.Row:
@@ -119,23 +150,37 @@ def _rescaled(
     return row
 
 
+def _squared_norms(block: list[Value]) -> Value:
+    """Those of each half of a block's two chunks, each in two lanes."""
+    one, other = (
+        reduce(lambda total, vector: fma(vector, vector, total), rest, first * first)
+        for first, *rest in (block[: CHUNK // LANES], block[CHUNK // LANES :])
+    )
+    pairs = one.shuffle([0, 2, 8, 10, 4, 6, 12, 14], other)
+    pairs += one.shuffle([1, 3, 9, 11, 5, 7, 13, 15], other)
+    return pairs + pairs.shuffle([lane ^ 4 for lane in range(LANES)])
+
+
 def _quantise(
     code: Code,
     source: steps.Row,
     scratch: Value,
     row: Value,
     width: Value,
+    factors: Value,
     integers: Value,
     scales: Value,
 ) -> None:
     """`definition.quantise` of one row."""
-    peak = [code.constant(LEAST_PEAK, "f32", LANES)]
+    peak = [code.constant(LEAST_PEAK, "f32", LANES), code.constant(0, "f32", LANES)]
     for start in code.carry(width, 4 * BLOCK, peak):
         places = offsets(start, BLOCK // LANES)
-        mixed = vectors.hadamard([source(offset) for offset in places])
+        mixed = vectors.hadamard([source(at) * read(factors + at) for at in places])
         for offset, vector in zip(places, mixed, strict=True):
             (scratch + offset).write(vector)
         peak[0] = larger(peak[0], vectors.fold(larger, [v.intrinsic("fabs") for v in mixed]))
+        peak[1] = larger(peak[1], _squared_norms(mixed))
+    peak[1] = peak[1].intrinsic("sqrt") * floats(peak[1], LARGEST / ROW_NORM)
     scale = vectors.across(larger, peak) * floats(peak[0], 1 / LARGEST)
     (scales + row * 4).write(vectors.first_lane(scale))
     factor = vectors.divide(floats(scale, 1), scale).shuffle([0] * _PACKED)

@@ -9,13 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stealth_kernels import compiled
-from stealth_kernels.autograd import is_traced
 from stealth_kernels.layer import threads
-from stealth_kernels.layer.definition import BLOCK, Int8Weights, multiply
+from stealth_kernels.layer.definition import BLOCK
+from stealth_kernels.layer.products import INTEGERS, Int8Weights, multiply
 
-FLOATS, INTEGERS = "stealth_kernels.layer.floats", "stealth_kernels.layer.integers"
+FLOATS = "stealth_kernels.layer.floats"
 _LANES = 8
-_SHARE_ROWS, _LEAST_SHARED_ROWS = 32, 256
+_SHARE_ROWS = 32
 _Product = tuple[Int8Weights, Tensor, Tensor]  # weights, their scales and the bias
 
 
@@ -43,8 +43,7 @@ class Windows:
                 have the same number.
         """
         count, width = self.shape = hidden.shape
-        many = count >= _LEAST_SHARED_ROWS and torch.get_num_threads() > 1
-        self._shared = many and threads.launcher() is not None and not is_traced(hidden)
+        self._shared = threads.may_share(hidden)
         share, head = _SHARE_ROWS if self._shared else max(count, 1), width // heads
         self.rows = [(begin, min(begin + share, count)) for begin in range(0, count, share)]
         self.spans: list[tuple[int, int, int, int]] = []
@@ -105,9 +104,9 @@ class Int8Layer:
 
     def __init__(self, linears: Sequence[Int8Linear], norms: Sequence[nn.LayerNorm]) -> None:
         """`linears` are the projection to q, k and v, the one after attention, up and down."""
-        self.width, self.feedforward = width, wide = linears[2][0].integers.shape
+        self.width, self.feedforward = width, wide = linears[2][0].shape
         shapes = [(width, 3 * width), (width, width), (width, wide), (wide, width)]
-        if [weights.integers.shape for weights, _ in linears] != shapes or (width | wide) % BLOCK:
+        if [weights.shape for weights, _ in linears] != shapes or (width | wide) % BLOCK:
             raise ValueError("These are not the linear layers of one transformer layer.")
         self.qkv, self.attention_out, self.up, self.down = (
             (weights, _check(weights.scales, size), _check(bias, size).detach())
@@ -133,15 +132,18 @@ def run_in_int8(hidden: Tensor, layers: Sequence[Int8Layer], windows: Windows) -
         sums = multiply(rows, linear[0])
         windows.run(INTEGERS, loop, shares, sums, scales, *linear[1:], *rest, scales)
 
+    def into(linear: _Product) -> tuple[Tensor, Tensor]:
+        return linear[0].factors, narrow
+
     residual = (4 * width, hidden)
-    windows.run(
-        INTEGERS, "quantise", windows.rows, hidden, 4 * width, windows.mixed, narrow, scales
-    )
-    for layer in layers:
-        step("attend", narrow, layer.qkv, *windows.arguments, narrow)
-        step("add_norm", narrow, layer.attention_out, *residual, *layer.attention_norm, narrow)
-        step("gelu", narrow, layer.up, 4 * wide, widened)
-        step("add_norm", widened, layer.down, *residual, *layer.feedforward_norm, narrow)
+    first = (hidden, 4 * width, windows.mixed, *into(layers[0].qkv), scales)
+    windows.run(INTEGERS, "quantise", windows.rows, *first)
+    for layer, after in zip(layers, [*layers[1:], layers[0]], strict=True):
+        out, up, down = layer.attention_out, layer.up, layer.down
+        step("attend", narrow, layer.qkv, *windows.arguments, *into(out))
+        step("add_norm", narrow, out, *residual, *layer.attention_norm, *into(up))
+        step("gelu", narrow, up, 4 * wide, down[0].factors, widened)
+        step("add_norm", widened, down, *residual, *layer.feedforward_norm, *into(after.qkv))
 
 
 def _affine(norm: nn.LayerNorm, width: int) -> tuple[Tensor, Tensor, int]:

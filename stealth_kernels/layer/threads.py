@@ -7,6 +7,7 @@ for the cores.
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,10 +15,12 @@ import torch
 from torch import Tensor
 
 from stealth_kernels import compiled
+from stealth_kernels.autograd import is_traced
 
 if TYPE_CHECKING:
     from stealth_kernels.ir import Code, Value
 
+_LEAST_SHARED_ROWS = 128
 _ARGUMENTS = 18  # at most; a loop ignores those that it does not take
 
 
@@ -29,6 +32,28 @@ def launcher() -> Callable[..., None] | None:
         return launch.GOMP_parallel
     except (AttributeError, OSError):
         return None
+
+
+def may_share(rows: Tensor) -> bool:
+    """Whether there are threads, and enough `rows` to be worth waking them."""
+    many = len(rows) >= _LEAST_SHARED_ROWS and torch.get_num_threads() > 1
+    return many and launcher() is not None and not is_traced(rows)
+
+
+def even_shares(rows: Tensor) -> list[tuple[int, int]]:
+    """A first row and an end for each thread."""
+    parts = torch.get_num_threads() if may_share(rows) else 1
+    return list(pairwise(len(rows) * part // parts for part in range(parts + 1)))
+
+
+def run(
+    loops: str, name: str, arguments: Sequence[Tensor | int], shares: Sequence[Sequence[int]]
+) -> None:
+    """As `call`, but a single share needs no threads."""
+    if len(shares) > 1:
+        call(loops, name, arguments, shares)
+    else:
+        compiled.call(loops, name, *arguments, *shares[0])
 
 
 def call(

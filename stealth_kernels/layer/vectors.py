@@ -94,7 +94,8 @@ def hadamard(vectors: Sequence[Value]) -> list[Value]:
             else mixed[place] + mixed[place ^ span]
             for place in range(LANES)
         ]
-    return mixed
+    signs = vectors[0].code.constant([-1 if lane & 2 else 1 for lane in range(LANES)], "f32", LANES)
+    return [fma(own, signs, own.shuffle([lane ^ 2 for lane in range(LANES)])) for own in mixed]
 
 
 def transposed(vectors: Sequence[Value]) -> list[Value]:

@@ -1,19 +1,17 @@
 """The compiled steps of a layer, each against plain torch."""
 
-import subprocess
-import sys
-from os import environ
-
 import pytest
 import torch
 import torch.nn.functional as F
 
 from stealth_kernels import compiled, layer
-from stealth_kernels.layer import definition, native
+from stealth_kernels.layer import definition, native, products
 
 pytestmark = pytest.mark.skipif(
     bool(layer.obstacle(64, 2, 64, int8=True)), reason="needs the compiled loops"
 )
+
+HALF_NORM = definition.ROW_NORM / 2  # a half of a chunk has four copies of a lone value
 
 
 @pytest.fixture(autouse=True)
@@ -63,49 +61,71 @@ def test_the_residual_and_its_norm():
 
 def test_quantising_is_the_definition():
     rows = torch.randn(9, 192) * torch.logspace(-6, 6, 9)[:, None]
-    rows[3] = 0
-    integers, scales = torch.empty(9, 192, dtype=torch.int8), torch.empty(9)
-    compiled.call(native.INTEGERS, "quantise", rows, 4 * 192, rows.clone(), integers, scales, 0, 9)
-    expected, expected_scales = definition.quantise(rows)
-    assert torch.equal(scales, expected_scales)
+    rows[3], rows[4, 40:] = 0, 0
+    factors = 0.5 + torch.rand(192)
+    integers, scales = vars(layer.Int8Rows.of(rows, factors)).values()
+    expected, expected_scales = definition.quantise(rows * factors)
+    torch.testing.assert_close(scales, expected_scales, atol=0, rtol=1e-6)
     assert (integers != expected).sum() <= 1  # a product and a quotient may round apart
 
 
 def test_gelu_is_within_its_stated_error():
-    """Each row has one value that is not 0, which mixing and rounding then leave as it is."""
+    """Each row has one value that is not 0, which its scale then shows."""
     values = torch.linspace(-9, 9, 3601)
     sums = F.pad(torch.ones(len(values), 1, dtype=torch.int32), (0, 63))
     integers, scales = torch.empty_like(sums, dtype=torch.int8), torch.empty_like(values)
     product = (sums, values, torch.ones(64), torch.zeros(64))
-    compiled.call(native.INTEGERS, "gelu", *product, 4 * 64, integers, scales, 0, len(values))
-    torch.testing.assert_close(integers[:, 0] * scales, F.gelu(values), atol=2e-4, rtol=0)
+    compiled.call(
+        native.INTEGERS, "gelu", *product, 4 * 64, product[2], integers, scales, 0, len(values)
+    )
+    torch.testing.assert_close(
+        scales * integers[:, 0].sign() * HALF_NORM, F.gelu(values), atol=2e-4, rtol=0
+    )
 
 
 @pytest.mark.parametrize("width", [40, 128])
 def test_a_linear_layer_in_int8_is_near_the_exact_one(width):
     rows, linear = torch.randn(33, width), torch.nn.Linear(width, 24)
-    found = layer.linear(rows, layer.Int8Weights.of(linear.weight), linear.bias)
+    found = layer.linear(layer.Int8Rows.of(rows), layer.Int8Weights.of(linear.weight), linear.bias)
     assert 0 < (found - linear(rows)).norm() < 0.012 * linear(rows).norm()
 
 
-def test_a_cpu_without_int8_products_gets_the_same_sums(monkeypatch):
-    rows, weight = torch.randn(33, 1536), torch.randn(24, 1536)
-    expected = layer.linear(rows, layer.Int8Weights.of(weight), None)
-    monkeypatch.setattr(definition, "has_int8_products", lambda: False)
-    assert torch.equal(layer.linear(rows, layer.Int8Weights.of(weight), None), expected)
+def hostile(count, width):
+    """Rows that reach the bounds, and that point the same way as each other or the opposite."""
+    signs = torch.randint(2, (count, 1)) * 2 - 1
+    shapes = [torch.ones(width), torch.arange(width) % 4 < 2, torch.arange(width) % 32 < 2]
+    shapes += [torch.arange(width) == 0, torch.randn(width), torch.randn(width) ** 3]
+    mixed = torch.stack([shapes[row % len(shapes)].float() for row in range(count)])
+    return definition.mix(mixed * signs)  # mixing again undoes this
 
 
-def test_the_largest_sums_do_not_saturate_on_avx2():
-    program = """
-import torch
-from stealth_kernels import layer
-rows = torch.zeros(64, 256)
-rows[:, torch.arange(256) % 64 < 8] = 1  # which mixing turns into 127 in every channel
-print(layer.linear(rows, layer.Int8Weights.of(rows), None).round().unique().tolist())
-"""
-    limited = environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
-    done = subprocess.run([sys.executable, "-c", program], env=limited, capture_output=True)
-    assert done.stdout.strip() == b"[32.0]", done.stderr
+@pytest.mark.parametrize("way", ["vnni", "avx2", "float32"])
+@pytest.mark.parametrize(
+    ("count", "width", "columns"), [(1, 64, 1), (13, 192, 40), (199, 1536, 17)]
+)
+def test_every_cpu_gets_the_exact_sums(monkeypatch, way, count, width, columns):
+    if way == "avx2" and compiled.obstacle(products.TILES, torch.device("cpu")):
+        pytest.skip("needs AVX2")
+    monkeypatch.setattr(products, "has_vnni", lambda: way == "vnni")
+    monkeypatch.setattr(products, "has_int8_products", lambda: way != "float32")
+    for make in hostile, torch.randn:
+        torch.manual_seed(0)
+        rows = layer.Int8Rows.of(make(count, width)).integers
+        torch.manual_seed(0)
+        weight = make(columns, width)
+        exact = rows.double() @ definition.quantise_weights(weight)[0].double().T
+        sums = products.multiply(rows, layer.Int8Weights.of(weight))
+        assert torch.equal(sums[:, :columns].double(), exact)
+
+
+def test_without_its_bounds_avx2_would_overflow(monkeypatch):
+    if compiled.obstacle(products.TILES, torch.device("cpu")):
+        pytest.skip("needs AVX2")
+    monkeypatch.setattr(products, "has_vnni", lambda: False)
+    monkeypatch.setattr(definition, "WEIGHT_NORM", definition.WEIGHT_NORM + 10)
+    rows, weight = layer.Int8Rows.of(hostile(1, 64)).integers, hostile(1, 64)
+    exact = rows.long() @ definition.quantise_weights(weight)[0].long().T
+    assert products.multiply(rows, layer.Int8Weights.of(weight))[0, 0] != exact
 
 
 def test_sizes_that_the_loops_would_overrun_are_refused():

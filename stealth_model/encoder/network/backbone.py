@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from stealth_model.encoder.lexicon import Lookup
 from stealth_model.encoder.network.config import EncoderConfig
 from stealth_model.encoder.network.fixed_shapes import FixedShapes
+from stealth_model.encoder.network.linear import balancing
 from stealth_model.encoder.network.packing import (
     Framing,
     Layout,
@@ -42,6 +43,11 @@ _GPU_SPARE_ROWS = 8192
 # Bytes of text that are read together. On a GPU, each reading may wait for the device once.
 _CHUNK_BYTES = 1 << 18
 _GPU_CHUNK_BYTES = 5 << 18
+_TYPICAL = (
+    *("Thanks", "Why?", "7", "Sore throat", "How do I change my address?"),
+    "She has had a dry cough for two weeks, but no fever.",
+    "The parties agree that payment is due within 30 days of each delivery.",
+)
 
 
 @dataclass(frozen=True)
@@ -94,12 +100,15 @@ class Backbone(nn.Module):
     def use(self, runtime: Runtime) -> Self:
         """Move to `runtime` for inference. Pooling and what follows it stay in float32."""
         self.to(runtime.device).transformer.to(runtime.floats)
+        self.graphs = None  # they would read the weights from where those were
         int8 = runtime.dtype == torch.int8
         if isinstance(self.transformer, Transformer):
             self.transformer.use_int8(int8)
         if isinstance(self.reader, LexiconReader):
             self.reader.table.use_int8(int8)
-        self.graphs = None  # they would read the weights from where those were
+            if int8 and isinstance(self.transformer, Transformer):
+                with balancing(self.transformer.normalised_linears()):
+                    self(Tokens(self.reader.lexicon.read_public(_TYPICAL), []), "table")
         return self.eval()
 
     def forward(

@@ -7,6 +7,8 @@ They and `Tensor._version` are private to torch, so no other file uses them.
 """
 
 import functools
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -24,6 +26,8 @@ _TYPICAL_ROWS = 1024
 class Linear(nn.Linear):
     int8 = False
     """Whether inference on a CPU rounds rows and weights to int8. `weight` stays as it is."""
+    factors: Tensor | None = None
+    """`[in]`, from `balancing`."""
 
     @classmethod
     def frozen(cls, weight: Tensor) -> Self:
@@ -37,7 +41,8 @@ class Linear(nn.Linear):
         """`[rows, in]` -> `[rows, out]`, through the exact GELU if asked."""
         inference = is_cpu_inference(self, rows)
         if inference and self.int8:
-            rows = layer.linear(rows, *self.quantised())
+            weights, bias = self.quantised()
+            rows = layer.linear(layer.Int8Rows.of(rows, weights.factors), weights, bias)
         elif inference and onednn_takes(rows.dtype) and not self.weight.is_inference():
             activation, approximation = ("gelu", "none") if gelu else ("none", "")
             return torch.ops.mkldnn._linear_pointwise(
@@ -65,8 +70,30 @@ class Linear(nn.Linear):
 
     def _rearrange(self, weight: Tensor) -> Any:
         if self.int8:
-            return layer.Int8Weights.of(weight)
+            return layer.Int8Weights.of(weight, self.factors)
         return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS)
+
+
+@contextmanager
+def balancing(linears: Iterable[Linear]) -> Iterator[None]:
+    """Fit each of `linears` for int8 to the public rows that it gets in this block.
+
+    A few channels of the rows are far larger than the rest. Moving half of that into the weights,
+    as SmoothQuant does (Xiao et al., 2023), halves the error.
+    """
+
+    def fit(linear: Linear, inputs: tuple[Tensor]) -> None:
+        rows, columns = (t.detach().norm(dim=0) for t in (inputs[0], linear.weight))
+        # A channel that these rows leave quiet may be loud for others.
+        rows, columns = ((t / t.median()).nan_to_num(1, 1) for t in (rows, columns))
+        steps = (columns.clamp(0.25, 4) / rows.clamp(min=1)).log2().mul(2).round()
+        linear.factors = 2 ** (steps / 4)  # in steps, so that every CPU finds the same
+        _rearranged.pop(linear, None)
+
+    with ExitStack() as hooks, torch.enable_grad():  # which keeps to the plain layers
+        for linear in linears:
+            hooks.enter_context(linear.register_forward_pre_hook(fit))
+        yield
 
 
 def is_cpu_inference(module: nn.Module, rows: Tensor) -> bool:

@@ -22,6 +22,7 @@ from stealth_model.encoder.network.fixed_shapes import FixedShapes
 from stealth_model.encoder.network.readers import Tokens
 from stealth_model.encoder.network.runtime import Runtime
 from stealth_model.encoder.spaces.space import Space
+from stealth_model.encoder.spaces.tuning import LabelPull
 from stealth_model.errors import StealthError, UsageError
 
 AGGREGATION_WIDTH = 256
@@ -89,9 +90,11 @@ class Encoder(nn.Module):
         return tuning.name if tuning and self.config.preset == "full" else self.config.preset
 
     def use(self, runtime: Runtime) -> Self:
-        """Move to `runtime` for inference. Only the transformer runs in its precision."""
+        """Move to `runtime` for inference. Only the large products run in its precision."""
         self.runtime = runtime
         self.to(runtime.device).backbone.use(runtime)
+        if isinstance(self.pull, LabelPull):  # its blend would lose the many small chances
+            self.pull.cosines.int8 = runtime.dtype == torch.int8
         return self.eval()
 
     def use_cuda_graphs(self) -> Self:

@@ -58,6 +58,11 @@ class Transformer(nn.Module):
             if isinstance(module, Linear):
                 module.int8 = enabled
 
+    def normalised_linears(self) -> list[Linear]:
+        """Those that follow a norm, whose large channels are the same for every text."""
+        layers = cast(Iterable[Layer], self.layers)
+        return [linear for layer in layers for linear in (layer.qkv, layer.up)]
+
     def train(self, mode: bool = True) -> Self:
         self._int8_layers = []
         return super().train(mode)
