@@ -1,6 +1,7 @@
-"""Scoring and ranking in which no address, branch or shape depends on a score.
+"""Ranking in which no address, branch or shape depends on a score.
 
-The definitions are in portable torch. On the CPU, compiled loops give the same result.
+The definition is in portable torch, and is what runs on a GPU. On the CPU, a compiled loop gives
+the same result, unless of three scores only each two neighbours tie.
 """
 
 from dataclasses import dataclass
@@ -11,10 +12,11 @@ from torch.nn.functional import pad
 
 from stealth_kernels import compiled
 from stealth_kernels.rank import definition
-from stealth_kernels.rank.definition import FLOOR, LANES, LAST_PLACE, SCALE
+from stealth_kernels.rank.definition import AHEAD, FLOOR, LANES, SCALE
+
+__all__ = ["LANES", "LOOPS", "Labels", "Ranked", "best_entries"]
 
 LOOPS = "stealth_kernels.rank.loops"
-_BLOCK = 3 * LANES  # rows whose numbers in one dimension fill two vectors
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,63 +27,60 @@ class Ranked:
     """`[queries, depth]`"""
     rival: Tensor
     """`[queries]` the best score of a row whose answer is not the first's, or -2."""
-    ahead: Tensor
-    """`[queries]` how many rows score more than the rival."""
 
 
-class PackedRows:
-    """Unit vectors in 21 bits a number, for scoring one query as fast as memory can be read.
+class Labels:
+    """What is public about the rows. Each argument is `[rows]`, and on the CPU.
 
-    That is a third less to read than float32, and adds an error as small as float32's rounding.
+    Places rise, and the lowest wins a tie. A row whose entry is -1 is never chosen. A rival
+    counts only if fewer than `reach` rows score more.
     """
 
-    def __init__(self, rows: Tensor) -> None:
-        self._size, dim = rows.shape
-        self._step = float(max(rows.max(), -rows.min())) / (2**20 - 1)
-        blocks = []
-        for some in rows.split(1024 * _BLOCK):
-            numbers = pad((some / self._step).round().int(), (0, 0, 0, -len(some) % (2 * _BLOCK)))
-            first, second, third = numbers.view(-1, 3, LANES, dim).permute(1, 0, 3, 2)
-            words = first << 11 | (third >> 10) & 0x7FF, second << 11 | third & 0x3FF
-            blocks.append(torch.stack(words, 2))
-        self.words = torch.cat(blocks).contiguous()
-
-    def dots(self, query: Tensor) -> Tensor:
-        """`[dim]` -> `[rows]`. It needs the compiled loops."""
-        blocks, dim = self.words.shape[:2]
-        scaled = (query.float() * self._step).contiguous().view(dim)
-        scores = scaled.new_empty(blocks * _BLOCK)
-        compiled.call(LOOPS, "dots", scaled, self.words, blocks, dim, scores)
-        return scores[: self._size]
+    def __init__(self, places: Tensor, entries: Tensor, answers: Tensor, reach: int) -> None:
+        self.table, self.reach = torch.stack([places, entries, answers]).int(), reach
+        order = entries.argsort(stable=True)
+        order = order[entries[order] >= 0]
+        self.rows = pad(
+            torch.stack([order, places[order], answers[order]], 1).int(), (0, 0, 0, AHEAD)
+        )
+        """Those that can be chosen, an entry after another."""
+        self.ends = entries[order].unique_consecutive(return_counts=True)[1].cumsum(0)
+        _, kinds, counts = answers[order].unique(return_inverse=True, return_counts=True)
+        self.crowd = order[counts[kinds] >= reach].int()
+        """The rows whose answer has enough of them to put a rival out of reach."""
 
 
-def label_rows(places: Tensor, entries: Tensor, answers: Tensor) -> Tensor:
-    """Public int32 labels for `best_entries`, from three `[rows]` tensors.
-
-    Places are distinct, and the lowest wins a tie. A row whose entry is -1 is never chosen.
-    """
-    spare = torch.tensor([[LAST_PLACE], [-1], [-1]]).expand(3, -len(places) % LANES)
-    return torch.cat([torch.stack([places, entries, answers]).int(), spare.int()], 1)
-
-
-def best_entries(scores: Tensor, order: Tensor, labels: Tensor, depth: int, tie: float) -> Ranked:
+def best_entries(scores: Tensor, order: Tensor, labels: Labels, depth: int, tie: float) -> Ranked:
     """The best row of each of the `depth` best entries.
 
     Args:
-        scores: `[queries, rows]` float32 from -1 to 1, secret. The rival is judged by them.
+        scores: `[rows, queries]` from -1 to 1, secret. The rival is judged by them. The queries
+            are a multiple of `LANES`.
         order: the same, or others from -1 to 3, by which the entries are chosen and scored.
-        labels: from `label_rows`.
         tie: scores that lie this close to the best are as good.
     """
-    count, size = scores.shape
-    if order.shape != scores.shape or labels.shape != (3, size + -size % LANES):
-        raise ValueError("Each row needs its scores and its labels.")
+    (size, count), settings = scores.shape, (depth, round(tie * SCALE))
+    if order.shape != scores.shape or labels.table.shape[1] != size or count % LANES:
+        raise ValueError(
+            f"Each row needs its labels, and scores for a multiple of {LANES} queries."
+        )
+    scores, order = (table.float().contiguous() for table in (scores, order))
     if compiled.obstacle(LOOPS, scores.device):
-        chosen, rivals = definition.rank(scores, order, labels, depth, round(tie * SCALE))
+        table = labels.table.to(scores.device, non_blocking=True)
+        found = definition.rank(scores, order, table, *settings)
     else:
-        chosen, rivals = labels.new_empty(count, depth, 3), labels.new_empty(count, 2)
-        tables = (table.float().contiguous() for table in (scores, order))
-        work, settings = torch.empty_like(labels[0]), (depth, round(tie * SCALE))
-        compiled.call(LOOPS, "rank", *tables, count, size, labels, *settings, work, chosen, rivals)
-    best, rival = (fixed[..., 0].double() / SCALE - FLOOR for fixed in (chosen, rivals))
-    return Ranked(best, chosen[..., 1], rival, rivals[:, 1])
+        found = scores.new_zeros(count // LANES, depth + 1, 3, LANES, dtype=torch.int32)
+        rows = (
+            4 * count,
+            labels.rows,
+            labels.ends,
+            len(labels.ends),
+            labels.crowd,
+            len(labels.crowd),
+        )
+        for first, out in zip(range(0, count, LANES), found, strict=True):
+            compiled.call(LOOPS, "rank", scores[:, first:], order[:, first:], *rows, *settings, out)
+        found = found.permute(0, 3, 1, 2).flatten(0, 1)
+    best, others = found[..., 0].double() / SCALE - FLOOR, found[..., 1]
+    within = others[:, -1] < labels.reach
+    return Ranked(best[:, :-1], others[:, :-1], best[:, -1] * within - FLOOR * ~within)

@@ -2,31 +2,27 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 SCALE = 1 << 28
 FLOOR = 2
-LANES = 8
-LAST_PLACE = 2**31 - 1
+LANES = 16
+AHEAD = 16
+"""The compiled loop looks this many rows ahead, so that their scores are in the cache."""
+_LAST_PLACE = 2**31 - 1
 
 
-def rank(
-    scores: Tensor, order: Tensor, labels: Tensor, depth: int, tie: int
-) -> tuple[Tensor, Tensor]:
-    """`[queries, depth, 3]` score, place and answer; `[queries, 2]` the rival and rows ahead."""
+def rank(scores: Tensor, order: Tensor, labels: Tensor, depth: int, tie: int) -> Tensor:
+    """-> `[queries, depth + 1, 2]` each entry's score and place, then the rival and rows ahead."""
     places, entries, answers = labels
-    usable = entries != -1
-    live, plain = (_fixed(table, len(places)) * usable for table in (order, scores))
+    live, plain = (((t.T * SCALE).int() + FLOOR * SCALE) * (entries != -1) for t in (order, scores))
     chosen = []
     for _ in range(depth):
         tied = live >= live.amax(1, keepdim=True) - tie
-        place = (places | (~tied * LAST_PLACE)).amin(1, keepdim=True)
-        score, entry, answer = ((x * (places == place)).sum(1) for x in (live, entries, answers))
-        chosen.append(torch.stack([score, place[:, 0], answer], 1))
+        place = (places | (~tied * _LAST_PLACE).int()).amin(1)
+        score, entry = ((own * (places == place[:, None])).amax(1) for own in (live, entries))
+        chosen.append(torch.stack([score, place], 1))
         live = live * (entries != entry[:, None])
-    rival = (plain * (answers != chosen[0][:, 2:])).amax(1)
-    return torch.stack(chosen, 1), torch.stack([rival, (plain > rival[:, None]).sum(1)], 1)
-
-
-def _fixed(scores: Tensor, size: int) -> Tensor:
-    return pad((scores * SCALE).int() + FLOOR * SCALE, (0, size - scores.shape[1]))
+    answer = (answers * (places == chosen[0][:, 1:])).amax(1, keepdim=True)
+    rival = (plain * (answers != answer)).amax(1)
+    ahead = (plain > rival[:, None]).sum(1, dtype=torch.int32)
+    return torch.stack([*chosen, torch.stack([rival, ahead], 1)], 1)

@@ -1,115 +1,80 @@
-"""The compiled loops of `PackedRows` and `best_entries`. Only sizes and labels are public."""
-
-import operator
-from collections.abc import Callable
+"""The loop of `best_entries`. Each lane holds a query. Only sizes and labels are public."""
 
 from stealth_kernels.ir import Code, Value
-from stealth_kernels.rank.definition import FLOOR, LANES, LAST_PLACE, SCALE
+from stealth_kernels.rank.definition import AHEAD, FLOOR, LANES, SCALE
 
 _VECTOR = 4 * LANES
-
-_Combine = Callable[[Value, Value], Value]
-
-
-def dots(code: Code, query: Value, words: Value, blocks: Value, dim: Value, out: Value) -> None:
-    # One core reads memory faster from two places at once.
-    half, size = blocks >> 1, dim * (2 * _VECTOR)
-    for step in code.range(half):
-        sums = [code.constant(0, "f32", LANES)] * 6
-        for column in code.carry(dim, 1, sums):
-            factor = (query + column * 4).read("f32").spread(LANES)
-            for stream, block in enumerate((step, step + half)):
-                at = words + block * size + column * (2 * _VECTOR)
-                first, second = _ints(at), _ints(at + _VECTOR)
-                third = ((first << 21) >> 11) | (second & 0x3FF)
-                for n, number in enumerate((first >> 11, second >> 11, third), 3 * stream):
-                    sums[n] = number.to("sitofp", "f32").intrinsic("fmuladd", factor, sums[n])
-        for n, total in enumerate(sums):
-            (out + ((step + half * (n // 3)) * 3 + n % 3) * _VECTOR).write(total)
+_LABEL = 12  # bytes: a row's position, place and answer
+_CELLS = 3 * _VECTOR  # an entry's score, place and answer
+_AHEAD = AHEAD * _LABEL
 
 
 def rank(
     code: Code,
     scores: Value,
     order: Value,
-    count: Value,
-    size: Value,
-    labels: Value,
+    stride: Value,
+    rows: Value,
+    ends: Value,
+    entries: Value,
+    crowd: Value,
+    crowd_size: Value,
     depth: Value,
     tie: Value,
-    work: Value,
-    chosen: Value,
-    rivals: Value,
+    out: Value,
 ) -> None:
-    length = ((size + (LANES - 1)) & -LANES) * 4
-    places, entries, answers = (labels + length * n for n in range(3))
-    zero, nobody = (code.constant(number, "i32", LANES) for number in (0, -1))
-    slack = tie.to("trunc", "i32").spread(LANES)
+    """`out` `[depth + 1, 3, LANES]` is zero. It takes the entries, and last the rival."""
+    zero, slack = code.constant(0, "i32", LANES), tie.to("trunc", "i32").spread(LANES)
 
-    for query in code.range(count):
-        _fix(code, order + query * size * 4, size, work)
-        taken, first = [nobody], chosen + query * depth * 12
-        for turn in code.carry(depth, 1, taken):
-            best = [zero]
-            for at in code.carry(length, _VECTOR, best):
-                live = _ints(work + at) & _ints(entries + at).mask("!=", taken[0])
-                (work + at).write(live)
-                best[0] = _most(best[0], live)
-            level, lowest = _across(best[0], _most) - slack, [zero | LAST_PLACE]
-            for at in code.carry(length, _VECTOR, lowest):
-                barred = _ints(work + at).mask("<", level) & LAST_PLACE
-                lowest[0] = _least(lowest[0], _ints(places + at) | barred)
-            place, cells = _across(lowest[0], _least), [zero, zero, zero]
-            for at in code.carry(length, _VECTOR, cells):
-                wins = _ints(places + at).mask("==", place)
-                for n, table in enumerate((work, entries, answers)):
-                    cells[n] = cells[n] | (_ints(table + at) & wins)
-            score, taken[0], answer = (_across(cell, operator.or_) for cell in cells)
-            for n, value in enumerate((score, place, answer)):
-                _write_first(first + turn * 12 + 4 * n, value)
+    def score(table: Value, label: Value) -> Value:
+        floats = (table + label.load(bits=32) * stride).read("f32", LANES)
+        return (floats * code.constant(SCALE, "f32", LANES)).to("fptosi", "i32") + FLOOR * SCALE
 
-        _fix(code, scores + query * size * 4, size, work)
-        answer, best = (first + 8).read("i32").spread(LANES), [zero]
-        for at in code.carry(length, _VECTOR, best):
-            live = _ints(work + at) & _ints(entries + at).mask("!=", nobody)
-            (work + at).write(live)
-            best[0] = _most(best[0], live & _ints(answers + at).mask("!=", answer))
-        rival, ahead = _across(best[0], _most), [zero]
-        for at in code.carry(length, _VECTOR, ahead):
-            ahead[0] = ahead[0] - _ints(work + at).mask(">", rival)
-        _write_first(rivals + query * 8, rival)
-        _write_first(rivals + query * 8 + 4, _across(ahead[0], operator.add))
+    # Beside the next row: the highest score, its answer, and the highest with another answer.
+    state = [rows, zero, zero, zero]
+    for entry in code.carry(entries, 1, state):
+        first, end = state[0], rows + (ends + entry * 8).load() * _LABEL
+        inner = [zero, zero, zero, *state[1:]]
+        for at in code.carry(end - first, _LABEL, inner):
+            label = first + at
+            ((label + _AHEAD).load(bits=32) * stride + scores).prefetch()
+            own = [score(order, label), _spread(label + 4), _spread(label + 8)]
+            inner[:3], _ = _swapped(inner[:3], own, own[0].mask(">", inner[0] + slack))
+            inner[3:] = _two_highest(inner[3:], score(scores, label), own[2])
+        best = inner[:3]
+        for turn in code.carry(depth * _CELLS, _CELLS, best):
+            cells = [out + turn + n * _VECTOR for n in range(3)]
+            held = [cell.read("i32", LANES) for cell in cells]
+            bar = held[0] + (slack ^ held[1].mask(">", best[1]))  # a lower place wins a tie
+            held, best[:] = _swapped(held, best, best[0].mask(">", bar))
+            for cell, value in zip(cells, held, strict=True):
+                cell.write(value)
+        state[:] = [end, *inner[3:]]
+
+    _, highest, answer, second = state
+    is_own = answer.mask("==", (out + 2 * _VECTOR).read("i32", LANES))
+    ([rival], _), ahead = _swapped([highest], [second], is_own), [zero]
+    for at in code.carry(crowd_size * 4, 4, ahead):
+        ahead[0] -= score(scores, crowd + at).mask(">", rival)
+    (out + depth * _CELLS).write(rival)
+    (out + depth * _CELLS + _VECTOR).write(ahead[0])
 
 
-LOOPS = (dots, rank)
+LOOPS = (rank,)
 
 
-def _fix(code: Code, scores: Value, size: Value, work: Value) -> None:
-    whole = (size & -LANES) * 4
-    for lanes, start, stop in (LANES, code.constant(0), whole), (1, whole, size * 4):
-        for at in code.range(stop - start, 4 * lanes):
-            scaled = (scores + start + at).read("f32", lanes) * code.constant(SCALE, "f32", lanes)
-            (work + start + at).write(scaled.to("fptosi", "i32") + FLOOR * SCALE)
+def _two_highest(state: list[Value], score: Value, answer: Value) -> list[Value]:
+    highest, its_answer, second = state
+    lower = highest.intrinsic("smin", score) & answer.mask("!=", its_answer)
+    [its_answer], _ = _swapped([its_answer], [answer], score.mask(">", highest))
+    return [highest.intrinsic("smax", score), its_answer, second.intrinsic("smax", lower)]
 
 
-def _across(vector: Value, combine: _Combine) -> Value:
-    """The combination of all lanes, in every lane."""
-    for span in 4, 2, 1:
-        vector = combine(vector, vector.shuffle([lane ^ span for lane in range(LANES)]))
-    return vector
+def _spread(address: Value) -> Value:
+    return address.read("i32").spread(LANES)
 
 
-def _ints(address: Value) -> Value:
-    return address.read("i32", LANES)
-
-
-def _most(left: Value, right: Value) -> Value:
-    return left.intrinsic("smax", right)
-
-
-def _least(left: Value, right: Value) -> Value:
-    return left.intrinsic("smin", right)
-
-
-def _write_first(address: Value, vector: Value) -> None:
-    address.write(vector.shuffle([0]))
+def _swapped(one: list[Value], other: list[Value], mask: Value) -> tuple[list[Value], list[Value]]:
+    changes = [(left ^ right) & mask for left, right in zip(one, other, strict=True)]
+    left, right = ([v ^ c for v, c in zip(side, changes, strict=True)] for side in (one, other))
+    return left, right

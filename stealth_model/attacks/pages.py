@@ -85,7 +85,8 @@ def run(sample: AuditSample, settings: Settings) -> Iterator[AttackFinding]:
         watch = Watch()
         index = _watched_index(watch, sample, texts, vectors, filler)
         reconstructor = Reconstructor(index, sample.encoder, lookup=lookup)
-        search = HiddenSearch.of(index, None, sample.encoder.config.reader == "lexicon")
+        legible = sample.encoder.config.reader == "lexicon"
+        search = HiddenSearch.of(index, reconstructor.calibration, legible, sample.encoder.runtime)
         for table in search.tables:
             table.data = torch.from_numpy(watch.hold(table.numpy()))
 

@@ -20,6 +20,7 @@ needs_valgrind = pytest.mark.skipif(
     reason="needs Linux, valgrind with its headers, and a C compiler to link the harness",
 )
 
+LABELS = 3, 4, 6  # among the arguments of `rank`
 HARNESS = """
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,7 +36,10 @@ static long next_buffer(long size, int secret) {
 
 @contextmanager
 def recorded_calls():
-    """Yields a list that fills with calls for `memcheck`. Only a network's stages are public."""
+    """Yields a list that fills with calls for `memcheck`.
+
+    Only a network's stages and the rows' labels are public.
+    """
     calls, stages = [], []
     call, packed = compiled.call, scan_native._packed
 
@@ -44,7 +48,8 @@ def recorded_calls():
         return stages[-1]
 
     def record_call(loops, name, *arguments):
-        calls.append((compiled.library(loops), name, arguments, stages))
+        public = [*stages, *(arguments[at] for at in LABELS)] if name == "rank" else stages
+        calls.append((compiled.library(loops), name, arguments, public))
         call(loops, name, *arguments)
 
     with (

@@ -136,5 +136,5 @@ def test_the_compiled_loops_of_a_whole_reconstruction_pass_memcheck(tiny_space, 
     assert reconstructor.exposure is None
     with recorded_calls() as calls:
         reconstructor.records([encrypt(TEXTS[2], key, pad=True)], [key])
-    assert {"dots", "rank"} < {name for _, name, *_ in calls}
+    assert {"rank"} < {name for _, name, *_ in calls}
     assert memcheck(calls, tmp_path) == ""
