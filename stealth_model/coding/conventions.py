@@ -7,10 +7,14 @@ part of that list, so its pairs and the symptoms of each illness stand here, mod
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from stealth_model.answers.results import Evidence
 from stealth_model.coding.code_set import CATEGORY_LENGTH, CodeSet, ranges_in, within
 from stealth_model.coding.wording import side_of
+
+remembered = lru_cache(1 << 16)
+"""For facts of the code list alone, which one visit after another asks for."""
 
 _DIABETES, _HYPERTENSION = "E08-E13", "I10-I13"
 # An illness, another that it is taken to cause, their code, and whether the second keeps its own.
@@ -109,6 +113,7 @@ def apply_conventions(drafts: list[Draft], code_set: CodeSet) -> list[Draft]:
     return ordered
 
 
+@remembered
 def region_of(description: str) -> str | None:
     return next((name for name, w in _REGIONS.items() if re.search(w, description, re.I)), None)
 
@@ -130,7 +135,7 @@ def _without(
 
 def _combined(drafts: list[Draft]) -> list[Draft]:
     result = list(drafts)
-    for firsts, seconds, code, keeps_second in _WITH:
+    for firsts, seconds, code, keeps_second in _WITH if len(drafts) > 1 else ():
         first, second = _find(drafts, firsts), _find(result, seconds)
         if first and second and not (code == "I12.9" and _find(result, "I12")):
             code = first.code[:CATEGORY_LENGTH] + code if code[0] == "." else code
@@ -157,6 +162,7 @@ def _find(drafts: list[Draft], codes: str) -> Draft | None:
     return next((draft for draft in drafts if within(draft.code, ranges_in(codes))), None)
 
 
+@remembered
 def is_vaguer(code: str, other: str, code_set: CodeSet) -> bool:
     """Whether it is an unspecified code under the same heading as a more specific `other`."""
     stem, description = code_set.stem(code), code_set.description(code) or ""
@@ -169,6 +175,7 @@ def is_vaguer(code: str, other: str, code_set: CodeSet) -> bool:
     return is_under and "unspecified" not in illness
 
 
+@remembered
 def _explains(diagnosis: str, symptom: str, code_set: CodeSet) -> bool:
     for symptoms, diagnoses in _EXPLAINED_BY.items():
         if within(symptom, ranges_in(symptoms)) and within(diagnosis, ranges_in(diagnoses)):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from stealth_model.answers.results import NoteFinding, Proposal
 from stealth_model.coding.code_set import CATEGORY_LENGTH, CodeSet, Stem, dotted, ranges_in, within
-from stealth_model.coding.conventions import is_vaguer, region_of
+from stealth_model.coding.conventions import is_vaguer, region_of, remembered
 from stealth_model.coding.wording import SIDES, asserted_words, bag_of, side_of
 
 _TUMORS, _SITED_TUMORS = ranges_in("C80.1, D49.9"), ranges_in("C00-C75, C81-C96, D00-D35")
@@ -13,6 +13,7 @@ _LENDS = 0.7  # the least confidence of a mention that lends its details
 _BORROWED = 0.8  # what is left of a confidence when details come from another mention
 
 
+@remembered
 def billable(code: str, side: str | None, code_set: CodeSet) -> str:
     """`code` if it is whole, and else the one under it that asserts least besides `side`."""
     stem = code_set.stem(code)
@@ -72,6 +73,7 @@ def detailed(proposal: Proposal, note: Sequence[NoteFinding], code_set: CodeSet)
     return proposal
 
 
+@remembered
 def on_side(code: str, side: str, code_set: CodeSet) -> str | None:
     """The code that differs from `code` only in being for `side`, if there is one."""
     stem = code_set.stem(code)

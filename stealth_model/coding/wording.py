@@ -64,6 +64,7 @@ class Wording:
     """The group of its seventh characters, if it needs one."""
 
 
+@cache
 def meaning_of(phrase: str) -> str:
     """The word or phrase that stands for all its synonyms and their plurals."""
     singular = re.sub(r"(?<=\w{2}[^sui])s$", "", re.sub(r"(?<=\w{3})ies$", "y", phrase))
@@ -109,14 +110,17 @@ def groups(code_set: CodeSet) -> dict[str, list[Wording]]:
     return found
 
 
+@cache
 def side_of(description: str) -> Side | None:
-    sides = [side for side in SIDES if side in _words(_plain(description))]
+    words = _words(_plain(description))
+    sides = [side for side in SIDES if side in words]
     return sides[0] if len(sides) == 1 else None
 
 
-def asserted_words(description: str) -> set[str]:
+@cache
+def asserted_words(description: str) -> frozenset[str]:
     """Those that a note would have to give."""
-    return {word for word in _words(_plain(description)) if word[0] != _NEGATED} - _DEFAULTS
+    return frozenset(w for w in _words(_plain(description)) if w[0] != _NEGATED) - _DEFAULTS
 
 
 def _of_leaf(leaf: Stem, words: list[str], shares: dict[str, float], extensions: str) -> Wording:
