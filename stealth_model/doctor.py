@@ -100,7 +100,7 @@ def _precision() -> Diagnosis:
     if fastest == "float32":
         return "ok", "float32 is the fastest, as this CPU has no quick int8 or bfloat16", None
     lacks = "" if fastest == "int8" else ", which has no quick int8"
-    return "ok", f"{fastest} is the fastest on this CPU{lacks}; the default dtype is float32", None
+    return "ok", f"{fastest} is the fastest on this CPU{lacks}, and the default for answers", None
 
 
 def _faiss() -> Diagnosis:

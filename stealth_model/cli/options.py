@@ -72,6 +72,13 @@ DeviceOption = Annotated[str, typer.Option("--device", help="auto, cpu, cuda or 
 DtypeOption = Annotated[
     str, typer.Option("--dtype", help="auto, float32, bfloat16, float16, or int8 on a CPU.")
 ]
+SearchDtypeOption = Annotated[
+    str,
+    typer.Option(
+        "--dtype",
+        help="int8, bfloat16, float16 or float32. auto is the fastest that keeps the answers.",
+    ),
+]
 MaxBytesOption = Annotated[
     int, typer.Option("--max-bytes", min=1, help="Refuse a message with more UTF-8 bytes.")
 ]

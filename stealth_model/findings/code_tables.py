@@ -1,10 +1,11 @@
 """A code set as tensors: its codes, its words, and shelves of each code's weighted words."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from safetensors.torch import save
 from torch import Tensor
@@ -22,19 +23,46 @@ from stealth_model.coding.wording import (
     Wording,
 )
 from stealth_model.encoder.lexicon import Lexicon
+from stealth_model.encoder.lexicon.lookups import Steps
 from stealth_model.encoder.spaces.hub import read_tensors
 from stealth_model.errors import StealthError
-from stealth_model.findings.letters import LETTER_BITS, spelling_of
+from stealth_model.findings.letters import LETTER_BITS, MOST_LETTERS, spelling_of
 from stealth_model.findings.phrases import PhraseTable, phrases_of
 from stealth_model.findings.terms import Terms, hash_of
 from stealth_model.locations import cache_dir
 
 SPECIAL = (FILLER, WITHOUT, WITH, *SIDES, "chronic")
 """The meanings with the numbers from 1 on."""
-GROUP, TAIL, SIDE, EXTENSIONS, BONUS, WORDS = range(6)
-"""The fields of a shelved code. Its words come last, and then their gains and costs."""
 THREE_LETTERS = 3 * LETTER_BITS
-"""A float holds this many bits exactly."""
+STEPS = 1000
+"""Weights are shelved as whole numbers of these to the unit."""
+_FACTS = 6
+
+
+class Shelf(NamedTuple):
+    """For each mention, the shelf that holds its group of codes, and other groups too."""
+
+    groups: Tensor
+    """`[mentions, room]`"""
+    stems: Tensor
+    """Spellings, without a seventh character. A group of those has only that."""
+    masks: Tensor
+    """Ones in the bits of each letter that a stem has."""
+    extensions: Tensor
+    sides: Tensor
+    bonuses: Tensor
+    words: Tensor
+    """`[mentions, MOST_WORDS, room]`"""
+    gains: Tensor
+    costs: Tensor
+
+    @classmethod
+    def of(cls, groups: Tensor, tables: dict[str, Tensor], kind: str, steps: Steps) -> "Shelf":
+        """`kind` is `codes` for categories, or `endings` for groups of seventh characters."""
+        homes = steps.search(tables["home_keys"], tables["home_values"], groups[None])
+        facts, words = (steps.fetch(tables[f"{kind}_{part}"], homes) for part in ("facts", "words"))
+        words = words.unflatten(1, (3, MOST_WORDS, -1))
+        return cls(*facts.unflatten(1, (_FACTS, -1)).unbind(1), *words.unbind(1))
 
 
 @cache
@@ -64,21 +92,18 @@ def _build(code_set: CodeSet, terms: Terms, lexicon: Lexicon) -> dict[str, Tenso
     phrases = zip(phrases_of(list(forms), lexicon), forms.values(), strict=True)
     table = PhraseTable.of({phrase: numbers[word] for phrase, word in phrases if phrase})
 
-    room = max(map(len, groups.values()))
-    shelves: list[list[list[float]]] = [[]]
-    homes = {}
-    for name, own in groups.items():
-        if len(shelves[-1]) + len(own) > room:
-            shelves.append([])
-        homes[_three(name)] = len(shelves)
-        shelves[-1] += [list(_fields(name, one, numbers)) for one in own]
-    empty = [0.0] * (WORDS + 3 * MOST_WORDS)
+    shelves: dict[str, Tensor] = {}
+    homes: dict[int, int] = {}
+    for kind in "codes", "endings":
+        own = {name: of for name, of in groups.items() if name.isdigit() == (kind == "endings")}
+        shelves[f"{kind}_facts"], shelves[f"{kind}_words"], places = _shelve(own, numbers)
+        homes |= places
     codes = torch.tensor(sorted(map(spelling_of, code_set)))
     return {
         "word_keys": table.match_keys,
         "word_values": table.match_values,
         "hashes": torch.tensor([[0, 0, 0], *map(_hashes, numbers)]),
-        "shelves": torch.tensor([shelf + [empty] * (room - len(shelf)) for shelf in shelves]),
+        **shelves,
         "home_keys": torch.tensor([sorted(homes)]),
         "home_values": torch.tensor([homes[group] for group in sorted(homes)]),
         # Each code opens a range of one spelling. The next code may close it by opening its own.
@@ -87,14 +112,36 @@ def _build(code_set: CodeSet, terms: Terms, lexicon: Lexicon) -> dict[str, Tenso
     }
 
 
-def _fields(group: str, own: Wording, numbers: dict[str, int]) -> Iterator[float]:
+def _shelve(
+    groups: dict[str, list[Wording]], numbers: dict[str, int]
+) -> tuple[Tensor, Tensor, dict[int, int]]:
+    """The shelves' facts and words, and each group's shelf. Small groups share one."""
+    room = max(map(len, groups.values()), default=1)
+    room += -room % 32  # whole vectors
+    shelves: list[list[tuple[str, Wording]]] = [[], []]  # the first stands for no group
+    homes = {}
+    for name, own in groups.items():
+        if len(shelves[-1]) + len(own) > room:
+            shelves.append([])
+        homes[_three(name)] = len(shelves) - 1
+        shelves[-1] += [(name, one) for one in own]
+    facts = np.zeros((len(shelves), _FACTS, room), np.int64)
+    words = np.zeros((len(shelves), 3, MOST_WORDS, room), np.int16)
+    for number, shelf in enumerate(shelves):
+        for place, (name, one) in enumerate(shelf):
+            facts[number, :, place] = _facts(name, one)
+            for at, (word, (gain, cost)) in enumerate(one.words.items()):
+                signed = -numbers[word[1:]] if word[0] == "-" else numbers[word]
+                words[number, :, at, place] = signed, round(gain * STEPS), round(cost * STEPS)
+    return torch.from_numpy(facts).flatten(1), torch.from_numpy(words).flatten(1), homes
+
+
+def _facts(group: str, own: Wording) -> tuple[int, ...]:
     tail = own.code.removeprefix(group).lstrip(".").ljust(3 * bool(own.extensions), "X")
-    yield from (_three(group), _three(tail), SIDES.index(own.side) + 1 if own.side else 0)
-    yield from (_three(own.extensions), own.bonus)
-    spare = [0] * (MOST_WORDS - len(own.words))
-    yield from [-numbers[w[1:]] if w[0] == "-" else numbers[w] for w in own.words] + spare
-    for part in range(2):
-        yield from [weights[part] for weights in own.words.values()] + spare
+    stem = tail.rjust(MOST_LETTERS, "\0") if group.isdigit() else group + tail
+    side = SIDES.index(own.side) + 1 if own.side else 0
+    spellings = spelling_of(stem), spelling_of("\x7f" * len(stem))
+    return _three(group), *spellings, _three(own.extensions), side, round(own.bonus * STEPS)
 
 
 def _hashes(meaning: str) -> list[int]:

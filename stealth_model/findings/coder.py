@@ -14,18 +14,18 @@ from stealth_model.answers.records import CHRONIC, CODES_IN_SLOT
 from stealth_model.answers.results import Result
 from stealth_model.coding.code_set import CodeSet
 from stealth_model.coding.visit import with_codes
-from stealth_model.coding.wording import MOST_WORDS, SIDES
+from stealth_model.coding.wording import SIDES
 from stealth_model.encoder.lexicon import Lookup
 from stealth_model.encoder.lexicon.lookups import steps_for
 from stealth_model.encoder.network.readers import LexiconReader
 from stealth_model.errors import StealthError
-from stealth_model.findings import code_tables as fields
-from stealth_model.findings.code_tables import SPECIAL, THREE_LETTERS, code_tables
-from stealth_model.findings.finder import Finder, Slots, shipped_folder
+from stealth_model.findings.code_tables import SPECIAL, STEPS, THREE_LETTERS, Shelf, code_tables
+from stealth_model.findings.finder import Finder, shipped_folder
 from stealth_model.findings.index_codes import IndexCodes
-from stealth_model.findings.letters import LETTER_BITS, Letters, letters_of, spelling_of
+from stealth_model.findings.letters import LETTER_BITS, Letters, letters_of, mask_of, spelling_of
+from stealth_model.findings.mentions import Names, Slots
 from stealth_model.findings.phrases import PhraseTable, compact_rows
-from stealth_model.findings.slots import LEADING_PIECES, select
+from stealth_model.findings.slots import LEADING_PIECES
 from stealth_model.findings.terms import SETTLED, Terms, hash_pieces
 from stealth_model.retrieval import Index
 
@@ -34,28 +34,13 @@ ENTRIES = 5
 CALIBRATION = ("coding.json", "stealth-coding", 1)
 _FILLER, _WITHOUT, _WITH, _LEFT, _RIGHT, _BOTH, _CHRONIC = range(1, len(SPECIAL) + 1)
 _TYPED = len(SIDES) + 1
-_MOST_MEANINGS, _SLOTS_AT_ONCE = 10, 128
+_MOST_MEANINGS, _SLOTS_AT_ONCE = 10, 64
 _ENTRY_WEIGHT, _KNOWN_BONUS, _SETTLED_BONUS = 12.0, 0.9, 8.0
 _SIDE_GAIN, _SIDE_HINT, _WRONG_SIDE = 20.0, 0.5, 60.0
 _SLIGHT_COST = 0.35  # a code that asserts only this much more is worth taking for its side
 _STEPS_IN_SCORE, _LOWEST_SCORE = 64, -200
 _FOUR_LETTERS = THREE_LETTERS + LETTER_BITS
 _FAMILY_HISTORY = spelling_of("Z80"), spelling_of("Z85")
-
-
-class Names(NamedTuple):
-    """What each slot's own words say."""
-
-    meanings: Tensor
-    """`[slots, _MOST_MEANINGS]`. What a mention says is lacking has a negative number."""
-    sides: Tensor
-    """0, an index into `SIDES` from 1, or one more for a typed code, which has its own."""
-    words: Tensor
-    """How many it has, besides its side and small words."""
-    known: Tensor
-    """The spelling of the code that it types or is a known name of, or 0."""
-    is_settled: Tensor
-    """Whether only a side may change that code. With no code, the name is too vague for any."""
 
 
 class Proposals(NamedTuple):
@@ -98,12 +83,12 @@ class Coder:
 
     def read(self, slots: Slots) -> Names:
         steps, tables, pieces = self._steps, self._tables, slots.pieces
-        continues = self._letters.continues(pieces, steps)
+        continues, is_word = self._letters.kinds(pieces, steps)
         numbers, lengths = self._words(pieces.flatten(), continues.flatten(), steps)
         starts = torch.arange(len(numbers)) % LEADING_PIECES == 0
         reached = steps.walk(starts, lengths.clamp(min=1), LEADING_PIECES).view_as(pieces)
         hashes = steps.fetch(tables["hashes"], numbers).unflatten(0, pieces.shape)
-        numbers, is_word = numbers.view_as(pieces), self._letters.opens_word(pieces, steps)
+        numbers = numbers.view_as(pieces)
 
         is_whole = (reached & is_word & (numbers == 0)).sum(1) + pieces[:, -1] == 0
         bags = (hashes * reached[..., None]).sum(1) * is_whole[:, None]
@@ -124,22 +109,16 @@ class Coder:
         left, right, both = ((numbers == side).sum(1) > 0 for side in (_LEFT, _RIGHT, _BOTH))
         sides = (left.long() + 2 * right + len(SIDES) * both).clamp(max=len(SIDES))
         is_special = (numbers > 0) & (numbers <= _BOTH)
+        entries = steps.search(*self._rows.numbers, known[None] & (SETTLED - 1))
         return Names(
             meanings=compact_rows(signed, _MOST_MEANINGS, steps),
             sides=sides * ~is_code + _TYPED * is_code,
             words=(is_word & reached & ~is_special).sum(1),
             known=known & (SETTLED - 1),
             is_settled=known >= SETTLED,
+            has_entry=entries > 0,
+            vectors=steps.fetch(self._rows.vectors, entries),
         )
-
-    def with_known_codes(self, slots: Slots, names: Names) -> Slots:
-        """A mention whose code is known takes the vector of that code's entry."""
-        numbers = self._steps.search(*self._rows.numbers, names.known[None])
-        vectors = (
-            self._steps.fetch(self._rows.vectors, numbers)
-            + slots.vectors * (~names.is_settled & (numbers == 0))[:, None]
-        )
-        return slots._replace(vectors=vectors, reworded=slots.reworded | (numbers > 0))
 
     def entries(self, positions: Tensor) -> Tensor:
         """The spellings of the codes in these rows of the index, cut to four letters."""
@@ -173,34 +152,34 @@ class Coder:
     ) -> Proposals:
         is_known, categories = names.known > 0, entries >> _FOUR_LETTERS
         category = (names.known >> _FOUR_LETTERS) + categories[:, 0] * ~is_known
-        shelf, scores, shared, unmet, fits = self._score(category, names)
-        stems = (shelf[..., fields.GROUP].long() << THREE_LETTERS) + shelf[..., fields.TAIL].long()
-        stems = stems << LETTER_BITS
+        shelf = Shelf.of(category, self._tables, "codes", self._steps)
+        (scores, shared, unmet, fits), stems = _score(shelf, names), shelf.stems
         leads = (cosines - cosines[:, -1:]).clamp(0, 1) * ~is_known[:, None]
-        for entry, lead in zip(entries.T, leads.T, strict=True):
-            is_under = stems >> THREE_LETTERS == (entry >> THREE_LETTERS)[:, None]
-            scores = scores + _ENTRY_WEIGHT * lead[:, None] * is_under
-        is_named = _agree(stems, names.known) & is_known[:, None]
+        headings = stems >> THREE_LETTERS << THREE_LETTERS
+        is_under = (headings[:, None] == entries[..., None]).float()
+        scores = scores + _ENTRY_WEIGHT * (leads[:, None] @ is_under)[:, 0]
+        is_own = shelf.groups == category[:, None]
+        is_named = _agree(shelf, names.known) & is_own & is_known[:, None]
         [named] = _best(scores, is_named, 1)
         # A name stands for its code's own words, so the mention lacks none of them.
         bonus = _of(named, unmet) + _KNOWN_BONUS + _SETTLED_BONUS * names.is_settled
         scores = scores + bonus[:, None] * is_named
-        is_own = shelf[..., fields.GROUP] == category[:, None]
         [plain] = _best(scores, is_own, 1)
         bar = _of(plain, unmet)[:, None] * (is_named | (_of(plain, is_named) == 0)[:, None])
         as_good = (unmet < bar + _SLIGHT_COST) & (shared >= _of(plain, shared)[:, None])
         scores = scores + _SIDE_GAIN * fits * as_good
         first, *others = _best(scores, is_own, CODES_IN_SLOT - 1)
 
-        group = _of(first, shelf[..., fields.EXTENSIONS]).long()
-        endings, weights, more, *_ = self._score(group, names)
-        is_ending = (endings[..., fields.GROUP] == group[:, None]) & (group > 0)[:, None]
+        group = _of(first, shelf.extensions)
+        endings = Shelf.of(group, self._tables, "endings", self._steps)
+        weights, more, *_ = _score(endings, names)
+        is_ending = (endings.groups == group[:, None]) & (group > 0)[:, None]
         [ending] = _best(weights, is_ending, 1)
-        seventh = _of(ending, endings[..., fields.TAIL].long()) >> 2 * LETTER_BITS
+        seventh = _of(ending, endings.stems)
         differs = categories != category[:, None]
         is_typed = names.sides == _TYPED
         code = (_of(first, stems) + seventh) * ~is_typed + names.known * is_typed
-        runners_up = [_of(other, stems + seventh[:, None]) for other in others]
+        runners_up = [_of(other, stems) + seventh * (other.sum(1) > 0) for other in others]
         rest = torch.stack([*runners_up, _of(differs & (differs.cumsum(1) == 1), entries)], 1)
 
         margin = _of(first, scores) - _of(others[0], scores) + 9 * (others[0].sum(1) == 0)
@@ -221,30 +200,6 @@ class Coder:
         codes = torch.cat([code[:, None], rest * ~is_typed[:, None]], 1)
         return Proposals(codes, names.sides + CHRONIC * is_chronic, torch.stack(doubts, 1).float())
 
-    def _score(self, groups: Tensor, names: Names) -> tuple[Tensor, ...]:
-        """The shelf of each of `groups`, and its codes' scores, shared words and unmet costs.
-
-        Last comes how well each has the mention's side.
-        """
-        tables, shelves = self._tables, self._tables["shelves"]
-        homes = self._steps.search(tables["home_keys"], tables["home_values"], groups[None])
-        one_hot = homes[:, None] == torch.arange(1, len(shelves) + 1)
-        shelf = select(one_hot, shelves.flatten(1)).unflatten(1, shelves.shape[1:])
-        words, gains, costs = shelf[..., fields.WORDS :].split(MOST_WORDS, 2)
-        words = words.short()
-        found = torch.zeros_like(words, dtype=torch.bool)
-        for meaning in names.meanings.short().T:
-            found = found | (words == meaning[:, None, None])
-        shared = (found & (words != 0)).float()
-        unmet = (costs * (1 - shared)).sum(2)
-        own, said = shelf[..., fields.SIDE], names.sides[:, None]
-        # Where no code is for both sides, that for the right stands in, and later gets its twin.
-        is_half = (own == SIDES.index("right") + 1) & (said == len(SIDES))
-        fits = ((own == said) + 0.9 * is_half) * (own > 0)
-        sided = _SIDE_HINT * fits - _WRONG_SIDE * ((own > 0) & (fits == 0))
-        scores = shelf[..., fields.BONUS] + (shared * gains).sum(2) - unmet + sided
-        return shelf, scores, shared.sum(2), unmet, fits
-
     @cached_property
     def _tables(self) -> dict[str, Tensor]:
         return code_tables(self.code_set, self._terms, self._tokenizer)
@@ -262,10 +217,28 @@ def _of(one_hot: Tensor, values: Tensor) -> Tensor:
     return (values * one_hot).sum(1)
 
 
-def _agree(stems: Tensor, codes: Tensor) -> Tensor:
-    """`[slots, stems]` whether each has the letters of its slot's code, as far as both go."""
-    own, theirs = letters_of(stems), letters_of(codes)[:, None]
-    return ((own != theirs) & (own > 0) & (theirs > 0)).sum(2) == 0
+def _score(shelf: Shelf, names: Names) -> tuple[Tensor, ...]:
+    """Each code's score, shared words and unmet costs, and how well it has the mention's side."""
+    # Arithmetic on 16 bits is several times quicker than comparing them.
+    apart = shelf.words.abs().clamp(max=1)
+    for meaning in names.meanings.short().T:
+        apart = torch.minimum(apart, (shelf.words - meaning[:, None, None]).clamp_(-1, 1).abs())
+    found = shelf.words.abs().clamp(max=1) - apart
+    shared, gains, unmet = (
+        terms.sum(1, dtype=torch.int16)
+        for terms in (found, found * shelf.gains, apart * shelf.costs)
+    )
+    own, said = shelf.sides, names.sides[:, None]
+    # Where no code is for both sides, that for the right stands in, and later gets its twin.
+    is_half = (own == SIDES.index("right") + 1) & (said == len(SIDES))
+    fits = ((own == said) + 0.9 * is_half) * (own > 0)
+    sided = _SIDE_HINT * fits - _WRONG_SIDE * ((own > 0) & (fits == 0))
+    return (shelf.bonuses + gains - unmet) / STEPS + sided, shared.float(), unmet / STEPS, fits
+
+
+def _agree(shelf: Shelf, codes: Tensor) -> Tensor:
+    """`[slots, room]` whether each has the letters of its slot's code, as far as both go."""
+    return (shelf.stems ^ codes[:, None]) & shelf.masks & mask_of(codes)[:, None] == 0
 
 
 def _best(scores: Tensor, allowed: Tensor, count: int) -> list[Tensor]:

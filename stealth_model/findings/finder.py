@@ -3,12 +3,12 @@
 No address, branch or shape here depends on a text, only on how many pieces it has room for.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, Self, cast
+from typing import Self, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,53 +16,19 @@ from stealth_model._io import digest
 from stealth_model.encoder import Encoder, Lookup
 from stealth_model.encoder.lexicon.lookups import steps_for
 from stealth_model.encoder.network.model import Chunk
-from stealth_model.encoder.network.packing import Layout
-from stealth_model.encoder.network.readers import LexiconReader
 from stealth_model.findings.glossary import Glossary
 from stealth_model.findings.letters import Letters
+from stealth_model.findings.mentions import Mentions, Names, Slots
+from stealth_model.findings.second_pass import encode_mentions, rows_for_unknown
 from stealth_model.findings.slots import ROWS_PER_SLOT, Queue, Rows, select
 from stealth_model.findings.tagger import Tagger
 from stealth_model.findings.tags import Tags
 from stealth_model.locations import assets_dir
 
-_ROWS_AT_ONCE = 1024
-_POSITIONS = 64  # the later pieces of a longer mention share the last
+_CPU_ROWS, _GPU_ROWS = 1024, 32768  # of the second pass, at once
+_FILLED_ROWS = 4096
 
-
-class Slots(NamedTuple):
-    """Room for the findings of many notes, end to end. Each note's used slots come first."""
-
-    vectors: Tensor
-    """`[slots, dim]`"""
-    assertions: Tensor
-    """`[slots]` a `Kind` up to `POSSIBLE`, and 0 for an empty slot."""
-    addressed: Tensor
-    starts: Tensor
-    ends: Tensor
-    numbers: Tensor
-    """How many of its note's findings come before it."""
-    reworded: Tensor
-    """Whether the glossary changed its words."""
-    spellings: Tensor
-    """As it was typed, if it is short enough to be a code."""
-    typed: Tensor
-    pieces: Tensor
-    """`[slots, LEADING_PIECES]` before the glossary, and as they were encoded."""
-
-
-@dataclass(frozen=True, repr=False)
-class Mentions:
-    """What the head found in a run of messages. All but `counts` is as secret as their texts."""
-
-    counts: list[int]
-    """Each message's slots."""
-    slots: Slots
-    assessed: Tensor
-    """`[messages]` whether each has an assessment."""
-    asides: Tensor
-    """`[messages]` whether each names something that is not reported."""
-    lost: Tensor
-    """`[messages]` 1 if some mentions found no room, and 2 if addressed ones are among them."""
+Recognise = Callable[[Slots], Names]
 
 
 class Finder:
@@ -89,30 +55,39 @@ class Finder:
         return digest([tensor.cpu().numpy() for tensor in tensors])
 
     @torch.no_grad()
-    def read(self, chunk: Chunk, counts: list[int], lookup: Lookup) -> Mentions:
+    def read(
+        self, chunk: Chunk, counts: list[int], lookup: Lookup, recognise: Recognise | None = None
+    ) -> Mentions:
         """`chunk` has kept its states. Each of its messages gets `counts` slots."""
         pieces, encoded = chunk.tokens.pieces, chunk.encoded
         tags = Tags.read(self.tagger, encoded.inputs.float(), cast(Tensor, encoded.states), pieces)
         queue = Queue(tags, pieces, self._markers, steps_for(lookup))
-        filled: dict[int, Sequence[Tensor]] = {}
-        for count in sorted(set(counts)):
-            alike = [note for note, own in enumerate(counts) if own == count]
-            step = max(1, _ROWS_AT_ONCE // (ROWS_PER_SLOT * count))
-            for notes in (alike[at : at + step] for at in range(0, len(alike), step)):
-                each = (values.split(count) for values in self._fill(queue, notes, count, lookup))
-                filled.update(zip(notes, zip(*each, strict=True), strict=True))
-        in_order = zip(*(filled[note] for note in range(len(counts))), strict=True)
-        slots = Slots(*(torch.cat(values).cpu() for values in in_order))
-        used = torch.stack([own.sum() for own in (slots.assertions > 0).split(counts)])
-        lost = (queue.mentions.cpu() > used).long() + (queue.addressed.cpu() > used)
-        return Mentions(
-            counts, slots, queue.assessed.cpu(), queue.count(tags.aside).cpu() > 0, lost
-        )
+        rooms = [ROWS_PER_SLOT * count for count in counts]
+        most = _FILLED_ROWS if pieces.ids.is_cpu else _GPU_ROWS
+        runs = list(_alike(counts, rooms, most))
+        filled = [self._fill(queue, notes, counts[notes[0]], lookup) for notes, _ in runs]
+        slots = Slots(*_in_order(filled, runs))
+
+        wanted, names = slots.assertions > 0, recognise and recognise(slots)
+        if names:
+            wanted = wanted & ~(names.has_entry | names.is_settled)
+            rooms = list(map(min, rooms, map(rows_for_unknown, pieces.slots)))
+            slots = slots._replace(reworded=slots.reworded | names.has_entry)
+        vectors, has_room = self._encode(slots.pieces, wanted, counts, rooms, lookup)
+
+        whole = torch.stack([slots.assertions > 0, slots.addressed > 0]) & (has_room | ~wanted)
+        owners = torch.from_numpy(np.arange(len(counts)).repeat(counts))
+        kept = torch.zeros(2, len(counts), dtype=torch.int64).index_add_(1, owners, whole.long())
+        facts = queue.mentions, queue.addressed, queue.assessed, queue.count(tags.aside)
+        *found, assessed, asides = torch.stack(facts).cpu()
+        lost = (torch.stack(found) > kept).sum(0)
+        vectors = vectors + names.vectors if names else vectors
+        return Mentions(counts, slots, names, vectors, assessed > 0, asides > 0, lost)
 
     def _fill(self, queue: Queue, notes: list[int], count: int, lookup: Lookup) -> Slots:
         steps, closing = steps_for(lookup), self._markers[1]
         typed = queue.pieces(notes, ROWS_PER_SLOT * count)
-        ids, replaced = self.glossary(typed, self.letters.continues(typed, steps), steps)
+        ids, replaced = self.glossary(typed, self.letters.kinds(typed, steps).continues, steps)
         before, rows = (Rows.of(own, count, self._markers) for own in (typed, ids))
         used = rows.holds.sum(2) > 0
         assertions, addressed, starts, ends = (fact * used for fact in queue.facts(notes, count))
@@ -120,8 +95,7 @@ class Finder:
         spellings, initials = self.letters(leading, steps)
         meant = _meanings(spellings.view_as(used) * used, initials.view_as(used), starts, ends)
         pieces = rows.leading(ids, closing).unflatten(0, used.shape)
-        found = Slots(
-            vectors=select(meant, self._encode(ids, rows, lookup)),
+        return Slots(
             assertions=assertions,
             addressed=addressed,
             starts=starts,
@@ -132,20 +106,36 @@ class Finder:
             typed=select(meant, leading.unflatten(0, used.shape).double()).long(),
             pieces=select(meant, pieces.double()).long(),
         )
-        return Slots(*(values.flatten(0, 1) for values in found))
 
-    def _encode(self, ids: Tensor, rows: Rows, lookup: Lookup) -> Tensor:
-        """-> `[notes, slots, dim]`. A mention attends only to itself, as if it had come alone."""
-        backbone = self.encoder.backbone
-        reader = cast(LexiconReader, backbone.reader)
-        table = reader.positions[:_POSITIONS]
-        places = torch.arange(len(table), device=ids.device)
-        positions = rows.positions.flatten().clamp(max=len(table) - 1)
-        inputs = reader.fetch(ids.flatten(), lookup) + select(positions[:, None] == places, table)
-        layout = Layout([(len(ids), ids.shape[1])], None, secret=True, parts=rows.parts.flatten())
-        hidden = backbone.transformer(inputs, layout).float().unflatten(0, ids.shape)
-        means = rows.holds / rows.holds.sum(2, keepdim=True).clamp(min=1)
-        return self.encoder.project((means @ hidden).flatten(0, 1)).unflatten(0, means.shape[:2])
+    def _encode(
+        self, pieces: Tensor, wanted: Tensor, counts: list[int], rooms: list[int], lookup: Lookup
+    ) -> list[Tensor]:
+        device, encoded = self.encoder.runtime.device, []
+        most = _CPU_ROWS if device.type == "cpu" else _GPU_ROWS
+        runs = list(_alike(counts, rooms, most))
+        for notes, places in runs:
+            own, needed = (t[places].to(device, non_blocking=True) for t in (pieces, wanted))
+            encoded.append(encode_mentions(self.encoder, own, needed, rooms[notes[0]], lookup))
+        return _in_order(encoded, runs)
+
+
+def _alike(counts: list[int], rooms: list[int], most: int) -> Iterator[tuple[list[int], Tensor]]:
+    """Runs of notes that have as many slots and as many rows, with their slots' places."""
+    starts = np.cumsum([0, *counts])
+    for count, rows in sorted(set(zip(counts, rooms, strict=True))):
+        alike = [n for n, own in enumerate(zip(counts, rooms, strict=True)) if own == (count, rows)]
+        step = max(1, most // rows)
+        for notes in (alike[at : at + step] for at in range(0, len(alike), step)):
+            yield notes, torch.from_numpy(starts[notes, None] + np.arange(count))
+
+
+def _in_order(
+    parts: Sequence[Sequence[Tensor]], runs: list[tuple[list[int], Tensor]]
+) -> list[Tensor]:
+    """Each run's tensors `[notes, slots, ...]` -> `[all slots, ...]`, on the host."""
+    order = torch.cat([places.flatten() for _, places in runs]).argsort()
+    joined = (torch.cat([part.flatten(0, 1) for part in own]) for own in zip(*parts, strict=True))
+    return [values.cpu()[order] for values in joined]
 
 
 def _meanings(spellings: Tensor, initials: Tensor, starts: Tensor, ends: Tensor) -> Tensor:

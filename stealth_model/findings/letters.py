@@ -3,8 +3,10 @@
 import json
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stealth_model.encoder.lexicon.lookups import Steps
@@ -12,6 +14,13 @@ from stealth_model.findings.phrases import compact_rows
 
 MOST_LETTERS, LETTER_BITS = 7, 7
 _CONTINUATION = "##"
+
+
+class Kinds(NamedTuple):
+    continues: Tensor
+    """Whether a piece continues a word."""
+    opens_word: Tensor
+    """Whether it is the first of a word, and no mark."""
 
 
 class Letters(nn.Module):
@@ -39,23 +48,25 @@ class Letters(nn.Module):
     def of(tokenizer_json: Path, device: torch.device) -> "Letters":
         return Letters(tokenizer_json).to(device)
 
-    def continues(self, ids: Tensor, steps: Steps) -> Tensor:
-        """Whether each piece continues a word."""
-        return steps.fetch(self.table, ids.flatten())[:, -1].view(ids.shape) > 0
-
-    def opens_word(self, ids: Tensor, steps: Steps) -> Tensor:
-        """Whether each piece is the first of a word, and no mark."""
-        rows = steps.fetch(self.table, ids.flatten()).unflatten(0, ids.shape)
-        return (rows[..., 0] > 0) & (rows[..., 0] != ord("?")) & (rows[..., -1] == 0)
+    def kinds(self, ids: Tensor, steps: Steps) -> Kinds:
+        return _kinds(self._rows(ids, steps))
 
     def forward(self, ids: Tensor, steps: Steps) -> tuple[Tensor, Tensor]:
         """`[mentions, pieces]` -> the spelling of each, and that of its words' initials.
 
         Either is 0 if it has too many letters.
         """
-        rows = steps.fetch(self.table, ids.flatten()).long().unflatten(0, ids.shape)
-        initials = rows[..., 0] * self.opens_word(ids, steps)
-        return _spelling(rows[..., :-1].flatten(1), steps), _spelling(initials, steps)
+        rows = self._rows(ids, steps)
+        letters, initials = rows[..., :-1].flatten(1), rows[..., 0] * _kinds(rows).opens_word
+        return _spelling(letters.long(), steps), _spelling(initials.long(), steps)
+
+    def _rows(self, ids: Tensor, steps: Steps) -> Tensor:
+        return steps.fetch(self.table, ids.flatten()).unflatten(0, ids.shape)
+
+
+def _kinds(rows: Tensor) -> Kinds:
+    first, continues = rows[..., 0], rows[..., -1] > 0
+    return Kinds(continues, (first > 0) & (first != ord("?")) & ~continues)
 
 
 def spelling_of(text: str) -> int:
@@ -66,11 +77,21 @@ def spelling_of(text: str) -> int:
 
 def letters_of(spellings: Tensor) -> Tensor:
     """`[...]` -> `[..., 8]` bytes of ASCII, followed by zeros."""
-    shifts = [spellings >> LETTER_BITS * place for place in reversed(range(MOST_LETTERS))]
-    return (torch.stack([*shifts, 0 * spellings], -1) & ((1 << LETTER_BITS) - 1)).to(torch.uint8)
+    letters = (spellings[..., None] >> _shifts(spellings)) & ((1 << LETTER_BITS) - 1)
+    return F.pad(letters, (0, 1)).to(torch.uint8)
+
+
+def mask_of(spellings: Tensor) -> Tensor:
+    """Ones in the bits of each letter that a spelling has."""
+    present = (letters_of(spellings)[..., :-1] > 0).long()
+    return (present << _shifts(spellings)).sum(-1) * ((1 << LETTER_BITS) - 1)
 
 
 def _spelling(letters: Tensor, steps: Steps) -> Tensor:
-    *kept, extra = compact_rows(letters, MOST_LETTERS + 1, steps).unbind(1)
-    places = (letter << LETTER_BITS * place for place, letter in enumerate(reversed(kept)))
-    return sum(places, 0 * extra) * (extra == 0)
+    kept = compact_rows(letters, MOST_LETTERS + 1, steps)
+    return (kept[:, :-1] << _shifts(kept)).sum(1) * (kept[:, -1] == 0)
+
+
+def _shifts(like: Tensor) -> Tensor:
+    """Where each letter lies in a spelling."""
+    return LETTER_BITS * torch.arange(MOST_LETTERS - 1, -1, -1, device=like.device)

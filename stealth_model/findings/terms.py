@@ -78,6 +78,8 @@ def hash_of(meaning: str) -> int:
 
 
 def hash_pieces(pieces: Tensor) -> Tensor:
-    """`[mentions, LEADING_PIECES]` -> `[mentions]`, which differs for any other wording."""
-    weights = torch.tensor([hash_of(str(place)) >> 15 for place in range(LEADING_PIECES)])
-    return (pieces * weights).sum(1)
+    """`[..., LEADING_PIECES]` -> `[...]`, which differs for any other wording."""
+    return (pieces * torch.tensor(_PLACE_HASHES).to(pieces.device, non_blocking=True)).sum(-1)
+
+
+_PLACE_HASHES = [hash_of(str(place)) >> 15 for place in range(LEADING_PIECES)]

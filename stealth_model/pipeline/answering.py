@@ -4,7 +4,7 @@ With the hidden search, no address, branch or shape here depends on what the rea
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import torch
@@ -13,8 +13,8 @@ from torch import Tensor
 from stealth_model.answers.records import CODES_IN_SLOT, ERROR_BYTES, STATUSES, Asked, Shape
 from stealth_model.encoder.network.model import NOT_FINITE
 from stealth_model.encoder.spaces.legibility import MOST_UNKNOWN
-from stealth_model.findings.coder import ENTRIES, Coder, Names
-from stealth_model.findings.finder import Mentions
+from stealth_model.findings.coder import ENTRIES, Coder
+from stealth_model.findings.mentions import Mentions
 from stealth_model.pipeline.claims import Claims
 from stealth_model.pipeline.embedding import Stopwatch
 from stealth_model.pipeline.reading import Reading
@@ -46,10 +46,6 @@ class Answerer:
     @torch.no_grad()
     def records(self, reading: Reading) -> Iterator[bytes]:
         mentions, messages = reading.mentions, len(reading.vectors)
-        names = None
-        if mentions and self.coder:
-            names = self.coder.read(mentions.slots)
-            mentions = replace(mentions, slots=self.coder.with_known_codes(mentions.slots, names))
         ranking, fault = self._rank(reading, mentions), _faults(reading)
         with self.stopwatch.stage("search"):
             own, verdicts = self._answers(ranking, reading, mentions)
@@ -66,7 +62,7 @@ class Answerer:
                 used = (mentions.slots.assertions > 0) & sound.repeat_interleave(
                     torch.tensor(counts)
                 )
-                notes = self._notes(ranking[messages:], mentions, names, used)
+                notes = self._notes(ranking[messages:], mentions, used)
                 found = torch.stack([some.sum() for some in used.split(counts)])
                 more = mentions.lost > (0 if Asked.FINDINGS in self.asked else 1)
             head = torch.stack([verdicts.status, verdicts.confidence, shown, tied, found, more], 1)
@@ -81,7 +77,7 @@ class Answerer:
 
     def _rank(self, reading: Reading, mentions: Mentions | None) -> Ranking:
         """The messages, and then their slots, in one pass over the index."""
-        vectors = torch.cat([reading.vectors, *([mentions.slots.vectors] if mentions else [])])
+        vectors = torch.cat([reading.vectors, *([mentions.vectors] if mentions else [])])
         with self.stopwatch.stage("search"):
             if isinstance(self.search, HiddenSearch):
                 return self.search.rank(vectors, self.depth, reading.as_rows, self.copy_level)
@@ -112,7 +108,7 @@ class Answerer:
         is_copy = own.scores[:, 0] - reading.unknown >= self.copy_level
         pairs = zip(vars(own).values(), vars(ranking[len(vectors) :]).values(), strict=True)
         own = Ranking(*(claims.spoken(*pair, is_copy) for pair in pairs))
-        vectors = claims.spoken(vectors, mentions.slots.vectors, is_copy)
+        vectors = claims.spoken(vectors, mentions.vectors, is_copy)
         stands = claims.is_one | is_copy
         if self.coder:
             entries = self.coder.entries(self.search.positions(own.rows[:, 0]))
@@ -122,16 +118,14 @@ class Answerer:
             own, vectors, reading.unknown + 2 * claims.has_speaker(is_copy), stands
         )
 
-    def _notes(
-        self, ranking: Ranking, mentions: Mentions, names: Names | None, used: Tensor
-    ) -> Iterator[list[Tensor]]:
+    def _notes(self, ranking: Ranking, mentions: Mentions, used: Tensor) -> Iterator[list[Tensor]]:
         """The bytes that follow each message's rows."""
-        slots, verdicts = mentions.slots, self.judge(ranking, mentions.slots.vectors)
+        slots, verdicts = mentions.slots, self.judge(ranking, mentions.vectors)
         answered = used & (verdicts.status != _NO_MATCH)
         places = torch.stack([slots.starts, slots.ends]) * (Asked.EVIDENCE in self.asked)
         sides = sureness = 0 * verdicts.status
         codes = torch.zeros(len(used), 8 * CODES_IN_SLOT, dtype=torch.uint8)
-        if self.coder and names and Asked.CODES in self.asked:
+        if self.coder and (names := mentions.names) and Asked.CODES in self.asked:
             entries = self.coder.entries(self.search.positions(ranking.rows[:, :ENTRIES]))
             cosines = ranking.scores[:, :ENTRIES]
             proposed = self.coder.propose(names, entries, cosines, verdicts.confidence)

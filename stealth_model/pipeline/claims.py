@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from stealth_model.findings.finder import Mentions
+from stealth_model.findings.mentions import Mentions
 from stealth_model.findings.tagger import Kind
 
 _SAME_DIAGNOSIS = 0.75  # the least cosine between two mentions of one
@@ -28,7 +28,7 @@ class Claims:
     def of(cls, mentions: Mentions, pieces: Tensor) -> Self:
         """`pieces` `[messages]` are their counts."""
         slots, counts = mentions.slots, torch.tensor(mentions.counts)
-        owners = torch.repeat_interleave(counts, output_size=len(slots.vectors))
+        owners = torch.repeat_interleave(counts, output_size=len(mentions.vectors))
 
         def total(values: Tensor) -> Tensor:
             return values.new_zeros(len(counts), *values.shape[1:]).index_add_(0, owners, values)
@@ -40,7 +40,7 @@ class Claims:
         affirmed = (kinds == Kind.PRESENT.value) | (kinds == Kind.HISTORICAL.value)
         before = affirmed.cumsum(0) - affirmed.long()
         first = affirmed & (before == before[counts.cumsum(0) - counts][owners])
-        cosines = (slots.vectors * total(slots.vectors * first[:, None])[owners]).sum(1)
+        cosines = (mentions.vectors * total(mentions.vectors * first[:, None])[owners]).sum(1)
         several = any_of(affirmed & (cosines < _SAME_DIAGNOSIS))
         says_more = any_of((kinds > 0) & ~affirmed) | mentions.asides | (pieces > _LONGEST_NAME)
         return cls(

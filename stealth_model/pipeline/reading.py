@@ -9,7 +9,9 @@ from torch import Tensor
 from stealth_model.crypto import Unlocked
 from stealth_model.encoder import Encoder, Lookup
 from stealth_model.encoder.lexicon import Pieces
-from stealth_model.findings.finder import Finder, Mentions
+from stealth_model.findings.coder import Coder
+from stealth_model.findings.finder import Finder
+from stealth_model.findings.mentions import Mentions
 from stealth_model.findings.slots import slots_for
 
 
@@ -29,7 +31,11 @@ class Reading:
 
 @torch.no_grad()
 def read_messages(
-    messages: Sequence[Unlocked], encoder: Encoder, finder: Finder | None, lookup: Lookup
+    messages: Sequence[Unlocked],
+    encoder: Encoder,
+    finder: Finder | None,
+    coder: Coder | None,
+    lookup: Lookup,
 ) -> Iterator[Reading]:
     has_pieces = encoder.config.reader == "lexicon"
     for chunk in encoder.encode(messages, lookup, keep_states=finder is not None):
@@ -41,6 +47,6 @@ def read_messages(
             as_rows = encoder(chunk.tokens, lookup, as_messages=False).messages.cpu()
         if finder and any(pieces.slots):
             counts = [slots_for(len(message.variants[0].ciphertext)) for message in own]
-            mentions = finder.read(chunk, counts, lookup)
+            mentions = finder.read(chunk, counts, lookup, coder.read if coder else None)
         vectors = chunk.encoded.messages.cpu()
         yield Reading(vectors, as_rows, unknown, mentions, pieces, chunk.errors)

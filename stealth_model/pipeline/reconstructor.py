@@ -24,6 +24,7 @@ from stealth_model.data import load_records
 from stealth_model.data.builtin import builtin
 from stealth_model.data.labels import column_of, label_of
 from stealth_model.encoder import Encoder, Lookup, Space, load_encoder
+from stealth_model.encoder.network.runtime import fastest_dtype
 from stealth_model.encoder.spaces.calibration import Calibration, check_enough
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.findings.coder import ENTRIES, Coder
@@ -78,7 +79,7 @@ class Reconstructor:
         The default model is `clinical` for a built-in corpus, and the index's own for any other.
         `terms` is a file of text and code to add to a built-in corpus, and `code_set` holds
         another release of that corpus than the installed one. `related_threshold` replaces the
-        index's own least score of an answer.
+        index's own least score of an answer. The default `dtype` is the device's fastest.
         """
         _check_cosine("related_threshold", related_threshold)
         if lookup not in ("scan", "table"):
@@ -97,6 +98,7 @@ class Reconstructor:
         if terms is not None:
             self.index = with_terms(self.index, terms, code_set=code_set, device=device)
         if not isinstance(model, Encoder):
+            dtype = fastest_dtype(device) if dtype == "auto" else dtype
             model = load_encoder(str(model), space=self.index.space, device=device, dtype=dtype)
         if model.space.fingerprint != self.index.space.fingerprint:
             raise StealthError(
@@ -171,7 +173,8 @@ class Reconstructor:
     @property
     def backend(self) -> str:
         """What does the search."""
-        return self.index.backend if self.exposure else "hidden exact search on the CPU"
+        place = "CPU" if self.encoder.runtime.device.type == "cpu" else "GPU"
+        return self.index.backend if self.exposure else f"hidden exact search on the {place}"
 
     @cached_property
     def fingerprint(self) -> str:
@@ -304,7 +307,7 @@ class Reconstructor:
             stopwatch.stage("encode"),
         ):
             rest, own = iter(messages), list(messages.values())
-            for reading in read_messages(own, self.encoder, self._finder, self.lookup):
+            for reading in read_messages(own, self.encoder, self._finder, self._coder, self.lookup):
                 places = list(islice(rest, len(reading.vectors)))
                 readings.append((places, reading))
                 errors |= {places[row]: cause for row, cause in reading.errors.items()}
@@ -334,7 +337,9 @@ class Reconstructor:
             search = OpenSearch(self.index, self.calibration, self._legible)
             depth = min(max(depth, SHORTLIST if self._reranker else 2), max(2, len(self.index)))
         else:
-            search = HiddenSearch.of(self.index, self.calibration, self._legible)
+            search = HiddenSearch.of(
+                self.index, self.calibration, self._legible, self.encoder.runtime
+            )
             depth = search.depth(depth)
         level = config.match_threshold if threshold is None else threshold
         settings = self.index.settings

@@ -8,6 +8,7 @@ from stealth_model.data.builtin import Builtin, builtin
 from stealth_model.data.labels import column_of
 from stealth_model.data.records import text_identity
 from stealth_model.encoder import Space
+from stealth_model.encoder.network.runtime import fastest_dtype
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.locations import cache_dir
 from stealth_model.progress import Progress
@@ -22,7 +23,7 @@ def builtin_index(
     device: str = "auto",
     code_set: StrPath | None = None,
 ) -> Index:
-    """The index of one of `BUILTIN_CORPORA`, in float32 on any device."""
+    """The index of one of `BUILTIN_CORPORA`."""
     corpus, space = builtin(name, code_set), space or Space.default()
     folder = builtin_folder(corpus, space)
     with suppress(StealthError):  # a cache that is missing or damaged is simply built again
@@ -30,9 +31,15 @@ def builtin_index(
     with exclusive(folder.with_name(f"{folder.name}.queue"), wait=True):
         with suppress(StealthError):  # whoever we waited for has probably built it
             return Index.load(folder, space=space, device=device)
+        dtype = building_dtype(device)
         return Index.build(
-            corpus, out=folder, space=space, device=device, dtype="float32", progress=progress
+            corpus, out=folder, space=space, device=device, dtype=dtype, progress=progress
         )
+
+
+def building_dtype(device: str) -> str:
+    """int8 where that is quick, since a new user is waiting."""
+    return "int8" if fastest_dtype(device) == "int8" else "float32"
 
 
 def with_terms(

@@ -1,9 +1,12 @@
 """From envelopes to codes, with a tiny encoder, a tiny code list and a head that follows marks."""
 
+from unittest import mock
+
 import pytest
 
 from stealth_model.answers.records import unpack
 from stealth_model.crypto import Key, encrypt
+from stealth_model.findings import finder
 from tests.coding.tabular import RELEASE, coding_reconstructor
 from tests.findings.reading import random_finder
 from tests.service import other_client
@@ -40,6 +43,22 @@ def test_each_note_gets_its_billable_codes_with_no_option(coded):
     for result in results.values():
         assert (result.code_set, result.findings) == (RELEASE, None)
         assert all(one.billable and not one.evidence for one in result.codes)
+
+
+def test_only_unknown_names_need_the_second_pass_and_a_repeated_one_once(coded):
+    typed, repeated = "+J45.21" * 2 + "+R50" * 6, "+liver type fever" * 3
+    with mock.patch.object(finder, "rows_for_unknown", lambda _: 8):
+        results = ask(coded, [typed, repeated], findings=True)
+    assert [len(one.findings) for one in results] == [8, 3]
+    assert all(f.entry for one in results for f in one.findings)
+    assert not any(one.more_findings for one in results)
+
+
+def test_an_unknown_name_with_no_room_is_reported_and_the_assessment_comes_first(coded):
+    with mock.patch.object(finder, "rows_for_unknown", lambda _: 8):
+        [result] = ask(coded, ["+liver type fever, !left lung lung injury"], findings=True)
+    assert [one.entry and one.entry.id for one in result.findings] == [None, "S27.3"]
+    assert result.more_findings and [one.code for one in result.codes] == ["S27.31XA"]
 
 
 def test_a_typed_code_has_its_own_entry(coded):

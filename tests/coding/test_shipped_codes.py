@@ -14,6 +14,8 @@ KEY = Key.generate()
 CODES = {
     "migraines": "G43.909",
     "DM2": "E11.9",
+    "glucocorticoid deficiency": "E27.49",  # known names, which share no word with their codes
+    "cor biloculare": "Q20.8",
     "low blood pressure": "I95.9",
     "pnuemonia": "J18.9",
     "Dx: S93.402A, i10": "S93.402A I10",

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from stealth_model.findings.letters import letters_of, spelling_of
+from stealth_model.findings.slots import LEADING_PIECES
 from tests.findings.reading import alone, marked_finder, quoted, read
 
 
@@ -12,10 +13,9 @@ def finder(tiny_encoder):
     return marked_finder(tiny_encoder)
 
 
-def assert_means(finder, slots, *meanings):
-    wanted = alone(finder.encoder, *meanings)
-    assert (slots.assertions > 0).sum() == len(meanings)
-    torch.testing.assert_close(slots.vectors[: len(meanings)], wanted, atol=1e-5, rtol=0)
+def assert_means(finder, found, *meanings):
+    used = found.vectors[found.slots.assertions > 0]
+    torch.testing.assert_close(used, alone(finder.encoder, *meanings), atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("lookup", ["scan", "table"])
@@ -32,23 +32,21 @@ def test_the_glossary_rewrites_whole_words_and_the_longest_phrase_wins(finder, l
     }
     text = "".join(f"+{words}, " for words in meanings)
     found = read(finder, text, lookup=lookup)
-    assert_means(finder, found.slots, *meanings.values())
+    assert_means(finder, found, *meanings.values())
     assert found.slots.reworded[:8].tolist() == [a != b for a, b in meanings.items()]
     assert quoted(text, found) == list(meanings)
 
 
 def test_a_meaning_that_finds_no_room_is_reported_and_never_cut(finder):
     found = read(finder, "+" + "." * 46 + "+aki+aki")
-    assert_means(finder, found.slots, "." * 46, "acute kidney injury")
+    assert_means(finder, found, "." * LEADING_PIECES, "acute kidney injury")
     assert found.lost.item() == 2
 
 
 def test_initials_mean_what_their_own_note_spells_out(finder):
     defined, other = "+HF, +heart failure (HF), +LD, +lung disease", "+HF"
-    slots = read(finder, defined, other).slots
-    first, second = (type(slots)(*(v[run] for v in slots)) for run in (slice(8), slice(8, 16)))
-    assert_means(finder, first, *["heart failure"] * 3, "LD", "lung disease")
-    assert_means(finder, second, "HF")
+    found = read(finder, defined, other)
+    assert_means(finder, found, *["heart failure"] * 3, "LD", "lung disease", "HF")
 
 
 def test_a_short_mention_is_spelt_as_a_code_would_be(finder):

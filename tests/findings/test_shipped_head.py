@@ -60,7 +60,7 @@ def test_a_note_s_findings(finder, text):
 def test_a_mention_gets_the_vector_of_its_words_alone(finder):
     vectors = alone(finder.encoder, "cough", "fever", "pneumonia", "acute bronchitis", "gout")
     found = read(finder, NOTE)
-    assert torch.cosine_similarity(found.slots.vectors[in_order(found)], vectors).min() > 0.9999
+    assert torch.cosine_similarity(found.vectors[in_order(found)], vectors).min() > 0.9999
 
 
 def test_a_denial_reaches_across_the_encoder_s_windows(finder):

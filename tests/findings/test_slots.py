@@ -44,15 +44,16 @@ def test_each_mention_gets_the_vector_that_it_has_alone(tiny_encoder):
     assert quoted(text, found) == names
     assert found.slots.assertions.tolist() == [1, 3, 4, 5, 2, 0, 0, 0]
     assert found.slots.numbers[:5].tolist() == [0, 2, 3, 4, 1]
-    assert_same(found.slots.vectors[:5], alone(tiny_encoder, *names))
-    assert found.slots.vectors.isfinite().all()
+    assert_same(found.vectors[:5], alone(tiny_encoder, *names))
+    assert found.vectors.isfinite().all()
     assert (found.lost.item(), found.asides.item(), found.assessed.item()) == (0, True, False)
 
 
 def test_a_mention_ends_with_its_note(tiny_encoder):
-    slots = read(scripted_finder(tiny_encoder, "Ppaa"), "lung disease", "liver failure").slots
+    found = read(scripted_finder(tiny_encoder, "Ppaa"), "lung disease", "liver failure")
+    slots = found.slots
     assert slots.assertions.tolist() == [1, *[0] * 7, 2, *[0] * 7]
-    assert_same(slots.vectors[::8], alone(tiny_encoder, "lung disease", "liver failure"))
+    assert_same(found.vectors[::8], alone(tiny_encoder, "lung disease", "liver failure"))
     assert (slots.starts[::8].tolist(), slots.ends[::8].tolist()) == ([0, 0], [12, 13])
 
 
@@ -82,13 +83,13 @@ def test_mentions_past_the_last_slot_are_reported(tiny_encoder, mentions, lost):
     letters = [chr(ord("a") + number % 26) for number in range(mentions)]
     found = read(scripted_finder(tiny_encoder, "P" * mentions), " ".join(letters))
     assert (found.slots.assertions.tolist(), found.lost.item()) == ([1] * 8, lost)
-    assert_same(found.slots.vectors, alone(tiny_encoder, *letters[:8]))
+    assert_same(found.vectors, alone(tiny_encoder, *letters[:8]))
 
 
 def test_so_is_a_mention_that_finds_too_few_rows(tiny_encoder):
     found = read(scripted_finder(tiny_encoder, "PA" + "a" * 59), "x" + "." * 60)
     assert (found.slots.assertions[:2].tolist(), found.lost.item()) == ([1, 0], 1)
-    assert_same(found.slots.vectors[:1], alone(tiny_encoder, "x"))
+    assert_same(found.vectors[:1], alone(tiny_encoder, "x"))
 
 
 @pytest.mark.parametrize("crowd", ["+a" * 20, "-a" * 20, "+" + "." * 45], ids=["+", "-", "long"])
@@ -111,7 +112,7 @@ def test_a_mention_at_the_end_of_the_longest_note_is_found(tiny_encoder):
     text = "." * 4095 + "lung disease".rjust(MAX_TEXT_BYTES - 4095)
     found = read(scripted_finder(tiny_encoder, "." * 4095 + "Aa"), text)
     assert (quoted(text, found), found.lost.item()) == (["lung disease"], 0)
-    assert_same(found.slots.vectors[:1], alone(tiny_encoder, "lung disease"))
+    assert_same(found.vectors[:1], alone(tiny_encoder, "lung disease"))
 
 
 @pytest.mark.parametrize("words", [1, 3, 17, 90])
@@ -120,7 +121,9 @@ def test_neither_padding_nor_other_notes_change_a_note_s_findings(tiny_encoder, 
     own = read(finder, text)
     for pad in False, True:
         among = read(finder, note(5, seed=0), "\u200b", text, note(130, seed=1), pad=pad)
-        for theirs, ours in zip(among.slots, own.slots, strict=True):
+        for theirs, ours in zip(
+            [*among.slots, among.vectors], [*own.slots, own.vectors], strict=True
+        ):
             assert_same(theirs[16 : 16 + len(ours)], ours)
         assert (among.assessed[2], among.lost[2]) == (own.assessed[0], own.lost[0])
         assert len(set(among.slots.assertions.tolist())) > 3
@@ -128,9 +131,9 @@ def test_neither_padding_nor_other_notes_change_a_note_s_findings(tiny_encoder, 
 
 @pytest.mark.parametrize("pad", [False, True])
 def test_a_note_with_nothing_to_read_has_no_finding(tiny_encoder, pad):
-    slots = read(random_finder(tiny_encoder), "\u200b", "a", pad=pad).slots
-    assert slots.assertions[:8].tolist() == [0] * 8
-    assert slots.vectors.isfinite().all()
+    found = read(random_finder(tiny_encoder), "\u200b", "a", pad=pad)
+    assert found.slots.assertions[:8].tolist() == [0] * 8
+    assert found.vectors.isfinite().all()
 
 
 def test_doubling_steps_compute_the_recurrence():

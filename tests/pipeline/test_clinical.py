@@ -63,7 +63,7 @@ def test_everyday_words_get_the_right_category(icd10):
 
 def test_a_text_of_the_corpus_is_a_sure_match(icd10):
     [result] = ask(icd10, "Acute appendicitis")
-    assert (result.status, result.entry.id, result.score) == ("match", "K35", 1)
+    assert (result.status, result.entry.id, round(result.score, 3)) == ("match", "K35", 1)
     assert result.confidence >= 0.9 and result.entry.fields["billable"] == "false"
 
 

@@ -15,7 +15,7 @@ from stealth_model.answers.records import unpack
 from stealth_model.crypto import BadEnvelope, encrypt, unlock
 from stealth_model.encoder.lexicon.lookups import Steps, steps_for
 from stealth_model.encoder.lexicon.wordpiece import WordPiece
-from stealth_model.findings import coder, finder, slots, tagger, tags
+from stealth_model.findings import coder, finder, second_pass, slots, tagger, tags
 from stealth_model.findings.coder import Coder
 from stealth_model.findings.glossary import Glossary
 from stealth_model.findings.layout import NoteLayout
@@ -169,12 +169,13 @@ CONTROLS = {
     "glossary": (openly(Glossary, "forward"), "index_select"),
     "letters": (openly(Letters, "forward"), "index_select"),
     "defined abbreviations": ((finder, "select", select_by_index), "gather"),
-    "a known code's vector": (openly(Coder, "with_known_codes"), "index_select"),
+    "a repeated name's vector": ((second_pass, "select", select_by_index), "gather"),
     "an entry's place": ((HiddenSearch, "positions", positions_by_search), "searchsorted"),
     "an entry's code": (openly(Coder, "entries"), "searchsorted"),
     "the coder's words": (openly(Coder, "read"), "searchsorted"),
+    "a known code's vector": (openly(Coder, "read"), "index_select"),
     "a category's home": (openly(Coder, "propose"), "searchsorted"),
-    "the coder's shelf": ((coder, "select", select_by_index), "gather"),
+    "the coder's shelf": (openly(Coder, "propose"), "index_select"),
     "the coder's choice": ((coder, "_best", best_by_sorting), "topk"),
     "claims": ((Claims, "spoken", spoken_by_choice), "where"),
 }

@@ -27,11 +27,11 @@ def prepare(
     from stealth_model.encoder import Space, resolve_runtime
     from stealth_model.encoder.network.config import CLINICAL
     from stealth_model.pipeline.downloads import fetch_models
-    from stealth_model.retrieval.builtin import builtin_index
+    from stealth_model.retrieval.builtin import building_dtype, builtin_index
 
     model = model or CLINICAL
     corpora = [builtin(name, code_set).name for name in corpus or ["icd10"]]
-    note(f"Running on {resolve_runtime(device, 'float32')}.")
+    note(f"Running on {resolve_runtime(device, building_dtype(device))}.")
     for name in fetch_models(model, reference, rerank):
         note(f"{name} is ready.")
     for name in corpora:

@@ -61,7 +61,7 @@ def reconstruct(
     reference: options.ReferenceOption = None,
     lookup: options.LookupOption = "scan",
     device: options.DeviceOption = "auto",
-    dtype: options.DtypeOption = "auto",
+    dtype: options.SearchDtypeOption = "auto",
     max_bytes: options.MaxBytesOption = MAX_TEXT_BYTES,
     visits: filing.VisitsOption = None,
     id_column: IdColumnOption = None,

@@ -50,12 +50,7 @@ def serve(
     code_set: options.CodeSetOption = None,
     reference: options.ReferenceOption = None,
     device: options.DeviceOption = "auto",
-    dtype: Annotated[
-        str,
-        typer.Option(
-            help="int8, bfloat16, float16 or float32. auto is the fastest that keeps the answers."
-        ),
-    ] = "auto",
+    dtype: options.SearchDtypeOption = "auto",
     max_body: Annotated[int, _limit("Bytes in a request.")] = Limits.max_body,
     max_messages: Annotated[int, _limit("Messages in a request.")] = Limits.max_messages,
     max_bytes: Annotated[
@@ -87,7 +82,6 @@ def serve(
     )
     _log_requests(audit_log)
     with server:
-        from stealth_model.encoder.network.runtime import fastest_dtype
         from stealth_model.pipeline import Reconstructor
 
         with progress_bar("Indexing") as progress:
@@ -95,7 +89,7 @@ def serve(
                 index,
                 model,
                 device=device,
-                dtype=fastest_dtype(device) if dtype == "auto" else dtype,
+                dtype=dtype,
                 max_bytes=max_bytes,
                 related_threshold=related_threshold,
                 terms=terms,
