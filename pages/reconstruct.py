@@ -53,6 +53,7 @@ def settings() -> None:
     lookups = "`scan` reads every vocabulary entry and corpus row, so no address depends on the "
     lookups += "text, beyond its size. `table` is quicker, and hides none."
     state.choose("Lookup", ["scan", "table"], "lookup", help=lookups)
+    st.toggle("Use a wrong key", **state.kept("wrong_key"))
     st.number_input(
         "Least cosine of an answer",
         min_value=-1.0,
@@ -64,7 +65,6 @@ def settings() -> None:
         width=260,
         **state.kept("level"),
     )
-    st.toggle("Use a wrong key", **state.kept("wrong_key"))
 
 
 def inputs() -> tuple[Envelopes, AnyKey | None, list[str]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import streamlit as st
 
-from pages.common import codes, downloads, layout, markup, note, state, uploads
+from pages.common import codes, downloads, layout, markup, note, uploads
 from pages.common.jobs import Job
 from pages.common.markup import div, tag
 from pages.common.terms import in_app_terms
@@ -34,14 +34,16 @@ def heading(review: Review) -> None:
         known = (markup.shorten(cell, 30) for cell in cells if cell)
         return " · ".join([f"Visit {place + 1:,} of {review.total:,}", *known])
 
+    # A browser sends back the label that it last saw, which must not undo a step made since.
+    key = f"place_{review.place}_{hash(filing)}"
     with st.container(key="visit", horizontal=True, vertical_alignment="center"):
-        state.update(place=review.place)
         st.selectbox(
             "Visit",
             range(len(visits)),
+            index=review.place,
             format_func=name,
-            key="place",
-            on_change=lambda: review.go(st.session_state.place),
+            key=key,
+            on_change=lambda: review.go(st.session_state[key]),
             label_visibility="collapsed",
         )
         st.progress(review.finished / review.total, f"{review.finished:,} of {review.total:,} done")

@@ -68,9 +68,8 @@ def pick(count: int) -> int:
     if count == 1:
         return 0
     label = f"Message {{}} of {count}".format
-    if st.session_state.get("message", 1) > count:
-        state.update(message=1)
-    numbers, kept = range(1, count + 1), state.kept("message")
+    # A browser sends back the option's label, so other labels need another key.
+    numbers, kept = range(1, count + 1), state.kept(f"message_of_{count}")
     return st.selectbox("Message", numbers, 0, label, label_visibility="collapsed", **kept) - 1
 
 

@@ -120,7 +120,7 @@ def screenshot(page: Page, clock: Clock, stack: ExitStack) -> None:
     """With an empty cache, it waits for the whole index, since there are no codes until then."""
     start(page, clock, stack, "cached index")
     open_page(page, "Reconstruct")
-    page.set_viewport_size({"width": 1280, "height": 990})
+    page.set_viewport_size({"width": 1280, "height": 996})
     page.wait_for_selector(".codes")
     page.wait_for_selector(".vega-embed :is(svg, canvas)")
     page.locator(".codes .code").first.hover()

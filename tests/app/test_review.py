@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import tempfile
 import threading
 
 import pytest
@@ -88,7 +89,9 @@ def test_decisions_reach_all_three_files_and_the_worklist_continues_them(desk, m
         **dict.fromkeys(["E11.9", "E78.5"], "entered-in-error"),
         "G43.909": "unconfirmed",
     }
-    worklist = desk.download("Worklist")
+    with monkeypatch.context() as patch:
+        patch.setattr(tempfile, "tempdir", "/no/such/folder")  # notes must not pass through one
+        worklist = desk.download("Worklist")
     cells = (cell for sheet in load_workbook(io.BytesIO(worklist)) for r in sheet for cell in r)
     assert "f" not in {cell.data_type for cell in cells}
 

@@ -1,6 +1,7 @@
 """Typing, pointing and reviewing, in real Chromium."""
 
 import json
+import re
 
 import pytest
 
@@ -8,7 +9,7 @@ pytest.importorskip("playwright", reason="Playwright is not installed")
 
 from playwright.sync_api import expect
 
-from scripts.measure.app_driver import download, new_visitor, open_page, settle, text_box
+from scripts.measure.app_driver import choose, download, new_visitor, open_page, settle, text_box
 
 LONG_NOTE = "Migraine.\n" + "The weather was discussed.\n" * 40 + "Asthma."
 
@@ -60,6 +61,11 @@ def test_text_typed_just_before_leaving_a_page_is_kept(touch):
     pick("Your text", "Migraine")
     pick("Your text 2", "broken left thigh bone")
 
+    page.get_by_text("Each line is a message").tap()
+    for count in (2, 3):  # the picker's labels change under it
+        box.fill("Asthma\n" * count)
+        expect(page.get_by_role("combobox")).to_have_value(f"Message 1 of {count}", timeout=30_000)
+
 
 def test_a_code_shows_its_evidence_to_a_pointer_a_key_and_a_finger(touch, least_contrast):
     page = touch("reconstruct", 390)
@@ -108,5 +114,9 @@ def test_a_coder_reviews_on_a_phone_and_goes_on_at_a_desk(touch, page):
     settle(page)
     page.keyboard.press("a")
     expect(page.get_by_text("2 of 3 done")).to_be_visible()
+    choose(page, "Encounter", "No column")
+    expect(page.get_by_role("combobox", name="Visit")).not_to_have_value(re.compile("E-3"))
+    choose(page, "Visit", "Visit 1 of 3 · 1001 · 2026-03-02")
+    expect(page.locator(".line.replace")).to_contain_text("E11.65")
     first = json.loads(download(page, "FHIR").splitlines()[0])
     assert first["code"]["coding"][0]["code"] == "E11.65"
