@@ -31,7 +31,7 @@ for line in lines:
     if sys.argv[2] == "all" or seen[label] <= int(sys.argv[2]):
         print(line, end="")
 END
-  stealth train --data "$work/$part.jsonl" --label-column label --minutes 3 --out "$work/$part" > /dev/null
+  stealth train --data "$work/$part.jsonl" --label-column label --minutes 3 --set off_topic=false --out "$work/$part"
   stealth index "$work/$part.jsonl" --label-column label --show-texts --model "$work/$part" --out "$work/$part-index" --replace
   stealth evaluate accuracy --data "$data/eval/finance.jsonl" --index "$work/$part-index" --out "$work/$part-figures"
   cp "$work/$part-figures/accuracy.json" "assets/results/accuracy-$part.json"

@@ -13,6 +13,7 @@ from stealth_model.retrieval.ranking import MOST_TIED, Ranking
 from stealth_model.retrieval.search import TIE
 
 _MATCH, _RELATED, _NO_MATCH = map(STATUSES.index, ("match", "related", "no_match"))
+_COPY = 0.995  # a row's own text reaches this in any precision
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,6 +66,11 @@ class Judge:
         confidence = 0 * status
         if self.calibration:
             chances = self.calibration.chances(contest(best, ranking.rival, off_topic))
+            settings = self.index.settings
+            if settings.related is not None and self.calibration is not settings.calibration:
+                # Such a curve was fitted without copies of rows, and a copy has its row's label.
+                is_copy = (shown - unknown >= _COPY) & (best - ranking.rival > TIE)
+                chances = chances + (1 - chances) * is_copy
             chances = chances * (stands if self.rates_no_match else is_match | is_related)
             # No calibration is finer than a hundredth, or ever certain. More would only leak.
             confidence = (100 * chances).round().long().clamp(1, 99) * found

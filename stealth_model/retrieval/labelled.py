@@ -57,8 +57,9 @@ def _labels_among(columns: list[str], group_by: str | None, space: Space) -> str
         return group_by or labels[0]
     if not labels and (has_answers or group_by is None or fold(group_by) == "code"):
         return ""
+    doubtful = labels[0] if labels else group_by
     raise UsageError(
-        f"These rows may be private messages with labels in {(labels or [group_by])[0]!r}. "
+        f"These rows may be private messages with labels in {doubtful!r}. "
         "Name that column with `label_column` to answer with labels alone, or give "
         "`show_texts=True` if every sender may see whole rows."
     )

@@ -1,5 +1,6 @@
 """A run with labels: the reference itself is tuned, and becomes an embedding space of its own."""
 
+from collections import defaultdict
 from dataclasses import replace
 from itertools import compress
 from typing import Any, cast
@@ -25,6 +26,7 @@ from stealth_model.training.splits import LabelledText, split_examples
 
 # Multiples of the learning rate. Each piece and each label is in only a few batches.
 _PIECE_RATE, _LABEL_RATE = 4.0, 12.0
+_COMPARED_FOR_LABEL = 10
 OFF_TOPIC = "(off topic)"
 
 
@@ -50,7 +52,7 @@ class LabelTuning(Run):
             self.column = column_of(records[0], config.label_column, "The data")
             self.corpus = [Record("", e.text, {self.column: e.label}) for e in training]
             if config.off_topic and not predates(self.out, "off_topic"):
-                training += self._off_topic([example.text for example in training])
+                training += self._off_topic(training)
         self.texts = {"train": [e.text for e in training], "test": [e.text for e in self.held_out]}
         self.labels = [example.label for example in training]
         table = cast(LexiconReader, self.encoder.backbone.reader).table
@@ -89,7 +91,7 @@ class LabelTuning(Run):
         self.packed = learnt["packed"].numpy().tobytes()
         tuning, reference = self._tuning(self.packed), self.encoder.space.reference.weights
         for name, weight in self._weights().items():
-            weight.copy_(reference[name] + tuning.tensor(name))
+            weight.copy_(reference[name] + cast(Tensor, tuning.tensor(name)))
         self.loss.vectors.copy_(tuning.label_pull().vectors)
 
     def finish(self, stopped: Stop) -> TrainingReport:
@@ -126,12 +128,16 @@ class LabelTuning(Run):
             self.notify(f"Left out {unlabelled:,} rows that have no label.")
         return examples
 
-    def _off_topic(self, texts: list[str]) -> list[LabelledText]:
-        """The texts that come with STEALTH, less those on a subject that `texts` cover."""
-        space = self.encoder.space
+    def _off_topic(self, training: list[LabelledText]) -> list[LabelledText]:
+        """The texts that come with STEALTH, less those on a subject that `training` covers."""
+        by_label, space = defaultdict(list), self.encoder.space
+        for example in training:
+            by_label[example.label].append(example.text)
+        texts = [text for some in by_label.values() for text in some[:_COMPARED_FOR_LABEL]]
         strays, own = space.off_topic_vectors, space.embed(texts, device="cpu", dtype="float32")
         scores, unrelated = off_topic.best_scores(strays, own), float(np.nanmedian(strays @ own.T))
         is_foreign = off_topic.foreign(scores, unrelated, space.levels.related) & (scores >= -1)
+        self.notify(f"Adding {is_foreign.sum()} off-topic texts, such as greetings.")
         return [
             LabelledText(text, OFF_TOPIC, text) for text in compress(off_topic.TEXTS, is_foreign)
         ]

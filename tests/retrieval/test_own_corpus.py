@@ -114,6 +114,15 @@ def test_labelled_rows_give_a_confidence_and_the_status_follows_it(intents, full
     assert {(result.status, result.confidence) for result in off} == {("no_match", 0.01)}
 
 
+def test_a_rows_own_text_is_a_match_unless_two_labels_have_it(full_encoder):
+    more = {"close": "type 1 diabetes mellitus", "pin": "type 2 diabetes mellitus"}
+    rows = [Record(text, text, {"label": label}) for label, text in more.items()]
+    index = Index.build([*MESSAGES, *rows, Record("twin", "change my pin", {"label": "lost"})])
+    index.settings = replace(index.settings, estimate=Calibration("label", None, (0, 0, -1)))
+    own, shared = ask(index, full_encoder, more["pin"], "change my pin")
+    assert (own.status, own.text, own.confidence, shared.status) == ("match", "pin", 0.99, "review")
+
+
 def test_no_calibration_is_sure_of_a_no_match(faq, full_encoder):
     index = faq.copy()
     index.settings = replace(index.settings, calibration=Calibration("x", None, (0, 0, 9)))
