@@ -66,7 +66,7 @@ def tuned(data, tiny_space, tmp_path_factory):
 @pytest.fixture(scope="module")
 def reconstructor(data, tuned):
     index = Index.build(data, group_by="Organ", show_texts=True, space=Space.load(tuned[0]))
-    return Reconstructor(index, tuned[0], device="cpu")
+    return Reconstructor(index, tuned[0], device="cpu", dtype="float32")
 
 
 def test_held_out_accuracy_rises_and_is_reported(tuned):
