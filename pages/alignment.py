@@ -21,7 +21,7 @@ def measure() -> "EmbeddedRows":
         model = state.choose("Model", list(models), "aligned_model")
         scheme = st.selectbox("Scheme", list(SCHEMES), width=200, **state.kept("aligned_scheme"))
     engine.import_studies()
-    encoder, index = engine.encoder(model), engine.index(model)
+    encoder, index = engine.encoder(model, exact=True), engine.index(model)
     from pages.common import live
 
     positions = corpus.derived("held out", index, None, lambda: live.draw(index, held_out=True))

@@ -86,7 +86,7 @@ def _attack(shared: engine.Engine, attack: Attack, report: Report) -> Recorded:
     engine.load_library("stealth_model.attacks.running")
     from stealth_model.attacks import run_attacks
 
-    sample = _targets(index, shared.encoder(LIVE_MODEL))
+    sample = _targets(index, shared.encoder(LIVE_MODEL, exact=True))
     report("Attacking", 0.3)
     started = time.perf_counter()
     settings = Settings.quick(decoder_texts=DECODER_TEXTS, bits=Settings().bits)

@@ -72,9 +72,10 @@ def encoder(model: str, index: "Index") -> "Encoder":
     if not is_multilingual():
         return engine.encoder(model)
     from stealth_model.encoder import load_encoder
+    from stealth_model.encoder.network.runtime import fastest_dtype
 
     with st.spinner("Loading the model"):
-        load = partial(load_encoder, model, space=index.space)
+        load = partial(load_encoder, model, space=index.space, dtype=fastest_dtype())
         return state.remember("encoder", index.space, load, _memory())
 
 

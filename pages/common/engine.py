@@ -71,7 +71,7 @@ class Engine:
         self.jobs: list[Job] = []
         self._openings: dict[str, Job[StagedIndex]] = {}
         self._finishings: dict[Job[StagedIndex], Job[None]] = {}
-        self._encoders: dict[str, Encoder] = {}
+        self._encoders: dict[tuple[str, str], Encoder] = {}
         self._starting, self._adding = threading.Lock(), threading.Lock()
         self.opening(self.default_model)
 
@@ -105,17 +105,20 @@ class Engine:
             return self.opening(model).result().index.space
         return Space.of_model("full" if model in MODELS else model) or Space.default()
 
-    def encoder(self, model: str, space: "Space | None" = None) -> "Encoder":
+    def encoder(self, model: str, space: "Space | None" = None, exact: bool = False) -> "Encoder":
+        """In the precision that the commands answer in or, if `exact`, that of the studies."""
         from stealth_model.encoder import load_encoder
+        from stealth_model.encoder.network.runtime import fastest_dtype
 
         if model != "full" and not (assets_dir() / "models" / model).is_dir():
             raise StealthError(f"The model {model} is missing from this installation.")
-        if model not in self._encoders:
+        dtype = "auto" if exact else fastest_dtype()
+        if (model, dtype) not in self._encoders:
             space = space or self.space(model)
             with self._adding:
-                if model not in self._encoders:
-                    self._encoders[model] = load_encoder(model, space=space)
-        return self._encoders[model]
+                if (model, dtype) not in self._encoders:
+                    self._encoders[model, dtype] = load_encoder(model, space=space, dtype=dtype)
+        return self._encoders[model, dtype]
 
     @_loading()
     def _open(self, model: str, report: Report) -> "StagedIndex":
@@ -220,10 +223,10 @@ def reconstructor(
     return Reconstructor(index, encoder, lookup=lookup, related_threshold=level, code_set=code_set)
 
 
-def encoder(model: str) -> "Encoder":
+def encoder(model: str, exact: bool = False) -> "Encoder":
     shared = ready()
     with st.spinner("Loading the model"):
-        return shared.encoder(model)
+        return shared.encoder(model, exact=exact)
 
 
 def plaintext_embedder() -> "PlaintextEmbedder":

@@ -166,8 +166,9 @@ def test_the_models_stand_beside_decrypt_then_embed(visit):
     visitor = visit("reconstruct").set(text="Type 2 diabetes mellitus", compare=True)
     rows = {row[0]: [*row[1:4], row[5]] for row in visitor.rows[-5:]}
     assert [*rows] == ["full", "fast", "byte", "paper", "decrypt-then-embed"]
-    assert rows["full"] == rows["decrypt-then-embed"]
-    assert rows["full"] == ["Match", "Type 2 diabetes mellitus", "E11", "1.000"]
+    for *answer, cosine in rows["full"], rows["decrypt-then-embed"]:
+        assert answer == ["Match", "Type 2 diabetes mellitus", "E11"]
+        assert float(cosine) >= 0.999  # what int8 leaves of 1
     assert rows["paper"][0] != "Match"
 
 

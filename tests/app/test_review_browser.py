@@ -92,9 +92,13 @@ def test_a_code_shows_its_evidence_to_a_pointer_a_key_and_a_finger(touch, least_
     expect(lit).to_be_in_viewport(timeout=30_000)
 
 
-def test_a_coder_reviews_on_a_phone_and_goes_on_at_a_desk(touch, page):
+def test_a_coder_reviews_on_a_phone_and_goes_on_at_a_desk(touch, page, least_contrast):
     phone = touch("review", 360)
-    for label in ("Try three sample visits", "Code 3 visits", "Reject"):
+    phone.emulate_media(color_scheme="dark")
+    phone.get_by_role("button", name="Try three sample visits").tap()
+    expect(phone.locator("[data-tag]")).to_have_count(2)
+    assert least_contrast(phone, "[data-tag]") >= 4.5
+    for label in ("Code 3 visits", "Reject"):
         phone.get_by_role("button", name=label).first.tap()
     expect(phone.locator(".line.reject")).to_contain_text("J45")
     phone.get_by_role("button", name="Replace").first.tap()
