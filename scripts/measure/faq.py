@@ -50,7 +50,7 @@ def measure(
     domains = (rng.sample(off_topic[name], FROM_EACH_DOMAIN) for name in DOMAINS.split())
     found["other_domains"] = ask(text for texts in domains for text in texts)
     found["small_talk"] = ask(off_topic["small_talk"])
-    return {
+    counts: dict[str, dict[str, float]] = {
         kind: {
             "count": len(some),
             "own_level": sum(one.entry is not None for one in some),
@@ -58,7 +58,8 @@ def measure(
             "held_for_review": sum(one.status == "review" for one in some),
         }
         for kind, some in found.items()
-    } | {"index": {"level": reconstructor.related_threshold}}
+    }
+    return counts | {"index": {"level": reconstructor.related_threshold}}
 
 
 def summary(runs: list[dict[str, dict[str, float]]]) -> dict[str, object]:
