@@ -46,7 +46,7 @@ def test_each_note_gets_its_billable_codes_with_no_option(coded):
 
 
 def test_only_unknown_names_need_the_second_pass_and_a_repeated_one_once(coded):
-    typed, repeated = "+J45.21" * 2 + "+R50" * 6, "+liver type fever" * 3
+    typed, repeated = "+J45.21" * 2 + "+R50" * 6, "+kidney heart fever" * 3
     with mock.patch.object(finder, "rows_for_unknown", lambda _: 8):
         results = ask(coded, [typed, repeated], findings=True)
     assert [len(one.findings) for one in results] == [8, 3]
@@ -56,8 +56,8 @@ def test_only_unknown_names_need_the_second_pass_and_a_repeated_one_once(coded):
 
 def test_an_unknown_name_with_no_room_is_reported_and_the_assessment_comes_first(coded):
     with mock.patch.object(finder, "rows_for_unknown", lambda _: 8):
-        [result] = ask(coded, ["+liver type fever, !left lung lung injury"], findings=True)
-    assert [one.entry and one.entry.id for one in result.findings] == [None, "S27.3"]
+        [result] = ask(coded, ["+kidney heart fever, !left lung lung injury"], findings=True)
+    assert [f.entry and f.entry.cell("code") for f in result.findings] == [None, "S27.3"]
     assert result.more_findings and [one.code for one in result.codes] == ["S27.31XA"]
 
 
