@@ -11,6 +11,7 @@ def attend_floats(
     head: Value,
     scale: Value,
     parts: Value,
+    reach: Value,
     scratch: Value,
     out: Value,
     begin: Value,
@@ -19,7 +20,9 @@ def attend_floats(
     own: Value,
 ) -> None:
     product = _plain(qkv, width * 3)
-    steps.attend(code, product, width, head, scale, parts, scratch + own, out, begin, end, size)
+    steps.attend(
+        code, product, width, head, scale, parts, reach, scratch + own, out, begin, end, size
+    )
 
 
 def add_norm_floats(

@@ -50,6 +50,7 @@ def attend(
     head: Value,
     scale: Value,
     parts: Value,
+    reach: Value,
     scratch: Value,
     out: Value,
     factors: Value,
@@ -61,7 +62,9 @@ def attend(
     own: Value,
 ) -> None:
     product = _rescaled(sums, scales, columns, bias, width * 3)
-    steps.attend(code, product, width, head, scale, parts, scratch + own, out, begin, end, size)
+    steps.attend(
+        code, product, width, head, scale, parts, reach, scratch + own, out, begin, end, size
+    )
     for row in steps.rows_of(code, begin, end):
         start = out + row * width
         _quantise(code, _at(start), start, row, width, factors, integers, new_scales)

@@ -32,7 +32,12 @@ class Windows:
     """Which rows attend to which, how threads share them, and the memory that attention uses."""
 
     def __init__(
-        self, hidden: Tensor, heads: int, groups: Sequence[tuple[int, int]], parts: Tensor | None
+        self,
+        hidden: Tensor,
+        heads: int,
+        groups: Sequence[tuple[int, int]],
+        parts: Tensor | None,
+        reach: int | None = None,
     ) -> None:
         """Rows past the last window are allowed, and come to nothing of use.
 
@@ -41,6 +46,7 @@ class Windows:
             groups: (windows, size) for each run of equal windows, which lie end to end.
             parts: `[rows in windows]` integers, secret. A row attends to those of its window that
                 have the same number.
+            reach: how far apart two rows of a part can lie, if that is less than a window.
         """
         count, width = self.shape = hidden.shape
         self._shared = threads.may_share(hidden)
@@ -66,6 +72,7 @@ class Windows:
             hidden.new_zeros(end + _LANES, dtype=torch.int32)
             if parts is None
             else F.pad(parts.to(torch.int32), (0, _LANES)),
+            count if reach is None else reach,
             self.mixed.new_zeros(scratch),
             self.mixed,
         )

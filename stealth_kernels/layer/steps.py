@@ -55,6 +55,7 @@ def attend(
     head: Value,
     scale: Value,
     parts: Value,
+    reach: Value,
     scratch: Value,
     out: Value,
     begin: Value,
@@ -64,7 +65,7 @@ def attend(
     """Attention among rows of the same part, in each window of `size` rows from `begin` to `end`.
 
     A vector holds one number for each of 8 queries, so the softmax never looks across lanes.
-    `scale` is the bits of a float32.
+    `scale` is the bits of a float32. No two rows of a part lie more than `reach` apart.
     """
     room = ((size + (LANES - 1)) & -LANES) * head
     keys, values, queries = scratch, scratch + room, scratch + room * 2
@@ -76,11 +77,14 @@ def attend(
                 # Spare lanes repeat the window's last row.
                 rows = [first + (query + n).intrinsic("smin", size - 1) for n in range(LANES)]
                 _copy_queries(code, [qkv(row) for row in rows], column, head, scale, queries)
-                _score(code, queries, keys, size, head, scores)
+                low = (query - reach).intrinsic("smax", 0) & -LANES
+                seen = (query + reach + LANES).intrinsic("smin", size) - low
+                _score(code, queries, keys + low * head, seen, head, scores)
                 shares = queries  # which are no longer needed
-                shares.write(_softmax(code, scores, size, parts + first * 4, query))
+                shares.write(_softmax(code, scores, seen, parts + (first + low) * 4, query - low))
                 for tile in code.range((size - query).intrinsic("smin", LANES), _MIXED_ROWS):
-                    for offset, row, mixed in _mix(code, scores + tile * 4, values, size, head):
+                    weighted = _mix(code, scores + tile * 4, values + low * head, seen, head)
+                    for offset, row, mixed in weighted:
                         place = first + (query + tile + row).intrinsic("smin", size - 1)
                         share = broadcast(shares + (tile + row) * 4)
                         (out + place * width + column + offset).write(mixed * share)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from stealth_kernels.ir import Code, Value
 
 _LEAST_SHARED_ROWS = 128
-_ARGUMENTS = 18  # at most; a loop ignores those that it does not take
+_ARGUMENTS = 19  # at most; a loop ignores those that it does not take
 
 
 @functools.cache

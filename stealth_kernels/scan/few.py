@@ -20,6 +20,7 @@ _COPIED_BYTES = 1 << 26  # a larger table is not worth a second copy, even if it
 
 # By the `id` of a fixed table or of its keys, which is much quicker than a weak dictionary.
 _panels: dict[int, Tensor] = {}
+_padded: dict[int, Tensor] = {}
 _levels: dict[int, tuple[Tensor, Tensor | None]] = {}
 
 
@@ -33,7 +34,12 @@ def fetch(table: Tensor, ids: Tensor, fixed: bool) -> Tensor:
     width = columns * table.itemsize
     if size < _PANEL or width < _TILE or not table.is_contiguous():
         spare = (0, max(_TILE - width, 0) // table.itemsize, 0, max(_PANEL - size, 0))
-        return fetch(pad(table, spare).contiguous(), ids, False)[:, :columns].contiguous()
+        padded = _padded.get(id(table)) if fixed else None
+        if padded is None:
+            padded = pad(table, spare).contiguous()
+            if fixed and not table.requires_grad:
+                _keep(_padded, table, padded)
+        return fetch(padded, ids, fixed)[:, :columns].contiguous()
     places, tiled = count + -count % _GROUP, width + -width % _TILE
     kept = fixed and not table.requires_grad and size * width <= _COPIED_BYTES
     panels = _panels.get(id(table)) if kept else None

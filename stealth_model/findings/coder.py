@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple, cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from stealth_model._io import StrPath, digest, read_versioned
@@ -117,7 +118,7 @@ class Coder:
             known=known & (SETTLED - 1),
             is_settled=known >= SETTLED,
             has_entry=entries > 0,
-            vectors=steps.fetch(self._rows.vectors, entries),
+            vectors=F.normalize(steps.fetch(self._rows.vectors, entries).float()),
         )
 
     def entries(self, positions: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ from stealth_model.retrieval import Index
 from stealth_model.retrieval.segment import Segment
 from stealth_model.retrieval.storage import row_lines
 
+_LARGEST = 2**15 - 1
 _Row = tuple[str, str, str]
 """Its id, text and code."""
 _listed: WeakKeyDictionary[Segment, list[_Row]] = WeakKeyDictionary()
@@ -31,7 +32,7 @@ class IndexCodes:
     numbers: tuple[Tensor, Tensor]
     """A table from a code to the row of `vectors` for that code, or for the nearest above it."""
     vectors: Tensor
-    """The first is zero."""
+    """In 16 bits, since every pass reads them all. The first is zero."""
     own: CodeTable
     """From the pieces of a clinic's own term to its code."""
 
@@ -72,7 +73,7 @@ class IndexCodes:
         return cls(
             ((counts.cumsum(0) - counts)[None], values),
             (torch.tensor([keys]), torch.tensor([numbers[key] for key in keys])),
-            F.pad(vectors, (0, 0, 1, 0)),
+            F.pad(vectors * _LARGEST, (0, 0, 1, 0)).round().short(),
             CodeTable.of(*torch.tensor([[*codes], [*codes.values()]], dtype=torch.int64)),
         )
 

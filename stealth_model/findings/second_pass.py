@@ -21,7 +21,7 @@ from stealth_model.findings.terms import hash_pieces
 # By the most pieces in a note. A short one may be nothing but rare names.
 _ROWS = {16: 24, 32: 44, 64: 80, 128: 144, 256: 224, 512: 256, 1024: 288, 2048: 448}
 _MOST_ROWS = 1792
-_ROWS_PER_NAME = 4
+_ROWS_PER_NAME = 5
 _LONGEST = LEADING_PIECES + 2
 
 
@@ -63,7 +63,7 @@ def _encode(encoder: Encoder, ids: Tensor, rows: Rows, lookup: Lookup) -> Tensor
     table = reader.positions[:_LONGEST]
     places = rows.positions.flatten()[:, None] == torch.arange(len(table), device=ids.device)
     inputs = reader.fetch(ids.flatten(), lookup) + select(places, table)
-    layout = Layout([(len(ids), ids.shape[1])], None, secret=True, parts=rows.parts.flatten())
+    layout = Layout([(len(ids), ids.shape[1])], None, True, rows.parts.flatten(), _LONGEST - 1)
     hidden = backbone.transformer(inputs, layout).float().unflatten(0, ids.shape)
     means = rows.holds / rows.holds.sum(2, keepdim=True).clamp(min=1)
     return encoder.project((means @ hidden).flatten(0, 1)).unflatten(0, means.shape[:2])

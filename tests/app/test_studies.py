@@ -107,7 +107,9 @@ def test_alignment_has_clinical(visit, clinical_index, monkeypatch):
     assert "88.7% of the texts found the right ICD category" in trained.app.caption[1].value
     monkeypatch.setattr(engine.ready(), "models", engine.ICD_MODELS)
     monkeypatch.setattr(engine, "index", {"clinical": index}.get)
-    monkeypatch.setattr(engine, "encoder", lambda model, exact: load_encoder(model, space=index.space))
+    monkeypatch.setattr(
+        engine, "encoder", lambda model, exact: load_encoder(model, space=index.space)
+    )
     visitor = visit("alignment", aligned_model="clinical")
     assert visitor.figures["Mean cosine"] == "1.000"
     assert "tuned on such texts" in visitor.html and "No training run" not in visitor.html

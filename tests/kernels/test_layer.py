@@ -44,6 +44,14 @@ def test_attention_on_every_remainder_of_its_tiles(width, heads, kinds, sharpnes
     torch.testing.assert_close(found, expected, atol=2e-6 * sharpness**3, rtol=0)
 
 
+@pytest.mark.parametrize("longest", [1, 3, 8, 26])
+def test_a_band_as_wide_as_the_longest_part_changes_nothing(longest):
+    parts = torch.arange(140).repeat_interleave(torch.randint(1, longest + 1, (140,)))[:140]
+    qkv, groups = torch.randn(140, 192), [(2, 70)]
+    found = layer.attend(qkv, layer.Windows(qkv[:, :64], 2, groups, parts, longest - 1))
+    torch.testing.assert_close(found, attention(qkv, 2, groups, parts), atol=2e-6, rtol=0)
+
+
 def test_a_window_of_nan_spoils_no_other():
     qkv = torch.randn(15, 96)
     qkv[5:10] = torch.nan

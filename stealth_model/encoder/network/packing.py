@@ -68,6 +68,8 @@ class Layout:
 
     It takes the place of `lengths`, key terms and any bias of distance.
     """
+    reach: int | None = None
+    """How far apart two rows of a part can lie, where that is known. It only saves work."""
 
     @property
     def rows(self) -> int:

@@ -82,7 +82,9 @@ class Transformer(nn.Module):
 
     def _fused(self, hidden: Tensor, layout: Layout, int8: bool) -> Tensor:
         """What the layers compute, by compiled loops that overwrite `hidden`."""
-        windows = fused.Windows(hidden, self.config.heads, layout.groups, layout.row_parts())
+        windows = fused.Windows(
+            hidden, self.config.heads, layout.groups, layout.row_parts(), layout.reach
+        )
         layers = cast(Iterable[Layer], self.layers)
         if int8:
             if not self._int8_layers:
