@@ -109,7 +109,7 @@ def _navigation(here: str) -> None:
                 key, icon = f"nav_{name}" + "_here" * (name == here), f":material/{icon}:"
                 if st.button(name.title(), key, icon=icon, type="tertiary", width="stretch"):
                     st.switch_page("app.py" if name == "home" else f"pages/{name}.py")
-        st.caption("Your texts, key and uploads stay in memory, for this visit only.")
+        st.caption("Your texts, key and uploads stay in memory, and are never saved.")
         lost = "Your messages, uploads and key are forgotten. Envelopes need that key to open."
         confirmed("Reset everything", lost, _reset, icon=":material/restart_alt:")
 
