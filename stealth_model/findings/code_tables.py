@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -37,6 +37,12 @@ THREE_LETTERS = 3 * LETTER_BITS
 STEPS = 1000
 """Weights are shelved as whole numbers of these to the unit."""
 _FACTS = 6
+_Numbers = TypeVar("_Numbers", int, Tensor)
+
+
+def shelved(meanings: _Numbers) -> _Numbers:
+    """A meaning's number as a shelf has it: in 15 bits, the lowest of which says it is lacking."""
+    return (2 * abs(meanings) + (meanings < 0)) * (abs(meanings) < 1 << 14)
 
 
 class Shelf(NamedTuple):
@@ -83,12 +89,9 @@ def _build(code_set: CodeSet, terms: Terms, lexicon: Lexicon) -> dict[str, Tenso
     groups = wording.groups(code_set)
     words = {word.lstrip("-") for own in groups.values() for one in own for word in one.words}
     forms = dict(wording.spellings(words | set(terms.words)))
-    numbers = {
-        word: n
-        for n, word in enumerate(
-            [*SPECIAL, *sorted({*words, *forms.values()} - {*SPECIAL})], start=1
-        )
-    }
+    # The codes' own words come first, so that theirs are numbers that a shelf can hold.
+    meanings = dict.fromkeys([*SPECIAL, *sorted(words), *sorted(forms.values())])
+    numbers = {word: number for number, word in enumerate(meanings, start=1)}
     phrases = zip(phrases_of(list(forms), lexicon), forms.values(), strict=True)
     table = PhraseTable.of({phrase: numbers[word] for phrase, word in phrases if phrase})
 
@@ -132,7 +135,11 @@ def _shelve(
             facts[number, :, place] = _facts(name, one)
             for at, (word, (gain, cost)) in enumerate(one.words.items()):
                 signed = -numbers[word[1:]] if word[0] == "-" else numbers[word]
-                words[number, :, at, place] = signed, round(gain * STEPS), round(cost * STEPS)
+                words[number, :, at, place] = (
+                    shelved(signed),
+                    round(gain * STEPS),
+                    round(cost * STEPS),
+                )
     return torch.from_numpy(facts).flatten(1), torch.from_numpy(words).flatten(1), homes
 
 

@@ -20,7 +20,14 @@ from stealth_model.encoder.lexicon import Lookup
 from stealth_model.encoder.lexicon.lookups import steps_for
 from stealth_model.encoder.network.readers import LexiconReader
 from stealth_model.errors import StealthError
-from stealth_model.findings.code_tables import SPECIAL, STEPS, THREE_LETTERS, Shelf, code_tables
+from stealth_model.findings.code_tables import (
+    SPECIAL,
+    STEPS,
+    THREE_LETTERS,
+    Shelf,
+    code_tables,
+    shelved,
+)
 from stealth_model.findings.finder import Finder, shipped_folder
 from stealth_model.findings.index_codes import IndexCodes
 from stealth_model.findings.letters import LETTER_BITS, Letters, letters_of, mask_of, spelling_of
@@ -221,10 +228,10 @@ def _of(one_hot: Tensor, values: Tensor) -> Tensor:
 def _score(shelf: Shelf, names: Names) -> tuple[Tensor, ...]:
     """Each code's score, shared words and unmet costs, and how well it has the mention's side."""
     # Arithmetic on 16 bits is several times quicker than comparing them.
-    apart = shelf.words.abs().clamp(max=1)
-    for meaning in names.meanings.short().T:
-        apart = torch.minimum(apart, (shelf.words - meaning[:, None, None]).clamp_(-1, 1).abs())
-    found = shelf.words.abs().clamp(max=1) - apart
+    apart = is_word = shelf.words.clamp(max=1)
+    for meaning in (shelved(names.meanings)).short().T:
+        apart = torch.minimum(apart, shelf.words ^ meaning[:, None, None])
+    found = is_word - apart
     shared, gains, unmet = (
         terms.sum(1, dtype=torch.int16)
         for terms in (found, found * shelf.gains, apart * shelf.costs)

@@ -43,7 +43,7 @@ class Answerer:
     """The error for a message that the model cannot read."""
     stopwatch: Stopwatch
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def records(self, reading: Reading) -> Iterator[bytes]:
         mentions, messages = reading.mentions, len(reading.vectors)
         ranking, fault = self._rank(reading, mentions), _faults(reading)

@@ -29,7 +29,7 @@ class Reading:
     errors: dict[int, str]
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def read_messages(
     messages: Sequence[Unlocked],
     encoder: Encoder,

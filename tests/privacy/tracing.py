@@ -80,6 +80,9 @@ class _Operations(TorchDispatchMode):
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         name, kwargs = func.overloadpacket.__name__, kwargs or {}
+        with self:  # in inference mode, an operation that is made of others arrives whole
+            if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+                return result
         result = func(*args, **kwargs)
         if name == "lift_fresh":
             self.mark(result, secret=False)
