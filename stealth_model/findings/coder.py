@@ -53,7 +53,7 @@ _FAMILY_HISTORY = spelling_of("Z80"), spelling_of("Z85")
 
 class Proposals(NamedTuple):
     codes: Tensor
-    """`[slots, CODES_IN_SLOT]` spellings: the code, its runners-up, and the rival category's."""
+    """`[slots, CODES_IN_SLOT]` spellings: the code, its runners-up, and a guess's rival category."""
     sides: Tensor
     """As a record has them."""
     doubts: Tensor
@@ -184,7 +184,7 @@ class Coder:
         is_ending = (endings.groups == group[:, None]) & (group > 0)[:, None]
         [ending] = _best(weights, is_ending, 1)
         seventh = _of(ending, endings.stems)
-        differs = categories != category[:, None]
+        differs = (categories != category[:, None]) & ~is_known[:, None]
         is_typed = names.sides == _TYPED
         code = (_of(first, stems) + seventh) * ~is_typed + names.known * is_typed
         runners_up = [_of(other, stems) + seventh * (other.sum(1) > 0) for other in others]
