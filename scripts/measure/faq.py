@@ -14,6 +14,7 @@ from scripts.measure.recording import record
 from stealth_model.crypto import Key, encrypt
 from stealth_model.data import Record, load_records
 from stealth_model.encoder import Encoder, load_encoder
+from stealth_model.encoder.network.runtime import fastest_dtype
 from stealth_model.encoder.spaces.levels import Levels
 from stealth_model.pipeline import Reconstructor, Result
 from stealth_model.retrieval import Index
@@ -78,7 +79,7 @@ def summary(runs: list[dict[str, dict[str, float]]]) -> dict[str, object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    data, encoder = parser.parse_args().data, load_encoder(device="cpu")
+    data, encoder = parser.parse_args().data, load_encoder(device="cpu", dtype=fastest_dtype("cpu"))
     text = Path(__file__).with_name("library_faq.txt").read_text()
     lines = [line.split(" | ") for line in text.splitlines() if line and line[0] != "#"]
     off_topic = {"small_talk": [first for first, *rest in lines if not rest]}

@@ -96,7 +96,7 @@ def _build(code_set: CodeSet, terms: Terms, lexicon: Lexicon) -> dict[str, Tenso
     table = PhraseTable.of({phrase: numbers[word] for phrase, word in phrases if phrase})
 
     shelves: dict[str, Tensor] = {}
-    homes: dict[int, int] = {}
+    homes = {0: 0}
     for kind in "codes", "endings":
         own = {name: of for name, of in groups.items() if name.isdigit() == (kind == "endings")}
         shelves[f"{kind}_facts"], shelves[f"{kind}_words"], places = _shelve(own, numbers)

@@ -53,16 +53,26 @@ def ask(tmp_path_factory):
         patch.setattr(Icd10, "records", lambda _: iter(rows))
         cache = tmp_path_factory.mktemp("cache")
         patch.setattr(builtin, "cache_dir", lambda: cache)
-        reconstructor = Reconstructor("icd10", device="cpu")
-        yield lambda texts, **options: list(
-            reconstructor.reconstruct([encrypt(text, KEY) for text in texts], KEY, **options)
+        hidden = Reconstructor("icd10", device="cpu")
+        ways = {
+            "scan": hidden,
+            "table": Reconstructor(hidden.index, hidden.encoder, lookup="table"),
+        }
+        yield lambda texts, lookup="scan", **options: list(
+            ways[lookup].reconstruct([encrypt(text, KEY) for text in texts], KEY, **options)
         )
 
 
-def test_a_note_gets_a_coder_s_codes_with_no_option(ask):
-    results = dict(zip(CODES, ask(CODES), strict=True))
+@pytest.mark.parametrize("lookup", ["scan", "table"])
+def test_a_note_gets_a_coder_s_codes_with_no_option(ask, lookup):
+    results = dict(zip(CODES, ask(CODES, lookup), strict=True))
     assert {t: " ".join(one.code for one in r.codes) for t, r in results.items()} == CODES
     assert all(one.billable for result in results.values() for one in result.codes)
+
+
+def test_a_known_name_s_alternatives_are_of_its_own_category(ask):
+    [result] = ask(["migraines"], min_confidence=1)
+    assert {code[:3] for code, _ in result.codes[0].alternatives} == {"G43"}
 
 
 @pytest.mark.parametrize(
