@@ -99,7 +99,9 @@ def check(requests: ctypes.CDLL, code_set: Path) -> bool:
     from stealth_model import Index, Key, Reconstructor, encrypt
     from stealth_model.data.builtin import builtin
     from stealth_model.encoder import load_encoder
+    from stealth_model.retrieval import hidden
 
+    hidden.LEAST_ROUNDED = 1  # so that in int8 this small index is scored as a large one is
     key, passed = Key.generate(), True
     lone, padded = (
         [encrypt(NOTES[0], key, pad=False)],

@@ -37,7 +37,7 @@ LONGEST_ROW = 128 * 1024
 _TURN_BITS = 11  # a row's place is `shelf << _TURN_BITS | its turn on that shelf`
 _SHELF_STEP = 64
 _CPU_SCORES, _GPU_SCORES = 1 << 21, 1 << 26  # at once
-_LEAST_ROUNDED = 4096  # fewer rows take so little time that their scores may as well be exact
+LEAST_ROUNDED = 4096  # fewer rows take so little time that their scores may as well be exact
 _FLOAT32 = Runtime(torch.device("cpu"), torch.float32)
 _COPY_BONUS = 2  # puts a row above every cosine
 _OR_OPENLY = "or give `lookup=table`, which hides neither texts nor answers from the host."
@@ -109,7 +109,7 @@ class HiddenSearch:
                     vectors, shelves = (t.to(runtime.device) for t in (own.vectors, own.shelves))
                     known[key] = replace(own, vectors=vectors, shelves=shelves)
                 blocks.append(known[key])
-        return cls(index, blocks, runtime.dtype == torch.int8 and len(index) >= _LEAST_ROUNDED)
+        return cls(index, blocks, runtime.dtype == torch.int8 and len(index) >= LEAST_ROUNDED)
 
     @property
     def tables(self) -> list[Tensor]:

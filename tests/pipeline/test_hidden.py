@@ -10,6 +10,7 @@ import torch
 from stealth_model.answers.records import unpack
 from stealth_model.crypto import BadEnvelope, Key, encrypt
 from stealth_model.data import Record
+from stealth_model.encoder.network.runtime import Runtime
 from stealth_model.encoder.spaces.calibration import Calibration
 from stealth_model.errors import StealthError, UsageError
 from stealth_model.pipeline import Reconstructor
@@ -109,6 +110,39 @@ def test_an_index_of_over_250_000_rows_is_hidden(tiny_space):
     for lines, hits in zip(cells.numpy(), index.search(asked, 3), strict=True):
         expected = [f'["{hit.record.id}", "a", {{}}]'.encode() for hit in hits]
         assert [line.tobytes().strip(b"\0") for line in lines] == expected
+
+
+def many_rows(space, count=5000):
+    vectors = np.random.default_rng(0).standard_normal((count, space.dim), np.float32)
+    return Index.from_vectors(vectors, ["a"] * count, space)
+
+
+def test_in_int8_a_large_index_is_scored_nearly_and_a_row_still_meets_itself(tiny_space):
+    index = many_rows(tiny_space)
+    asked = torch.tensor(index.vectors(range(40)))
+    exact, rounded = (
+        hidden.HiddenSearch.of(index, None, False, Runtime(torch.device("cpu"), dtype)).rank(
+            asked, 3
+        )
+        for dtype in (torch.float32, torch.int8)
+    )
+    assert torch.equal(rounded.rows[:, 0], exact.rows[:, 0]) and rounded.scores[:, 0].min() > 0.9998
+    assert 1e-5 < (rounded.scores - exact.scores).abs().max() < 0.005
+
+
+def test_on_a_device_only_the_answers_come_back_to_the_host(tiny_space, monkeypatch):
+    """The meta device stands in for a GPU: it too refuses to mix its tensors with the host's."""
+    index, copied = many_rows(tiny_space), []
+    search = hidden.HiddenSearch.of(index, None, False, Runtime(torch.device("meta"), torch.half))
+
+    def to_host(tensor):
+        copied.append((tensor.device.type, list(tensor.shape)))
+        return torch.zeros(tensor.shape, dtype=tensor.dtype)
+
+    monkeypatch.setattr(torch.Tensor, "cpu", to_host)
+    ranking = search.rank(torch.tensor(index.vectors([0, 1])), 3)
+    search.fetch(ranking.rows, ranking.found, [2])
+    assert copied == [("meta", shape) for shape in ([2, 3], [2, 3], [2], [6, search.width])]
 
 
 def test_every_record_has_one_size_and_holds_only_what_is_reported(index, tiny_encoder):

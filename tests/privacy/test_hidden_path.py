@@ -9,12 +9,12 @@ from stealth_kernels import compiled, scan
 from stealth_model.answers.records import unpack
 from stealth_model.crypto import encrypt
 from stealth_model.data import Record
-from stealth_model.encoder import Space, load_encoder
+from stealth_model.encoder import Space, load_encoder, resolve_runtime
 from stealth_model.encoder.spaces.calibration import Calibration
 from stealth_model.encoder.spaces.tuning import LABELS, Tuning, pack
 from stealth_model.findings.finder import Finder
 from stealth_model.pipeline import Reconstructor
-from stealth_model.retrieval import Index
+from stealth_model.retrieval import Index, hidden
 from tests.findings.reading import random_finder
 from tests.privacy.memcheck import memcheck, needs_valgrind, recorded_calls
 from tests.privacy.tracing import traced
@@ -85,6 +85,15 @@ def test_every_kind_of_answer_takes_the_same_steps(tiny_space, key, companions):
 def test_so_it_does_in_plain_torch(tiny_space, key, monkeypatch):
     monkeypatch.setattr(compiled, "library", lambda _: "llvmlite is not installed")
     assert leaks(trace_records(make(tiny_space), key)[0]) == set()
+
+
+def test_so_it_does_in_int8(tiny_space, key, monkeypatch):
+    monkeypatch.setattr(hidden, "LEAST_ROUNDED", 1)
+    reconstructor = make(tiny_space)
+    reconstructor.encoder.use(resolve_runtime("cpu", "int8"))
+    traces, _ = trace_records(reconstructor, key)
+    assert leaks(traces) == set()
+    assert "rescale" in {name for name, _ in traces[0].operations}
 
 
 def test_so_it_does_with_off_topic_labels(tiny_space, key):
