@@ -1,7 +1,7 @@
 """A review under way: its worklist, where the coder is, and the coding that is still to do."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -28,8 +28,6 @@ class Review:
     place: int = 0
     replacing: int | None = None
     """The line of this visit for which the code list is being searched."""
-    passed: set[int] = field(default_factory=set)
-    """The visits that the coder has left with no code."""
     is_saved: bool = True
 
     @property
@@ -38,11 +36,7 @@ class Review:
 
     @property
     def open_places(self) -> list[int]:
-        return [
-            place
-            for place, visit in enumerate(self.worklist.visits)
-            if not (visit.is_decided if visit.lines else place in self.passed)
-        ]
+        return [place for place, visit in enumerate(self.worklist.visits) if not visit.is_decided]
 
     @property
     def finished(self) -> int:
@@ -54,11 +48,11 @@ class Review:
     def finish(self, place: int) -> None:
         """Accept what is undecided in that visit, and go to the next that is open."""
         visit = self.worklist.visits[place]
+        self.is_saved &= visit.is_decided
+        visit.is_passed = not visit.lines
         for index, line in enumerate(visit.lines):
             if line.decision is None:
                 visit.accept(index)
-                self.is_saved = False
-        self.passed.add(place)
         places = self.open_places
         self.go(next((later for later in places if later > place), places[0] if places else place))
 

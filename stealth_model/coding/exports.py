@@ -30,7 +30,8 @@ def to_csv(worklist: Worklist, separator: str | None = None) -> bytes:
     lines = [csv_header(columns, columns.free_names(_CSV_COLUMNS).values())]
     for visit in worklist.visits:
         own = [visit.cells.get(key, "") for key in columns.titles]
-        added = map(_decided_cells(visit).get, _CSV_COLUMNS)
+        decided = _decided_cells(visit) | {"code_set": worklist.code_set.release}
+        added = map(decided.get, _CSV_COLUMNS)
         lines.append(csv_line(added, columns.separator, own=own))
     return b"".join(lines)
 

@@ -139,4 +139,4 @@ def _readings(written: str, order: DateOrder | None) -> set[date | None]:
 
 def _choices(columns: Columns) -> str:
     others = [repr(key[:40]) for key in columns.titles if key not in columns.note]
-    return f"Choose from {', '.join(others[:20])}." if others else "Give a table that has one."
+    return f"Choose from {', '.join(others[:20])}." if others else "The table must have one."

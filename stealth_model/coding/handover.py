@@ -110,7 +110,7 @@ def _spare_decisions(out: Path, code_set: CodeSet) -> None:
         return
     try:
         visits = read_worklist(out, code_set, any_release=True).visits
-        is_untouched = not any(line.decision for visit in visits for line in visit.lines)
+        is_untouched = not any(visit.is_touched for visit in visits)
     except StealthError:  # such as one with a mistyped code, or with a password
         is_untouched = False
     if not is_untouched:

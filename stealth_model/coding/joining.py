@@ -35,10 +35,10 @@ class Register:
         """Only the id, the patient, the encounter and the date are kept."""
         with open_table(source, wanted=id_column or filing.patient_column, notes=True) as table:
             id = table.find("id") if id_column is None else table.require(id_column)
-            # Names that may be a first row's private cells are not offered in an error.
-            keys = table.columns if table.sure_of_header or filing.keys else []
-            notes = tuple(key for key in keys if fold(key) in TEXT_NAMES)
-            whole = Columns({key: key for key in keys}, notes)
+            notes = tuple(key for key in table.columns if fold(key) in TEXT_NAMES)
+            whole = Columns({key: key for key in table.columns}, notes)
+            if not (table.sure_of_header or filing.found_in(whole).keys):
+                whole = Columns({})  # they may be a first row's private cells, so none is offered
             find = filing.for_fhir if is_fhir else filing.found_in
             kept = {key: key for key in (id, *find(whole).keys) if key}
             rows = [{key: cells.get(key, "") for key in kept} for cells in table.rows]
@@ -77,7 +77,7 @@ class Register:
         visits = list(self.visits(visit.result for visit in worklist.visits))
         for visit, decided in zip(visits, worklist.visits, strict=True):
             quoted = {line.code: line for line in visit.lines}
-            visit.cells = decided.cells | visit.cells
+            visit.cells, visit.is_passed = decided.cells | visit.cells, decided.is_passed
             visit.lines = [_with_words(line, quoted) for line in decided.lines]
         titles = self.columns.titles | {
             key: title

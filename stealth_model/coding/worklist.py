@@ -47,6 +47,8 @@ class Visit:
     """None where the codes were made from an envelope."""
     result: Result
     lines: list[Line] = field(init=False)
+    is_passed: bool = False
+    """Whether the coder has accepted that it has no code."""
 
     def __post_init__(self) -> None:
         self.lines = list(map(Line.of, self.result.codes or ()))
@@ -94,7 +96,11 @@ class Visit:
 
     @property
     def is_decided(self) -> bool:
-        return bool(self.lines) and all(line.decision for line in self.lines)
+        return all(line.decision for line in self.lines) if self.lines else self.is_passed
+
+    @property
+    def is_touched(self) -> bool:
+        return self.is_passed or any(line.decision for line in self.lines)
 
     @property
     def problem(self) -> str | None:
@@ -107,8 +113,8 @@ class Visit:
 
     @property
     def needs_review(self) -> bool:
-        is_untouched = not any(line.decision for line in self.lines)
-        return any(line.needs_review for line in self.lines) or bool(self.problem and is_untouched)
+        is_unread = bool(self.problem) and not self.is_touched
+        return is_unread or any(line.needs_review for line in self.lines)
 
     def _decide(self, index: int, decision: Decision | None) -> None:
         line = self.lines[index]

@@ -198,6 +198,8 @@ def _decide(visit: Visit, rows: list[_Row], code_set: CodeSet, name: str) -> Non
             is_copy = row["proposed"] and row["evidence"] in copied
             with row.blamed(title):
                 visit.add(row[title], code_set, None if is_copy else row["evidence"] or None)
+        elif word == "accept" and not places:
+            visit.is_passed = True
 
 
 def _decide_line(visit: Visit, at: int, row: _Row, code_set: CodeSet) -> None:

@@ -29,7 +29,8 @@ _HELP = {
     "To decide": "In the sheet Codes, choose accept or reject under decision.",
     "To replace a code": "Choose an alternative under decision, or type any code there.",
     "To add a code": "Add a row to Codes, with the visit's number and the code. Its words under "
-    "evidence are optional. A visit with no code has such a row already.",
+    "evidence are optional. A visit with no code has such a row already. To leave it "
+    "with none, type accept under decision.",
     "Yellow cells": "These need review. The other codes are proposals too, and some are wrong.",
     "Afterwards": "Save this as .xlsx. Then stealth export, or the app's Review page, makes the "
     "CSV or FHIR file. You may sort and filter, but delete no row of Codes and no hidden column.",
@@ -108,7 +109,8 @@ def _codes(worklist: Worklist) -> Sheet:
     letter = get_column_letter(len(start) + list(_CODE_COLUMNS).index("decision") + 1)
     for names, visit in _named(worklist):
         if not visit.lines:
-            rows.append([*names, "", visit.problem, Marked(""), *[""] * 3, Marked("yes")])
+            decision = "accept" if visit.is_passed else Marked("")
+            rows.append([*names, "", visit.problem, decision, *[""] * 3, Marked("yes")])
         for line in visit.lines:
             rows.append([*names, *_code_cells(line, visit)])
             others = dict(line.proposed.alternatives if line.proposed else ())

@@ -53,6 +53,11 @@ from stealth_model.retrieval.resolve import default_model, is_builtin
 DEFAULT_TOP_K = 5
 _TYPICAL_ROW_BYTES = 512
 
+_NOT_ENGLISH = (
+    "The model cannot read this text's script or symbols. Codes need English words, so translate "
+    "the note, or code it by hand."
+)
+
 
 class Reconstructor:
     """A model and an index, loaded once. It is cheap to make from ones that are already loaded."""
@@ -119,6 +124,7 @@ class Reconstructor:
         self._finder, self._coder = Finder.of(model), None
         if self._finder and self.index.settings.builtin:
             self._coder = Coder(self.index, self._finder, code_set, lookup)
+            self._refusal = _NOT_ENGLISH  # since a multilingual reference would give no codes
         elif code_set is not None and not self.index.settings.builtin:
             raise UsageError("Only a built-in corpus has a `code_set`. Leave it out.")
         self.rerank = rerank

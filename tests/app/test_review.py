@@ -111,6 +111,9 @@ def test_one_click_finishes_a_visit_and_none_is_skipped(desk):
     assert "Every visit" in decide(desk, "Reject").click("Accept the rest").texts("notice good")[0]
     rows = csv_rows(desk.download("CSV"))
     assert [row["codes_confirmed"] for row in rows] == ["E11.9 E78.5", "G43.909", ""]
+    worklist = desk.download("Worklist")
+    desk.confirm("Close this file").upload("visits", "coded.xlsx", worklist)
+    assert "Every visit" in desk.texts("notice good")[0]
 
     search(desk, "E11.9")
     assert "already" in press(desk, "**E11.9**").texts("notice bad")[0]

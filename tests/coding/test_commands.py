@@ -11,7 +11,10 @@ import pytest
 from openpyxl import load_workbook
 
 from stealth_model.coding import handover
+from stealth_model.coding.filing import Filing
+from stealth_model.coding.joining import Register
 from stealth_model.encoder import save_encoder
+from stealth_model.errors import StealthError
 from stealth_model.findings.finder import Finder
 from stealth_model.retrieval import builtin
 from stealth_model.service.sending import Sending
@@ -223,3 +226,20 @@ def test_reconstruct_writes_no_word_of_a_note_until_its_sender_adds_them(run, se
     for changed, message in ("b,008", "repeats an id"), ("z,007", "No row of visits.csv"):
         Path("visits.csv").write_text(VISITS.replace("a,007", changed))
         assert message in run(f"{line} --visits visits.csv --out o.ndjson").error
+
+
+def test_a_table_with_no_ids_gives_its_patients_but_a_row_of_data_is_never_shown(tmp_path):
+    (path := tmp_path / "v.csv").write_text("MRN,Date of Service,Assessment\n007,2031-01-02,gout\n")
+    for is_fhir in True, False:
+        register = Register.without_notes(path, None, Filing(), is_fhir)
+        assert register.rows == [(None, {"MRN": "007", "Date of Service": "2031-01-02"})]
+    path.write_text("007,2031-01-02,gout\n008,2031-01-02,asthma\n")
+    with pytest.raises(StealthError, match="patient_column") as refusal:
+        Register.without_notes(path, None, Filing(), True)
+    assert not re.search("007|gout", str(refusal.value))
+
+
+def test_a_note_in_another_script_is_not_sent_to_a_model_that_gives_no_codes(send):
+    Path("visits.csv").write_text("id,text\n1,患者有高血压\n", encoding="utf-8")
+    error = send("visits.csv --out o.csv").error
+    assert "translate" in error and "multilingual" not in error

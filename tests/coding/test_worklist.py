@@ -445,3 +445,42 @@ def test_only_corrections_that_hold_for_any_note_become_terms():
     worklist.visits[0].undo(1)
     terms, left_out = corrections(worklist)
     assert ([term.text for term in terms], left_out) == (["hot"], 2)
+
+
+@pytest.mark.parametrize(
+    ("code", "silent", "explicit"),
+    [
+        ("M25.561", "knee pain", "Rt knee pain"),
+        ("M25.561", "left knee pain", "knee pain (right)"),
+        ("M17.0", "worn knees", "both knees worn"),
+        ("S93.401D", "right ankle sprain", "healing right ankle sprain"),
+        ("N18.32", "CKD", "CKD IIIb"),
+        ("O23.42", "UTI in pregnancy", "UTI at 20 weeks"),
+    ],
+)
+def test_one_patient_s_side_or_circumstance_is_not_taught_for_all(code, silent, explicit):
+    worklist = replace(sample(), code_set=CodeSet.load())
+    worklist.visits[1].add(code, worklist.code_set, silent)
+    worklist.visits[2].add(code, worklist.code_set, explicit)
+    terms, left_out = corrections(worklist)
+    assert ([term.text for term in terms], left_out) == ([explicit], 1)
+
+
+def test_a_visit_that_was_left_with_no_code_stays_done(tmp_path):
+    book = opened(sample())
+    put(book["Codes"], 4, decision="accept")
+    read = again(back(book))
+    assert [(one.is_decided, one.needs_review) for one in read.visits[1:]] == [
+        (True, False),
+        (False, True),
+    ]
+    export(read, tmp_path / "w.xlsx")
+    with pytest.raises(StealthError, match="never overwritten"):
+        export(sample(), tmp_path / "w.xlsx")
+
+
+def test_a_code_that_was_added_to_a_failed_visit_has_its_release():
+    worklist = replace(sample(), visits=[Visit({}, "", Result("1", "error", error="Empty."))])
+    worklist.visits[0].add("R50", CODES)
+    [row] = csv.DictReader(io.StringIO(to_csv(worklist).decode("utf-8-sig"), ""))
+    assert (row["codes"], row["code_set"]) == ("R50", RELEASE)
