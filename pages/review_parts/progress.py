@@ -65,6 +65,7 @@ def start(
 
 
 def resume(worklist: Worklist) -> Review:
+    worklist.filing = worklist.filing.found_in(worklist.columns)  # as the FHIR file would
     review = Review(worklist, len(worklist.visits))
     review.go(next(iter(review.open_places), 0))
     return review

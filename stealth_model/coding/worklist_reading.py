@@ -91,6 +91,7 @@ def read_worklist(
                 )
             columns, visits = _visits(book, name, about)
             filing = Filing(**about["filing"])
+        patient = filing.found_in(columns).patient_column or ""
         rows: dict[int, list[_Row]] = {number: [] for number in visits}
         for row in _rows(book, name, CODES, ["visit", "code", "decision", "evidence", "proposed"]):
             with row.blamed("visit"):
@@ -98,7 +99,7 @@ def read_worklist(
                     raise StealthError(f"Give the number of a visit in the sheet {VISITS}.")
             rows[int(row["visit"])].append(row)
     for number, visit in visits.items():
-        _decide(visit, rows[number], code_set, f"visit {number:,} of {name}")
+        _decide(visit, rows[number], code_set, patient, f"visit {number:,} of {name}")
     return Worklist(columns, [visits[number] for number in sorted(visits)], filing, code_set)
 
 
@@ -169,7 +170,7 @@ def _unplaced(result: Result) -> Result:
     )
 
 
-def _decide(visit: Visit, rows: list[_Row], code_set: CodeSet, name: str) -> None:
+def _decide(visit: Visit, rows: list[_Row], code_set: CodeSet, patient: str, name: str) -> None:
     """A code may be typed over its proposal, and a row may be copied to add another."""
     places = {code.code: at for at, code in enumerate(visit.result.codes or ())}
     own: dict[int, _Row] = {}
@@ -195,11 +196,21 @@ def _decide(visit: Visit, rows: list[_Row], code_set: CodeSet, name: str) -> Non
     for row in added:
         title, word = _choice(row, "")
         if word != "reject" and row[title]:
+            _check_patient(visit, row, patient)
             is_copy = row["proposed"] and row["evidence"] in copied
             with row.blamed(title):
                 visit.add(row[title], code_set, None if is_copy else row["evidence"] or None)
         elif word == "accept" and not places:
             visit.is_passed = True
+
+
+def _check_patient(visit: Visit, row: _Row, title: str) -> None:
+    """A copied row may keep its visit's number. A spreadsheet drops the zeros of a typed MRN."""
+    if row[title] and row[title].lstrip("0") != visit.cells.get(title, "").strip().lstrip("0"):
+        with row.blamed("visit"):
+            raise StealthError(
+                f"This visit is another patient's. Correct it, or the row's {title}."
+            )
 
 
 def _decide_line(visit: Visit, at: int, row: _Row, code_set: CodeSet) -> None:

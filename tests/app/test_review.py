@@ -5,12 +5,15 @@ import io
 import json
 import tempfile
 import threading
+from dataclasses import replace
 
 import pytest
 from openpyxl import load_workbook
 
 from pages.review_parts import code_search, progress
 from stealth_model.coding.code_set import CodeSet
+from stealth_model.coding.exports import to_xlsx
+from tests.coding.test_worklist import sample
 
 VISITS = b"""\
 mrn,seen,complaint,assessment,ward
@@ -101,6 +104,13 @@ def test_decisions_reach_all_three_files_and_the_worklist_continues_them(desk, m
     assert (desk.click("Previous").texts("code"), desk.texts("tags")[:4]) == shown
     assert 'class="absent">chest pain' in desk.html
     assert desk.download("FHIR") == saved
+
+
+def test_a_command_s_worklist_shows_the_columns_that_its_fhir_would_use(coder):
+    coder.upload("visits", "coded.xlsx", to_xlsx(replace(sample(), code_set=CodeSet.load())))
+    pickers = {one.label: one for one in coder.app.selectbox}
+    assert (pickers["Patient"].value, pickers["Date"].value) == ("mrn", "date")
+    assert pickers["Visit"].options[0] == "Visit 1 of 3 · 001 · e1 · 2031-01-02"
 
 
 def test_one_click_finishes_a_visit_and_none_is_skipped(desk):

@@ -224,6 +224,10 @@ def test_no_character_is_lost_however_long_or_unfit_for_xml(parts, times):
         ({2: {"decision": "K76"}}, [("replace", "K76"), (None, "K76")]),
         ({7: {"visit": 1, "code": "r50"}}, [(None, "J45.9"), (None, "K76"), ("add", "R50")]),
         (
+            {7: {"visit": 1, "mrn": 1, "code": "R50"}},
+            [(None, "J45.9"), (None, "K76"), ("add", "R50")],
+        ),
+        (
             {6: {"visit": "1", "code": "R50", "proposed": "K76", "evidence": "bad liver"}},
             [(None, "J45.9"), (None, "K76"), ("add", "R50")],
         ),
@@ -269,6 +273,7 @@ def test_sorted_rows_added_columns_and_an_edited_note_lose_nothing():
         ("Codes", 2, {"code": None}, "Cell D2 .* choose reject"),
         ("Codes", 6, {"code": "R50"}, "Cell A6 .* number of a visit"),
         ("Codes", 6, {"visit": 1, "code": "K76", "decision": "reject"}, "Cell F6 .* Row 3"),
+        ("Codes", 6, {"visit": 1, "mrn": "002", "code": "R50"}, "Cell A6 .* another patient's"),
         ("Codes", 3, {"visit": 2}, "lacks a row for a code of visit 1"),
         ("Codes", 1, {"decision": "verdict"}, "lost a column"),
         ("Visits", 2, {"codes": "R50"}, "Cell F2 of the sheet Visits .* in the sheet Codes"),
