@@ -53,7 +53,7 @@ _FAMILY_HISTORY = spelling_of("Z80"), spelling_of("Z85")
 
 class Proposals(NamedTuple):
     codes: Tensor
-    """`[slots, CODES_IN_SLOT]` spellings: the code, its runners-up, and a guess's rival category."""
+    """`[slots, CODES_IN_SLOT]` spellings: the code, its runners-up, and a guess's rival."""
     sides: Tensor
     """As a record has them."""
     doubts: Tensor

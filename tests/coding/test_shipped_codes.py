@@ -16,6 +16,7 @@ CODES = {
     "DM2": "E11.9",
     "glucocorticoid deficiency": "E27.49",  # known names, which share no word with their codes
     "cor biloculare": "Q20.8",
+    "Status post cataract surgery": "Z98.49",
     "low blood pressure": "I95.9",
     "pnuemonia": "J18.9",
     "Dx: S93.402A, i10": "S93.402A I10",
