@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from stealth_model.answers.results import Candidate, NoteFinding, Result, codes_key
+from stealth_model.data.labels import spelling
 from stealth_model.data.sender_table import Cells, Columns
 from stealth_model.data.spreadsheets import csv_line
 from stealth_model.errors import StealthError, UsageError
@@ -41,6 +42,7 @@ class JsonLines:
 
         Results have codes if they are `coded`, and `evidence` names the parts that theirs has.
         """
+        codes_only = codes_only and spelling(codes_only, ["id", *columns])
         if codes_only is not None and codes_only not in ("id", *columns):
             raise StealthError(
                 f"The index has no column {codes_only!r} to report. "

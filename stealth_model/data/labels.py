@@ -1,10 +1,26 @@
 """Labelled texts, and when two labels count as the same."""
 
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
 from stealth_model.data.records import Record
 from stealth_model.data.tables import fold
 from stealth_model.errors import StealthError
 
 _LABEL_COLUMNS = ("label", "code")
+
+
+def spelling(column: str, columns: Sequence[str]) -> str:
+    """`column` as it is written among `columns`, if it is one of them in any case or spacing."""
+    alike = (name for name in columns if fold(name) == fold(column))
+    return column if column in columns else next(alike, column)
+
+
+def filled(records: Iterable[Record]) -> list[Record]:
+    """With an empty cell where a row lacks a column that another has, as one in JSON may."""
+    rows = list(records)
+    blank = {column: "" for row in rows for column in row.fields}
+    return [replace(row, fields=blank | row.fields) for row in rows]
 
 
 def column_of(record: Record, column: str | None, name: str) -> str:

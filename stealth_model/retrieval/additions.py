@@ -1,19 +1,27 @@
 """Which rows an index gains from a corpus, and under which ids. None may contradict an old row."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
-from itertools import count
+from functools import cache, cached_property, partial
+from itertools import chain, count, islice
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stealth_model.data import Record
 from stealth_model.data.builtin import Builtin
+from stealth_model.data.labels import spelling
 from stealth_model.data.reading import open_table
 from stealth_model.errors import StealthError, UsageError
-from stealth_model.retrieval.embedding import Corpus, as_record, as_records
+from stealth_model.retrieval.embedding import (
+    CHUNK_ROWS,
+    Corpus,
+    as_record,
+    as_records,
+    text_columns_of,
+)
+from stealth_model.retrieval.labelled import check_additions
 
 if TYPE_CHECKING:
     from stealth_model.retrieval.index import Index
@@ -22,11 +30,21 @@ _BLANK_ID = re.compile(r"row-\d+")  # what a reader puts in an empty cell of ids
 
 
 class Additions:
-    def __init__(self, corpus: Corpus, column: str | None, id_column: str | None) -> None:
-        self._corpus, self._column, self._id_column = corpus, column, id_column
+    def __init__(
+        self, index: "Index", corpus: Corpus, column: str | None, id_column: str | None
+    ) -> None:
+        self._index, self._corpus, self._column, self._id_column = index, corpus, column, id_column
 
-    def new_to(self, index: "Index") -> Iterator[Record]:
-        """The rows that `index` lacks. One with no id is known by its text, and gets a number."""
+    def checked(self, rows: Iterable[Record], show_texts: bool) -> Iterator[Record]:
+        """`rows`, which are some of these, if the first of them are of the index's kind."""
+        head = list(islice(rest := iter(rows), CHUNK_ROWS))
+        names = partial(text_columns_of, self._corpus, self._column, head)
+        check_additions(self._index.settings, head, names, self._index.space, show_texts)
+        return chain(head, rest)
+
+    def new(self) -> Iterator[Record]:
+        """The rows that the index lacks. One with no id is known by its text, and gets a number."""
+        index = self._index
         by_id, by_text = _Held(index, "id"), _Held(index, "text")
         first = sum(map(len, index.segments)) + 1
         numbers = (number for number in map(str, count(first)) if not by_id[number])
@@ -66,6 +84,13 @@ class Additions:
         return isinstance(corpus, str | PathLike) and (str(corpus) == "-" or Path(corpus).is_file())
 
     def _rows(self) -> Iterator[tuple[Record, bool]]:
+        """Their columns take the index's spelling, or `Answer` would lie beside `answer`."""
+        spelt = cache(partial(spelling, columns=self._index.columns))
+        for row, has_id in self._read():
+            fields = {spelt(name): cell for name, cell in row.fields.items()}
+            yield replace(row, fields=fields) if len(fields) == len(row.fields) else row, has_id
+
+    def _read(self) -> Iterator[tuple[Record, bool]]:
         """Each row, and whether its id is its own and not just its number in the corpus."""
         corpus, column, id_column = self._corpus, self._column, self._id_column
         if not isinstance(corpus, str | PathLike):

@@ -69,7 +69,7 @@ def with_terms(
     texts = {text_identity(row.text) for row in rows.values()}
     own = index.copy()
     own.remove([row.id for row in index if "#" in row.id and text_identity(row.text) in texts])
-    own.add(rows.values(), device=device, dtype="float32")
+    own.add(rows.values(), device=device, dtype="float32", show_texts=True)
     return own
 
 

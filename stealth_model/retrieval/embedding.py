@@ -11,6 +11,7 @@ import numpy as np
 from stealth_model._io import ContentCache, StrPath, resumable
 from stealth_model.data import BUILTIN_CORPORA, Record, load_records
 from stealth_model.data.builtin import Builtin, builtin
+from stealth_model.data.reading import column_names
 from stealth_model.encoder import DEFAULT_REFERENCE, Space, resolve_runtime
 from stealth_model.encoder.spaces.parity import check_parity
 from stealth_model.errors import UsageError
@@ -19,6 +20,7 @@ from stealth_model.retrieval import storage, structures
 from stealth_model.retrieval.labelled import Mask
 from stealth_model.retrieval.manifest import IndexSettings
 from stealth_model.retrieval.search import Searcher
+from stealth_model.retrieval.segment import columns_of
 from stealth_model.retrieval.storage import EmbeddedRows
 from stealth_model.retrieval.structures import Kind
 
@@ -41,6 +43,14 @@ def as_records(
         return
     for number, row in enumerate(corpus.records() if isinstance(corpus, Builtin) else corpus, 1):
         yield as_record(row, number)
+
+
+def text_columns_of(corpus: Corpus, column: str | None, rows: list[Record]) -> list[str]:
+    """The names that `rows` lost when they were read, if their file can be read again."""
+    if column or not (isinstance(corpus, str | os.PathLike) and Path(corpus).is_file()):
+        return [column] if column else []
+    kept = columns_of(rows)
+    return [name for name in column_names(corpus) if name not in kept]
 
 
 def as_record(row: object, number: int) -> Record:

@@ -6,6 +6,7 @@ import hashlib
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import torch
 
 from stealth_model._io import StrPath
 from stealth_model.data import Record
+from stealth_model.data.labels import spelling
 from stealth_model.encoder import Space, resolve_runtime
 from stealth_model.errors import StealthError
 from stealth_model.progress import Progress
@@ -27,6 +29,7 @@ from stealth_model.retrieval.embedding import (
     read_ahead,
     settings_for,
     space_for,
+    text_columns_of,
     write_records,
 )
 from stealth_model.retrieval.fitting import Survey, updated
@@ -92,12 +95,13 @@ class Index:
         The prompts go before each message and each row, in place of the reference's own.
         """
         structures.check_kind(kind)
-        settings = settings_for(corpus, kind, group_by)
         rest = as_records(corpus, column, id_column)
         head, is_all = read_ahead(rest)
+        settings = settings_for(corpus, kind, group_by and spelling(group_by, columns_of(head)))
         storage.check_corpus(len(head), columns_of(head), settings.group_by)
         space = space_for(head, space, reference, query_prompt, document_prompt)
-        settings = with_labels(settings, head, space, label_column, show_texts)
+        names = partial(text_columns_of, corpus, column, head)
+        settings = with_labels(settings, head, names, space, label_column, show_texts)
         if not settings.builtin:  # whose level is its model's
             settings = dataclasses.replace(settings, related=space.levels.related)
         records = head if is_all else chain(head, rest)
@@ -157,15 +161,15 @@ class Index:
         dtype: str = "auto",
         progress: Progress | None = None,
         replace: bool = False,
+        show_texts: bool = False,
     ) -> None:
         """Replace the index in `folder` in one step, and read from there from now on.
 
         No row is embedded again. `adding` streams more rows in as `add` would, but resumably.
         """
         folder, old = Path(folder), self.settings
-        settings = dataclasses.replace(
-            old, kind=kind or old.kind, group_by=group_by or old.group_by
-        )
+        group_by = spelling(group_by, self.columns) if group_by else old.group_by
+        settings = dataclasses.replace(old, kind=kind or old.kind, group_by=group_by)
         structures.check_kind(settings.kind)
         with storage.writing(folder):
             origin = self._origin
@@ -174,7 +178,7 @@ class Index:
                     f"The index in {folder} has changed since it was opened. Open it again."
                 )
             held = self.copy()
-            more = held._new_rows(Additions(adding, column, id_column), replace)
+            more = held._new_rows(Additions(held, adding, column, id_column), replace, show_texts)
             parts = chunks(held.positions(), _COPIED_ROWS)
             copied = ((held.vectors(part), [held[place] for place in part]) for part in parts)
             # Removal renumbers the rows, and HNSW cannot drop one, so the structure is built again.
@@ -200,13 +204,15 @@ class Index:
         dtype: str = "auto",
         progress: Progress | None = None,
         replace: bool = False,
+        show_texts: bool = False,
     ) -> list[str]:
         """Embed more rows and return their ids. A row that is already there is left out.
 
         A row whose id is taken is refused, unless it is to `replace` the rows that have that id.
+        So are private messages that this index would keep whole, unless it is to `show_texts`.
         """
         rest = self.copy()
-        records = rest._new_rows(Additions(corpus, column, id_column), replace)
+        records = rest._new_rows(Additions(rest, corpus, column, id_column), replace, show_texts)
         new = embed_records(
             records, self.space, self.mask, device=device, dtype=dtype, progress=progress
         )
@@ -229,7 +235,7 @@ class Index:
     def find(self, values: str | Iterable[str], *, column: str = "id") -> dict[str, list[int]]:
         """For each of `values`, the positions of the rows that were given with it in `column`."""
         choices = ["id", "text", *self.columns]
-        if column not in choices:
+        if (column := spelling(column, choices)) not in choices:
             raise StealthError(
                 f"The index has no column {column!r}. Choose from: {', '.join(choices)}."
             )
@@ -398,11 +404,12 @@ class Index:
         group_by = self.settings.group_by
         return (group_by and hit.record.fields.get(group_by)) or hit.position
 
-    def _new_rows(self, additions: Additions, replace: bool) -> Iterable[Record]:
-        """With `replace`, the rows that they stand for are removed at once."""
-        if not replace:
-            return additions.new_to(self)
-        rows = additions.replacements()
+    def _new_rows(self, additions: Additions, replace: bool, show_texts: bool) -> Iterable[Record]:
+        rows = self._replacing(additions.replacements()) if replace else additions.new()
+        return additions.checked(rows, show_texts)
+
+    def _replacing(self, rows: list[Record]) -> list[Record]:
+        """`rows`, once those that they stand for are removed."""
         mask = self.mask
         ids = {mask.key("id", row.id) for row in rows}
         held = ((place, str(mask.cell(self[place], "id"))) for place in self.positions())

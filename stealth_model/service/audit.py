@@ -2,8 +2,11 @@
 
 import json
 import logging
+import os
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
+from io import TextIOWrapper
 from logging.handlers import WatchedFileHandler
 from pathlib import Path
 
@@ -38,12 +41,17 @@ class Entry:
         log.info("%s", json.dumps(vars(self)))
 
 
+class _PrivateFileHandler(WatchedFileHandler):
+    """Only its owner can read a file that this makes, at the start or after a rotation."""
+
+    def _open(self) -> TextIOWrapper:
+        return open(self.baseFilename, "a", encoding="ascii", opener=partial(os.open, mode=0o600))
+
+
 def append_to(path: Path) -> None:
     """Write the trail to a file of its own, which is opened anew once it has been rotated."""
     try:
-        if not path.exists():
-            path.touch(0o600)
-        log.handlers, log.propagate = [WatchedFileHandler(path)], False
+        log.handlers, log.propagate = [_PrivateFileHandler(path)], False
     except OSError as error:
         raise StealthError(
             f"Cannot write {path}: {error.strerror}. Give `audit_log` another file."

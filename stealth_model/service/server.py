@@ -6,6 +6,7 @@ import socket
 import sys
 import threading
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Self
 
 import uvicorn
@@ -111,6 +112,8 @@ def describe(reconstructor: "Reconstructor", limits: Limits) -> Description:
     fingerprint, level = index.fingerprint, reconstructor.related_threshold
     if level != encoder.config.related_threshold:  # the same rows then give other answers
         fingerprint = digest([fingerprint, level])
+    if calibration := index.settings.calibration:
+        fingerprint = digest([fingerprint, asdict(calibration)])
     return Description(
         model=encoder.name,
         model_fingerprint=reconstructor.fingerprint,

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from stealth_model.data import BUILTIN_CORPORA, Record
 from stealth_model.data.builtin import builtin
-from stealth_model.data.labels import agree, alternatives, column_of, label_of
+from stealth_model.data.labels import agree, alternatives, column_of, filled, label_of
 from stealth_model.encoder import Space, load_encoder, save_encoder
 from stealth_model.encoder.network.readers import LexiconReader
 from stealth_model.encoder.spaces import off_topic
@@ -35,7 +35,7 @@ class LabelTuning(Run):
 
     def __init__(self, records: list[Record], corpus: list[Record], *setting: Any) -> None:
         super().__init__(*setting)
-        config = self.config
+        config, records = self.config, filled(records)
         self.start = Space.of_model(config.start_from or "full") or self.encoder.space
         self.corpus = corpus
         training, self.held_out = split_examples(

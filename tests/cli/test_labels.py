@@ -58,6 +58,7 @@ def test_any_index_can_be_calibrated(stealth, files, tiny_reference):
     assert "now gives a confidence" in stealth("calibrate new.csv --index index").err
     assert all(0 < row["confidence"] < 1 for row in stealth(line).rows)
 
-    added = stealth("index new.csv --add --out index")
+    assert "--show-texts" in stealth("index new.csv --add --out index").error
+    added = stealth("index new.csv --add --show-texts --out index")
     assert "the calibration is dropped" in added.err and "whole rows" in added.err
     assert {row["confidence"] for row in stealth(line).rows} == {None}

@@ -3,12 +3,14 @@
 import csv
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 from stealth_model.crypto import Key, encrypt
-from stealth_model.data import Record
+from stealth_model.data import Record, load_records
+from stealth_model.data.labels import filled
 from stealth_model.encoder.spaces import off_topic
 from stealth_model.encoder.spaces.calibration import Calibration
 from stealth_model.errors import StealthError, UsageError
@@ -221,6 +223,74 @@ def test_labelled_messages_are_told_from_a_public_corpus(tiny_space, columns, op
             Index.build(rows, space=tiny_space, **options)
     else:
         assert Index.build(rows, space=tiny_space, **options)[0].text == text
+
+
+NOTE = "Seen for a fever. No pain."
+
+
+@pytest.mark.parametrize(
+    ("header", "text", "cells", "group_by", "doubtful"),
+    [
+        ("text,Category", "fever", "a a b b", None, "Category"),
+        ("text,intentName", "fever", "a a b b", None, "intentName"),
+        ("description,issue_type", "fever", "a a b b", None, "issue_type"),
+        ("text,category", "fever", "a b c d", None, None),
+        ("text,url", "fever", "a a b b", None, None),
+        ("question,topic,Answer text", "fever", "a,x a,y b,z b,w", None, None),
+        ("message,reply,Customer ID", "fever", "a,1 b,2 c,3 d,4", None, "reply"),
+        ("text,tag,country_code", "fever", "a,x a,x b,x b,x", None, "tag"),
+        ("description,code,category", NOTE, "a,x a,x b,x b,x", "code", None),
+        ("text,ICD-10,category", "fever", "a,x b,x c,x d,x", None, None),
+        ("text,code", "fever", "a a b b", "code", None),
+        ("message,code", "fever", "a b c d", None, None),
+        ("message,code", "fever", "a a b b", None, "code"),
+        ("Note,code", "fever", "a b c d", "code", "code"),
+        ("text,code", NOTE, "a b c d", "code", "code"),
+        ("text,icd10", "fever " * 50 + "pain", "a b c d", None, "icd10"),
+        ("diagnosis,code,MRN", "fever", "a,1 b,2 c,3 d,4", "code", "code"),
+    ],
+)
+def test_what_may_be_private_is_refused(
+    tiny_space, tmp_path, header, text, cells, group_by, doubtful
+):
+    rows = [header.split(","), *([text, *row.split(",")] for row in cells.split())]
+    build = partial(Index.build, write(tmp_path / "a.csv", rows), space=tiny_space)
+    if doubtful:
+        with pytest.raises(UsageError, match=f"in '{doubtful}'.*`label_column`.*`show_texts"):
+            build(group_by=group_by)
+        assert build(label_column=doubtful)[0].text == "a"
+    assert build(group_by=group_by, show_texts=bool(doubtful))[0].text == text
+
+
+@pytest.mark.parametrize("header", [("text", "label"), ("text", "topic"), ("note", "code")])
+def test_private_rows_are_not_added_to_a_public_index(tiny_space, tmp_path, header):
+    out, more = tmp_path / "i", write(tmp_path / "a.csv", [header, ("fever", "a"), ("pain", "a")])
+    index = Index.build([Record("1", "asthma", {"code": "J45"})], space=tiny_space, out=out)
+    for add in partial(index.add, more), partial(index.save, out, adding=more):
+        with pytest.raises(UsageError, match=r"`label_column`.*`show_texts=True`"):
+            add()
+    assert len(index) == len(Index.load(out)) == 1
+    index.save(out, adding=more, show_texts=True)
+    assert [row.text for row in index] == ["asthma", "fever", "pain"]
+
+
+def test_columns_match_in_any_case(tiny_encoder, tmp_path):
+    first = write(tmp_path / "a.csv", [("Question", "Answer"), ("fever", "a"), ("asthma", "b")])
+    index = Index.build(first, group_by="answer", space=tiny_encoder.space)
+    more = write(tmp_path / "b.csv", [("question", "answer"), ("fever", "a"), ("liver", "a")])
+    index.save(tmp_path / "index", adding=more, group_by="ANSWER")
+    assert [row.fields for row in index] == [{"Answer": x} for x in "aba"]
+    assert index.remove("b", column="answer") == 1
+    out, reconstructor = tmp_path / "out.jsonl", Reconstructor(index, tiny_encoder)
+    write_results(reconstructor, [encrypt("liver", KEY)], KEY, out, codes_only="answer")
+    assert json.loads(out.read_text())["Answer"] == "a"
+
+
+def test_a_row_of_json_may_leave_out_its_label(tiny_space, tmp_path):
+    (path := tmp_path / "a.jsonl").write_text('{"text": "pain"}\n{"text": "fever", "label": "a"}')
+    index = Index.build(path, space=tiny_space)
+    assert ([row.text for row in index], index.skipped) == (["a"], 1)
+    assert [row.fields["label"] for row in filled(load_records(path))] == ["", "a"]
 
 
 def test_a_label_may_be_in_a_script_that_the_model_cannot_read(tiny_encoder):

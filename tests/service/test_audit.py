@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -104,6 +105,7 @@ def test_the_trail_s_file_is_appended_to_and_survives_rotation(tmp_path, monkeyp
     audit.log.handlers[0].close()
     assert len(rotated.read_text().splitlines()) == 2
     assert json.loads(path.read_text())["address"] == "::2"
+    assert sys.platform == "win32" or path.stat().st_mode & 0o777 == 0o600
     with pytest.raises(StealthError, match="Cannot write"):
         audit.append_to(tmp_path / "absent" / "audit.jsonl")
 

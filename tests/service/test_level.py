@@ -1,7 +1,13 @@
 """A server's own level, from its option to what a sender is told."""
 
+from dataclasses import replace
+
+from stealth_model.encoder.spaces.calibration import Calibration
+from stealth_model.pipeline import Reconstructor
+from stealth_model.retrieval import Index
 from stealth_model.service import Client
-from stealth_model.service.server import Server
+from stealth_model.service.protocol import Limits
+from stealth_model.service.server import Server, describe
 from tests.service.serving import KEY, serving
 
 
@@ -24,3 +30,11 @@ def test_serve_takes_another_level(stealth, server, index_folder, key_file, monk
     with serving(loaded[0]) as strict:
         (usual, one), (raised, other) = ask(server.url), ask(strict.url)
     assert (usual, raised) == ("related", "no_match") and one != other
+
+
+def test_replicas_that_are_calibrated_differently_say_so(index_folder, tiny_encoder):
+    index, fingerprints = Index.load(index_folder), set()
+    for calibration in None, *(Calibration("code", None, (1.0, 1.0, x)) for x in (0.0, 1.0)):
+        index.settings = replace(index.settings, calibration=calibration)
+        fingerprints.add(describe(Reconstructor(index, tiny_encoder), Limits()).index_fingerprint)
+    assert len(fingerprints) == 3

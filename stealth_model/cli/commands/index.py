@@ -93,7 +93,7 @@ def index(
         raise UsageError("--replace needs new rows. Name a corpus.")
     if model not in (None, "full") and (corpus is None or add):
         raise UsageError("An existing index keeps its embedding space. Leave out --model.")
-    if (label_column or show_texts) and (corpus is None or add):
+    if (label_column and add) or (corpus is None and (label_column or show_texts)):
         raise UsageError(
             "An existing index keeps what it shows. Leave out --label-column and --show-texts, "
             "or build it again with --replace."
@@ -170,6 +170,7 @@ def index(
                 out,
                 adding=tables.source(corpus) if corpus and add else (),
                 replace=replace and add,
+                show_texts=show_texts and add,
                 column=column,
                 id_column=id_column,
                 group_by=group_by,
