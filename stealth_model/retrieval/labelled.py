@@ -33,7 +33,7 @@ _PERSON = re.compile(
 _NOTE = re.compile(r".*\b(note|complaint|assessment|narrative|transcript)s?\b.*")
 _MESSAGE = re.compile(r".*\b(message|body|comment|query|utterance)s?\b.*")
 _DESCRIPTION = re.compile(r".*\b(description|definition)\b.*")
-_PROSE = re.compile(r"\w\w[.?!]\s+[A-Z]|\n|^(\S+\s+){40}")
+_PROSE = re.compile(r"(\w\w[.?!]\s+|\n)[A-Z]|^(\S+\s+){40}")
 _TAG_DIGITS = 12
 _STORED_ID = re.compile(r"([0-9a-f]{12})-[0-9a-f]{12}")
 
@@ -103,22 +103,20 @@ def _labels_in(
         labels += [column for column in columns if fold(column) == fold(tuning.column)]
     if labels and not answers and group_by in (None, *labels):
         return group_by or labels[0], True
-    alike = _named(_LIKE_LABEL, columns)
+    groups, alike = [group_by] if group_by else [], _named(_LIKE_LABEL, columns)
     if labels or _named(_PERSON, columns):
-        doubtful = [*labels, group_by, *codes, *alike, *answers]
+        doubtful = labels + groups + codes + alike + answers
     elif answers:
         doubtful = []
     elif group_by and group_by not in codes:
-        doubtful = [group_by]
+        doubtful = groups
+    elif codes and _are_notes(rows, text_columns(), codes[0]):
+        doubtful = codes
+    elif any(fold(code) == "code" or not _repeats(rows, code) for code in codes):
+        doubtful = []  # a code list may have categories
     else:
-        doubtful = [column for column in alike if _repeats(rows, column)]
-        if codes and _are_notes(rows, text_columns(), codes[0]):
-            doubtful = codes
-        elif any(fold(code) == "code" or not _repeats(rows, code) for code in codes):
-            doubtful = []  # a code list may have categories
-        else:
-            doubtful = [group_by, *doubtful]
-    return next(filter(None, doubtful), ""), False
+        doubtful = groups + [column for column in alike if _repeats(rows, column)]
+    return next(iter(doubtful), ""), False
 
 
 def _are_notes(rows: list[Record], text_columns: list[str], code: str) -> bool:
