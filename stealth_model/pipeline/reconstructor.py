@@ -22,7 +22,7 @@ from stealth_model.crypto import (
 )
 from stealth_model.data import load_records
 from stealth_model.data.builtin import builtin
-from stealth_model.data.labels import column_of, label_of
+from stealth_model.data.labels import column_of, filled, label_of
 from stealth_model.encoder import Encoder, Lookup, Space, load_encoder
 from stealth_model.encoder.network.runtime import fastest_dtype
 from stealth_model.encoder.spaces.calibration import Calibration, check_enough
@@ -203,9 +203,8 @@ class Reconstructor:
         They become part of `self.index`, and are kept if that is saved.
         """
         index, key, name = self.index.copy(), Key.generate(), Path(data).name
-        rows = [
-            row for row in load_records(data, column=column) if label_of(row, label_column, name)
-        ]
+        rows = filled(load_records(data, column=column))
+        rows = [row for row in rows if label_of(row, label_column, name)]
         if not rows:
             raise StealthError(f"{name} has no labels. Name their column with `label_column`.")
         answers = column_of(next(iter(index)), index_label or index.settings.group_by, "The index")
