@@ -1,20 +1,17 @@
 """Choose between a Triton kernel and its torch definition. The CPU path never imports Triton."""
 
 import importlib.util
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import torch
 from torch import Tensor
+
+from stealth_kernels.obstacle import Obstacle
 
 Backend = Literal["auto", "triton", "torch"]
 
 _TRITON_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 _TRITON_INSTALLED = importlib.util.find_spec("triton") is not None
-
-
-class Obstacle(NamedTuple):
-    cause: str
-    fix: str
 
 
 class BackendUnavailableError(RuntimeError):

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 import triton
 
-from stealth_kernels.backends import Obstacle
+from stealth_kernels.obstacle import Obstacle
 
 _OLDEST_TRITON = (3, 6)
 _OLDEST_CAPABILITY = (8, 0)

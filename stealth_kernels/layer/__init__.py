@@ -6,7 +6,7 @@ which no address or branch depends on a value. They compute what the encoder's `
 torch, with `linear` as its linear layers in int8.
 """
 
-from stealth_kernels.layer.definition import MIXED_LENGTH
+from stealth_kernels.layer.definition import MIXED_LENGTH, largest
 from stealth_kernels.layer.native import Int8Layer, Windows, add_norm, attend, obstacle, run_in_int8
 from stealth_kernels.layer.products import Int8Rows, Int8Weights, has_int8_products, linear
 
@@ -19,6 +19,7 @@ __all__ = [
     "add_norm",
     "attend",
     "has_int8_products",
+    "largest",
     "linear",
     "obstacle",
     "run_in_int8",

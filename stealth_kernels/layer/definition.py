@@ -51,9 +51,14 @@ def quantise_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
     return integers, weight.norm(dim=1) / (MIXED_LENGTH * integers.float().norm(dim=1).clamp(min=1))
 
 
+def largest(rows: Tensor) -> Tensor:
+    """`rows.amax(1)` of float32 that is not negative. On a CPU, that and `sqrt` would branch."""
+    return rows.view(torch.int32).amax(1).view(torch.float32)
+
+
 def _rounded(mixed: Tensor, sizes: Tensor, norm: int) -> tuple[Tensor, Tensor]:
     quarters = mixed.square().unflatten(1, (-1, CHUNK // 4, 4)).sum(2)
-    norms = (quarters[..., ::2] + quarters[..., 1::2]).amax((1, 2)).sqrt()
-    peaks = torch.stack([sizes.amax(1), norms * (LARGEST / norm)]).amax(0)
+    squares = largest((quarters[..., ::2] + quarters[..., 1::2]).flatten(1))
+    peaks = largest(torch.stack([largest(sizes), (LARGEST / norm) / squares.rsqrt()], 1))
     scales = peaks.clamp(min=LEAST_PEAK) * (1 / LARGEST)
     return (mixed / scales[:, None]).round().to(torch.int8), scales

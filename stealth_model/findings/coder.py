@@ -253,7 +253,7 @@ def _best(scores: Tensor, allowed: Tensor, count: int) -> list[Tensor]:
     """`count` one-hot rows for each of `scores`, best first. The earlier code wins a tie."""
     width = scores.shape[1]
     steps = ((scores - _LOWEST_SCORE) * _STEPS_IN_SCORE).long()
-    live, chosen = (steps * width + torch.arange(width, 0, -1)).double() * allowed, []
+    live, chosen = (steps * width + torch.arange(width, 0, -1)) * allowed, []
     for _ in range(count):
         chosen.append((live == live.amax(1, keepdim=True)) & (live > 0))
         live = live * ~chosen[-1]

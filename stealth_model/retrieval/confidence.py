@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stealth_kernels.layer import largest
 from stealth_model._io import digest
 from stealth_model.data import Record
 from stealth_model.data.labels import agree, alternatives
@@ -67,7 +68,7 @@ def off_topic_scores(index: Index, vectors: Tensor) -> Tensor:
     tuning = index.space.tuning
     if not (tuning and tuning.off_topic and tuning.column == index.settings.group_by):
         return torch.full((len(vectors),), -1.0)
-    return (vectors @ tuning.off_topic_vectors.T).amax(1)
+    return largest(vectors @ tuning.off_topic_vectors.T + 2) - 2
 
 
 def rivals(

@@ -162,6 +162,7 @@ def _config(endpoints: Endpoints, cert: StrPath | None, key: StrPath | None) -> 
         ws="none",
         lifespan="off",
         log_config=None,
+        log_level="warning",
         access_log=False,
         proxy_headers=False,
         server_header=False,

@@ -19,10 +19,12 @@ RECONSTRUCT = "reconstruct messages.enc --key key --index index"
 def test_the_main_job(stealth, project):
     done = stealth(RECONSTRUCT, "--top-k", 99)
     assert done.status == 0
-    assert [(row["id"], row["status"], row["text"], row["score"]) for row in done.rows] == [
-        ("m1", "match", "chronic lung disease", 1.0),
-        ("m2", "match", "acute kidney failure", 1.0),
+    assert [(row["id"], row["status"], row["text"]) for row in done.rows] == [
+        ("m1", "match", "chronic lung disease"),
+        ("m2", "match", "acute kidney failure"),
     ]
+    assert all(row["score"] > 0.999 for row in done.rows)
+    assert [row["score"] for row in stealth(RECONSTRUCT, "--dtype", "float32").rows] == [1, 1]
     codes = [candidate["code"] for candidate in done.rows[1]["candidates"]]
     assert (codes[0], sorted(codes)) == ("N17", ["J44", "N17", "S42"])
     assert "device " in done.err and "dtype " in done.err

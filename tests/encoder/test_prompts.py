@@ -20,7 +20,11 @@ E5_REVISION = "ffb93f3bd4047442299a41ebb6fa998a38507c52"  # its owners may move 
 
 
 def answers(index, texts):
-    return list(Reconstructor(index).reconstruct([encrypt(text, KEY) for text in texts], KEY))
+    return list(
+        Reconstructor(index, dtype="float32").reconstruct(
+            [encrypt(text, KEY) for text in texts], KEY
+        )
+    )
 
 
 @pytest.fixture(scope="module")

@@ -27,7 +27,13 @@ def coding(tiny_space, tmp_path_factory):
         rows = zip(["acute asthma", "heart failure", "fever"], labels, strict=True)
         lines = [json.dumps({"text": text, "label": label}) for text, label in rows]
         (folder / f"{name}.jsonl").write_text("\n".join(lines))
-    Index.build(folder / "corpus.jsonl", out=folder / "index", space=tiny_space)
+    Index.build(
+        folder / "corpus.jsonl",
+        out=folder / "index",
+        space=tiny_space,
+        label_column="label",
+        show_texts=True,
+    )
     return {"coding": folder / "asked.jsonl", "index": folder / "index"}
 
 

@@ -41,7 +41,7 @@ def index(labelled, sample, tiny_space):
         (t, label) for t, label in labelled.items() if t not in sample.texts and label != "liver"
     ]
     records = [Record(str(n), text, {"label": label}) for n, (text, label) in enumerate(kept)]
-    return Index.build(records, space=tiny_space, device="cpu")
+    return Index.build(records, space=tiny_space, device="cpu", show_texts=True)
 
 
 def test_benchmark_under_every_scheme(sample, bench):

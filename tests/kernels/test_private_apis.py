@@ -21,7 +21,7 @@ def test_only_one_file_uses_private_names_of_torch():
     assert used == {
         ("autograd.py", "torch._C._are_functorch_transforms_active"),
         ("autograd.py", "torch.utils._python_dispatch"),
-        ("layer/definition.py", "torch._int_mm"),
+        ("layer/products.py", "torch._int_mm"),
     }
 
 

@@ -9,6 +9,8 @@ import os
 import signal
 import sys
 
+import torch
+
 from stealth_model.encoder.network.backbone import Backbone
 
 
@@ -34,7 +36,8 @@ def main():
     forward = Backbone.forward
 
     def pause_then_forward(*args, **kwargs):
-        pause()
+        if not torch.is_grad_enabled():  # or else public texts are balancing the model for int8
+            pause()
         return forward(*args, **kwargs)
 
     Backbone.forward = pause_then_forward

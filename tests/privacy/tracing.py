@@ -47,7 +47,10 @@ INDEX_POSITION = dict.fromkeys(["index", "index_put_", "embedding"], 1)
 INDEX_POSITION |= dict.fromkeys(["index_select", "index_add", "index_add_", "index_copy_"], 2)
 # These are pointwise, but scripts/measure/memcheck_path.py shows that a CPU branches on their
 # operands.
-CHOICES, FLOAT_CHOICES = {"where": 0, "masked_fill": 1, "masked_fill_": 1}, {"maximum", "minimum"}
+CHOICES, FLOAT_CHOICES = (
+    {"where": 0, "masked_fill": 1, "masked_fill_": 1},
+    {"maximum", "minimum", "sqrt"},
+)
 CHOICES |= {"__lshift__": 1, "__rshift__": 1}  # torch's own code tests how far it is to shift
 EXITS = {"tolist", "numpy", "__array__", "__dlpack__", "data_ptr"}  # unseen by the dispatcher
 
@@ -94,7 +97,7 @@ class _Operations(TorchDispatchMode):
             misused = self.is_secret(args[INDEX_POSITION[name]])
         elif name in CHOICES:
             misused = self.is_secret(args[CHOICES[name]])
-        elif name in FLOAT_CHOICES:
+        elif name in FLOAT_CHOICES or (name in ("amax", "amin") and _reduces_long_rows(*args)):
             misused = secret and result.is_floating_point()
         else:
             misused = secret and not (
@@ -132,6 +135,11 @@ def traced(model):
 
     with mock.patch.object(compiled, "call", call_compiled), operations, _Exits(operations):
         yield trace
+
+
+def _reduces_long_rows(tensor, dims=(), *_):
+    """Whole vectors of floats are checked for NaN, with a branch."""
+    return any(tensor.stride(dim) == 1 and tensor.shape[dim] >= 16 for dim in dims or [-1])
 
 
 def _tensors(values):

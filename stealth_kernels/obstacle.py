@@ -1,0 +1,8 @@
+"""Why Triton cannot run."""
+
+from typing import NamedTuple
+
+
+class Obstacle(NamedTuple):
+    cause: str
+    fix: str
