@@ -83,7 +83,7 @@ def embedding(study: recorded.Recorded) -> None:
 def _standing(ours: pd.DataFrame, rivals: pd.DataFrame) -> str:
     best, rival = (rows.loc[rows.texts_per_second.idxmax()] for rows in (ours, rivals))
     ratio = best.texts_per_second / rival.texts_per_second
-    needs = " That lead needs a processor with AVX-512 VNNI, and is gone without one."
+    needs = " That lead needs a processor with AVX2 or AVX-512 VNNI, and is gone in float32."
     return (
         f"In batches, `full` with `scan`, in {best['dtype']}, runs at {ratio:.2f} times the speed "
         f"of the quickest rival, {rival.model}.{needs * (ratio > 1 and best['dtype'] == 'int8')} "

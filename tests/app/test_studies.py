@@ -195,7 +195,7 @@ def test_speed_opens_on_the_default_job_and_names_the_processors_feature(
     (results / "speed.json").write_text(json.dumps(recorded.load("speed").content))
     monkeypatch.setattr(recorded, "assets_dir", lambda: tmp_path)
     visitor = visit("benchmarks", benchmarks_view="Speed")
-    assert "needs a processor with AVX-512 VNNI" in visitor.app.caption[0].value
+    assert "needs a processor with AVX2" in visitor.app.caption[0].value
     job = {"part": "default job", "job": "notes", "data": "a", "dtype": "int8", "index_rows": 9}
     rows = [
         job | {"model": "onnx", "lookup": None, "ms": 50},
