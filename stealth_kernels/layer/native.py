@@ -80,11 +80,7 @@ class Windows:
     def run(
         self, loops: str, name: str, shares: Sequence[Sequence[int]], *arguments: Tensor | int
     ) -> None:
-        if self._shared:
-            threads.call(loops, name, arguments, shares)
-        else:
-            for share in shares:
-                compiled.call(loops, name, *arguments, *share)
+        threads.run(loops, name, arguments, shares, at_once=self._shared)
 
 
 def attend(qkv: Tensor, windows: Windows) -> Tensor:

@@ -47,13 +47,19 @@ def even_shares(rows: Tensor) -> list[tuple[int, int]]:
 
 
 def run(
-    loops: str, name: str, arguments: Sequence[Tensor | int], shares: Sequence[Sequence[int]]
+    loops: str,
+    name: str,
+    arguments: Sequence[Tensor | int],
+    shares: Sequence[Sequence[int]],
+    *,
+    at_once: bool = True,
 ) -> None:
-    """As `call`, but a single share needs no threads."""
-    if len(shares) > 1:
+    """As `call`, but on this thread if there is one share, or if they may not run `at_once`."""
+    if at_once and len(shares) > 1:
         call(loops, name, arguments, shares)
     else:
-        compiled.call(loops, name, *arguments, *shares[0])
+        for share in shares:
+            compiled.call(loops, name, *arguments, *share)
 
 
 def call(

@@ -15,6 +15,7 @@ from torch import Tensor
 from stealth_model._io import digest
 from stealth_model.encoder import Encoder, Lookup
 from stealth_model.encoder.lexicon.lookups import steps_for
+from stealth_model.encoder.lexicon.splitter import Stretches
 from stealth_model.encoder.network.model import Chunk
 from stealth_model.findings.glossary import Glossary
 from stealth_model.findings.letters import Letters
@@ -76,7 +77,7 @@ class Finder:
         vectors, has_room = self._encode(slots.pieces, wanted, counts, rooms, lookup)
 
         whole = torch.stack([slots.assertions > 0, slots.addressed > 0]) & (has_room | ~wanted)
-        owners = torch.from_numpy(np.arange(len(counts)).repeat(counts))
+        owners = Stretches(counts, None).owners
         kept = torch.zeros(2, len(counts), dtype=torch.int64).index_add_(1, owners, whole.long())
         facts = queue.mentions, queue.addressed, queue.assessed, queue.count(tags.aside)
         *found, assessed, asides = torch.stack(facts).cpu()

@@ -15,6 +15,7 @@ from stealth_model.data.labels import agree, alternatives
 from stealth_model.encoder import Space
 from stealth_model.encoder.spaces import off_topic
 from stealth_model.encoder.spaces.calibration import MIN_EACH, Calibration
+from stealth_model.retrieval import storage
 from stealth_model.retrieval.labelled import answer_of
 from stealth_model.retrieval.manifest import IndexSettings
 from stealth_model.retrieval.search import Searcher
@@ -104,6 +105,16 @@ def updated(
             return settings
         settings = replace(settings, calibration=None, changed=0)
     return _fitted(settings, survey()) if changed and settings.related is not None else settings
+
+
+def fitter(settings: IndexSettings, space: Space, held: int, removed: int) -> storage.Fit:
+    """For an index that is written with `held` old rows, and has just lost `removed` others."""
+
+    def fit(vectors: np.ndarray, rows: storage.Rows) -> IndexSettings:
+        survey = Survey(vectors, rows.__getitem__, space)
+        return updated(settings, len(rows) - held + removed, len(rows), lambda: survey)
+
+    return fit
 
 
 def _fitted(settings: IndexSettings, survey: Survey) -> IndexSettings:

@@ -32,7 +32,7 @@ from stealth_model.retrieval.embedding import (
     text_columns_of,
     write_records,
 )
-from stealth_model.retrieval.fitting import Survey, updated
+from stealth_model.retrieval.fitting import Survey, fitter, updated
 from stealth_model.retrieval.labelled import Mask, with_labels
 from stealth_model.retrieval.manifest import IndexSettings, Manifest
 from stealth_model.retrieval.search import TIE, Searcher, check_count, keep_best, unit_rows
@@ -113,7 +113,7 @@ class Index:
             index._changed(len(index))
             return index
         with storage.writing(Path(out)):
-            fit = _fitter(settings, space, held=0, removed=0)
+            fit = fitter(settings, space, held=0, removed=0)
             write_records(
                 Path(out), (), None, records, space, settings, fit, device, dtype, progress
             )
@@ -184,7 +184,7 @@ class Index:
             # Removal renumbers the rows, and HNSW cannot drop one, so the structure is built again.
             start = None if held._removed else held._base.searcher
             regrouped = len(held) * (settings.group_by != old.group_by and not old.calibration)
-            fit = _fitter(settings, self.space, len(held), len(self) - len(held) + regrouped)
+            fit = fitter(settings, self.space, len(held), len(self) - len(held) + regrouped)
             write_records(
                 folder, copied, start, more, self.space, settings, fit, device, dtype, progress
             )
@@ -416,16 +416,6 @@ class Index:
         # A stored index may hold a second row of one id as `ID~2`.
         self._removed |= {place for place, name in held if {name, re.sub(r"~\d+$", "", name)} & ids}
         return rows
-
-
-def _fitter(settings: IndexSettings, space: Space, held: int, removed: int) -> storage.Fit:
-    """For an index that is written with `held` old rows, and has just lost `removed` others."""
-
-    def fit(vectors: np.ndarray, rows: storage.Rows) -> IndexSettings:
-        survey = Survey(vectors, rows.__getitem__, space)
-        return updated(settings, len(rows) - held + removed, len(rows), lambda: survey)
-
-    return fit
 
 
 def _gpu(device: str) -> torch.device | None:
